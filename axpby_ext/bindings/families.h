@@ -1,0 +1,11 @@
+// Each adds one family of functions to the module.
+#pragma once
+
+#include <nanobind/nanobind.h>
+
+namespace ax::bindings {
+
+void bind_linear(nanobind::module_& m);
+void bind_runtime(nanobind::module_& m);
+
+}  // namespace ax::bindings

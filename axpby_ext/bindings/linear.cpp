@@ -1,0 +1,33 @@
+#include "ops/linear.h"
+
+#include "bindings/arguments.h"
+#include "bindings/families.h"
+
+namespace ax::bindings {
+
+void bind_linear(nb::module_& m) {
+  m.def(
+      "axpby",
+      [](nb::handle x, nb::handle y, nb::handle alpha, nb::handle beta, nb::handle stream) {
+        const Arguments in("axpby", stream);
+        const auto [first, second, dtype] = in.pair("x", x, "y", y);
+        return axpby(first, second, in.operand("alpha", alpha), in.operand("beta", beta),
+                     at_least_float(dtype), in.stream());
+      },
+      arg("x"), arg("y"), arg("alpha"), arg("beta"), nb::kw_only(), arg("stream") = nb::none(),
+      nb::sig(signature("axpby", "x: ArrayLike, y: ArrayLike, alpha: float | array, beta: float | array")
+                  .c_str()),
+      R"(``alpha * x + beta * y`` in one pass, as ``fma(alpha, x, beta * y)``.
+
+``x`` and ``y`` broadcast and promote as in MLX; integers and bool give float32.
+Half types are computed in float32 and rounded once. ``0 * NaN`` is NaN.
+
+``alpha`` and ``beta`` are real numbers or one-element arrays, read as float32
+(float64 for a float64 result). Arrays get gradients, and a new value does not
+make ``mx.compile`` trace again.
+
+>>> ax.axpby(mx.array([1.0, 2.0]), mx.array([10.0, 20.0]), 2, 0.5)
+array([7, 14], dtype=float32))");
+}
+
+}  // namespace ax::bindings

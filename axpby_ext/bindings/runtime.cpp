@@ -1,0 +1,59 @@
+// Threads and introspection, and the hooks that tests use.
+#include <nanobind/stl/string.h>
+
+#include "bindings/arguments.h"
+#include "bindings/families.h"
+#include "cpu/kernels.h"
+#include "cpu/pool.h"
+#include "gpu/loader.h"
+#include "layout/limits.h"
+
+namespace ax::bindings {
+namespace {
+
+void set_num_threads(nb::handle n) {
+  if (PyIndex_Check(n.ptr()) == 0 || PyBool_Check(n.ptr())) {
+    fail<TypeError>("set_num_threads", "n must be an integer, got ", nb::inst_name(n).c_str(), ".");
+  }
+  const Py_ssize_t count = PyNumber_AsSsize_t(n.ptr(), nullptr);
+  if (count < 1 || count > cpu::kMaxThreads) {
+    PyErr_Clear();
+    fail("set_num_threads", "n must be from 1 to ", cpu::kMaxThreads, ", got ", nb::str(n).c_str(), ".");
+  }
+  cpu::set_num_threads(static_cast<int>(count));
+}
+
+int64_t& limit(const std::string& name) {
+#define AX_MATCH_LIMIT(field, value) \
+  if (name == #field) return limits.field;
+  AX_LIMITS(AX_MATCH_LIMIT)
+  throw nb::key_error(name.c_str());
+}
+
+nb::object gpu_name() {
+  const char* name = gpu::emulator() != nullptr ? gpu::emulator()->name() : gpu::backend_name();
+  return name != nullptr ? nb::object(nb::str(name)) : nb::none();
+}
+
+}  // namespace
+
+void bind_runtime(nb::module_& m) {
+  m.def("set_num_threads", set_num_threads, arg("n"), nb::sig("def set_num_threads(n: int) -> None"),
+        "Set the most CPU threads that one op uses. Results do not depend on it.");
+  m.def("get_num_threads", cpu::num_threads,
+        R"(The most CPU threads that one op uses.
+
+Unless ``set_num_threads`` or ``AXPBY_NUM_THREADS`` has set it, this is the
+number of processors that the process may run on.)");
+
+  m.def("_cpu_isa", [] { return cpu::kernels().isa; });
+  m.def("_gpu", gpu_name, nb::sig("def _gpu() -> str | None"));
+  m.def("_load_gpu", [] { return (gpu::emulator() != nullptr ? *gpu::emulator() : gpu::launcher()).warning(); });
+
+  m.def("_emulate_gpu", gpu::emulate, nb::arg("library"));
+  m.def("_limit", [](const std::string& name) { return limit(name); }, nb::arg("name"));
+  m.def("_set_limit", [](const std::string& name, int64_t value) { limit(name) = value; },
+        nb::arg("name"), nb::arg("value"));
+}
+
+}  // namespace ax::bindings

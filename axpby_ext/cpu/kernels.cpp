@@ -1,0 +1,18 @@
+// Compiled once for each instruction set, named by AX_ISA. The table below must be the only symbol
+// that the linker sees: an inline function from the standard library could otherwise be compiled
+// here with AVX-512 and end up serving the whole module.
+#include "cpu/simd.h"
+// The overloads above must precede math/.
+#include "cpu/float64.h"
+#include "cpu/loops/convert.h"
+#include "cpu/loops/map.h"
+
+#define AX_TABLE_OF(isa) \
+  extern const Kernels isa##_kernels = {#isa, find_map, find_converter}
+#define AX_TABLE(isa) AX_TABLE_OF(isa)
+
+namespace ax::cpu {
+
+AX_TABLE(AX_ISA);
+
+}  // namespace ax::cpu

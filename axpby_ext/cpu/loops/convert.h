@@ -1,0 +1,79 @@
+// Conversions between the types in memory and the types that functions compute in.
+#pragma once
+
+#include "cpu/loops/elements.h"
+
+namespace ax::cpu {
+
+template <class T>
+AX_FN Floats load_floats(const T* from) {
+  if constexpr (std::is_same_v<T, Float16>) {
+    return math::from_float16(load<math::Halves>(from));
+  } else if constexpr (std::is_same_v<T, BFloat16>) {
+    return math::from_bfloat16(load<math::Halves>(from));
+  } else {
+    // GCC has no vectors of bool.
+    using Lane = std::conditional_t<std::is_same_v<T, bool>, uint8_t, T>;
+    using Wide = std::conditional_t<sizeof(T) < 4, int32_t, Lane>;
+    const auto wide = __builtin_convertvector(load<math::Vector<Lane>>(from), math::Vector<Wide>);
+    return __builtin_convertvector(wide, Floats);
+  }
+}
+
+AX_FN void store_floats(float* to, Floats x) { store(to, x); }
+AX_FN void store_floats(Float16* to, Floats x) { store(to, math::to_float16(x)); }
+AX_FN void store_floats(BFloat16* to, Floats x) { store(to, math::to_bfloat16(x)); }
+
+AX_FN void store_floats(Complex<float>* to, Floats x) {
+  for (int i = 0; i < kLanes; ++i) to[i] = {x[i], 0.0f};
+}
+
+AX_FN void store_floats(double* to, Floats x) {
+  for (int i = 0; i < kLanes; ++i) to[i] = x[i];
+}
+
+// Rounds to odd, so that rounding again to a half type gives what rounding once would.
+AX_FN Floats load_floats_to_narrow(const double* from) {
+  Floats x{};
+  for (int i = 0; i < kLanes; ++i) {
+    const auto nearest = static_cast<float>(from[i]);
+    const bool grew = __builtin_fabs(nearest) > __builtin_fabs(from[i]);
+    x[i] = math::from_bits((math::to_bits(nearest) - grew) | (nearest != from[i]));
+  }
+  return x;
+}
+
+template <class From, class To>
+static void convert(const void* source, void* target, int64_t n) {
+  const auto* from = static_cast<const From*>(source);
+  auto* to = static_cast<To*>(target);
+  if constexpr (std::is_integral_v<From> && std::is_same_v<To, double>) {
+    for (int64_t i = 0; i < n; ++i) to[i] = static_cast<double>(from[i]);
+  } else {
+    for (int64_t i = 0; i < n; i += kLanes) {
+      prefetch_ahead(from + i);
+      if constexpr (std::is_same_v<From, double> && is_one_of<To, Float16, BFloat16>) {
+        store_floats(to + i, load_floats_to_narrow(from + i));
+      } else {
+        store_floats(to + i, load_floats(from + i));
+      }
+    }
+  }
+}
+
+static Converter find_converter(Type from, Type to) {
+  if (from == to) return nullptr;
+  return visit(from, [to]<class From>(From) {
+    return visit(to, []<class To>(To) -> Converter {
+      constexpr bool reads = is_one_of<To, float, double, Complex<float>>;
+      constexpr bool writes = is_one_of<From, float, double> && is_one_of<To, Float16, BFloat16>;
+      if constexpr ((reads || writes) && !is_one_of<From, To, Complex<float>>) {
+        return convert<From, To>;
+      } else {
+        return nullptr;
+      }
+    });
+  });
+}
+
+}  // namespace ax::cpu

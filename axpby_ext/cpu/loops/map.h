@@ -1,0 +1,80 @@
+// The loops of the functions in math/maps.h.
+#pragma once
+
+#include "cpu/float64.h"
+#include "cpu/loops/elements.h"
+#include "math/maps.h"
+
+namespace ax::cpu {
+
+// What a loop over elements of type T takes at each step.
+template <class T>
+constexpr int kStep = is_one_of<T, float, Complex<float>> ? kLanes : 1;
+
+template <class T>
+AX_FN T load_step(const T* from) {
+  return *from;
+}
+
+AX_FN Floats load_step(const float* from) { return load<Floats>(from); }
+
+AX_FN Complex<Floats> load_step(const Complex<float>* from) {
+  Complex<Floats> z{};
+  for (int i = 0; i < kLanes; ++i) {
+    z.re[i] = from[i].re;
+    z.im[i] = from[i].im;
+  }
+  return z;
+}
+
+template <class T, class V>
+AX_FN void store_step(T* to, V x) {
+  store(to, x);
+}
+
+AX_FN void store_step(Complex<float>* to, Complex<Floats> z) {
+  for (int i = 0; i < kLanes; ++i) to[i] = {z.re[i], z.im[i]};
+}
+
+// All four operands are loaded; the compiler drops the loads of those that F ignores.
+template <class T, class F>
+static void map_loop(const void* const* operands, void* out, int64_t n) {
+  const auto* a = static_cast<const T*>(operands[0]);
+  const auto* b = static_cast<const T*>(operands[1]);
+  const auto* c = static_cast<const T*>(operands[2]);
+  const auto* d = static_cast<const T*>(operands[3]);
+  for (int64_t i = 0; i < n; i += kStep<T>) {
+    store_step(static_cast<T*>(out) + i,
+               F{}(load_step(a + i), load_step(b + i), load_step(c + i), load_step(d + i)));
+  }
+}
+
+#define AX_MAP_LOOP(name, ...)                                                          \
+  case Map::name: {                                                                     \
+    const auto f = []<class V>([[maybe_unused]] V a, [[maybe_unused]] V b,              \
+                               [[maybe_unused]] V c, [[maybe_unused]] V d)              \
+                       __attribute__((always_inline)) -> V { return __VA_ARGS__; };     \
+    return map_loop<T, decltype(f)>;                                                    \
+  }
+
+template <class T>
+static MapKernel find_map_over(Map map) {
+  if constexpr (is_one_of<T, float, double>) {
+    switch (map) {
+      AX_REAL_MAPS(AX_MAP_LOOP)
+      default: break;
+    }
+  } else if constexpr (std::is_same_v<T, Complex<float>>) {
+    switch (map) {
+      AX_COMPLEX_MAPS(AX_MAP_LOOP)
+      default: break;
+    }
+  }
+  return nullptr;
+}
+
+static MapKernel find_map(Map map, Type domain) {
+  return visit(domain, [map]<class T>(T) { return find_map_over<T>(map); });
+}
+
+}  // namespace ax::cpu

@@ -1,0 +1,22 @@
+#include "cpu/memory.h"
+
+#include <sys/mman.h>
+#include <unistd.h>
+
+namespace ax::cpu {
+
+// MLX caches few freed buffers, so a big output is usually fresh pages, and faulting them in 4 KB
+// at a time costs several times the op itself.
+mlx::core::allocator::Data allocate(size_t bytes) {
+  auto data = mlx::core::allocator::malloc(bytes);
+#if defined(MADV_HUGEPAGE)
+  if (bytes >= 2 * kHugePage) {
+    auto* start = static_cast<char*>(data.buffer().raw_ptr());
+    const size_t into_page = reinterpret_cast<uintptr_t>(start) % getpagesize();
+    madvise(start - into_page, bytes + into_page, MADV_HUGEPAGE);  // only advice: it may fail
+  }
+#endif
+  return data;
+}
+
+}  // namespace ax::cpu

@@ -1,0 +1,37 @@
+// The parameters of the elementwise kernels.
+#pragma once
+
+#include "gpu/kernels/interface.h"
+#include "math/maps.h"
+
+namespace ax {
+namespace gpu {
+
+// Runs of elements that a thread loads before it computes: enough in flight to fill the bus.
+AX_CONST int kMapRuns = 2;
+
+// The side of a tile, and the consecutive elements that a thread takes of it.
+AX_CONST int kTileSide = 64;
+AX_CONST int kTileRun = 4;
+
+struct MapParams {
+  int64_t size;
+  float numbers[kMaxOperands];
+};
+
+struct StridedMapParams {
+  MapParams map;
+  WalkDim dims[kWalkDims];
+};
+
+// The first two of `tiles` step from tile to tile, across and down; `across` and `down` step from
+// element to element.
+struct TiledMapParams {
+  MapParams map;  // its size counts tiles
+  WalkDim across;
+  WalkDim down;
+  WalkDim tiles[kWalkDims];
+};
+
+}  // namespace gpu
+}  // namespace ax

@@ -1,0 +1,49 @@
+#include "gpu/queue.h"
+
+#include <algorithm>
+#include <bit>
+
+#include "layout/limits.h"
+
+namespace ax::gpu {
+
+static_assert(kWalkSlots == kSlots && kWalkDims == kMaxDims);
+
+bool Queue::is_aligned(const mx::array& array, int width) const {
+  return launcher.address(array) % std::min<uint64_t>(width * array.itemsize(), kVectorBytes) == 0;
+}
+
+void Queue::launch_grid(Launch launch, int64_t groups) const {
+  launch.grid_height = static_cast<uint32_t>(ceil_div(groups, limits.max_grid_width));
+  launch.grid_width = static_cast<uint32_t>(ceil_div(groups, launch.grid_height));
+  launcher.launch(launch, stream);
+}
+
+// With s = ceil(log2(d)), n / d = (n * m) >> (32 + s) for the 33-bit m = 2^(32 + s) / d + 1. The
+// multiplier is m without its top bit, which the kernel restores by adding n.
+Divisor divisor(int64_t value) {
+  const auto d = static_cast<uint64_t>(value);
+  if (value > INT32_MAX) return {d, 0, 0};
+  const auto shift = static_cast<uint32_t>(std::bit_width(d - 1));
+  return {d, static_cast<uint32_t>((uint64_t{1} << (32 + shift)) / d + 1), shift};
+}
+
+WalkDim walk_dim(const Dim& dim) {
+  WalkDim result{divisor(dim.size), {}};
+  std::ranges::copy(dim.stride, result.stride);
+  return result;
+}
+
+void copy_dims(const Dims& dims, std::span<WalkDim, kWalkDims> to) {
+  std::ranges::transform(dims, to.begin(), walk_dim);
+}
+
+bool steps_in_vectors(const Dims& dims, int slot, size_t along, int width) {
+  for (size_t d = 0; d < dims.size(); ++d) {
+    const int64_t stride = dims[d].stride[slot];
+    if (d == along ? stride != 1 : stride % width != 0) return false;
+  }
+  return true;
+}
+
+}  // namespace ax::gpu

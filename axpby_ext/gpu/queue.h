@@ -1,0 +1,37 @@
+// What launch plans have in common.
+#pragma once
+
+#include "gpu/launcher.h"
+#include "layout/dims.h"
+
+namespace ax::gpu {
+
+// A launcher and the stream that it is working on.
+struct Queue {
+  Launcher& launcher;
+  mx::Stream stream;
+
+  // Whether every run of `width` elements that starts at a multiple of `width` is a vector.
+  [[nodiscard]] bool is_aligned(const mx::array& array, int width) const;
+
+  template <class Params>
+  void launch(const Specialisation& specialisation, std::span<const mx::array* const> inputs,
+              std::span<const mx::array* const> outputs, const Params& params,
+              int64_t groups) const {
+    static_assert(sizeof(Params) <= 4096, "Metal's limit for set_bytes");
+    launch_grid({specialisation, inputs, outputs, std::as_bytes(std::span(&params, 1)), 0, 0}, groups);
+  }
+
+  void launch_grid(Launch launch, int64_t groups) const;
+};
+
+Divisor divisor(int64_t value);
+
+WalkDim walk_dim(const Dim& dim);
+
+void copy_dims(const Dims& dims, std::span<WalkDim, kWalkDims> to);
+
+// Whether a slot's stride is 1 along dimension `along` and a multiple of `width` along the others.
+bool steps_in_vectors(const Dims& dims, int slot, size_t along, int width);
+
+}  // namespace ax::gpu

@@ -1,0 +1,54 @@
+// How the shared kernel source is spelt in Metal.
+#pragma once
+
+#include <metal_stdlib>
+
+// Only explicit fused multiply-adds, as on the other back ends.
+#pragma clang fp contract(off)
+
+#include "gpu/kernels/interface.h"
+#include "math/half.h"
+
+#define AX_DEVICE device
+#define AX_GROUP threadgroup
+#define AX_SHARED threadgroup
+#define AX_THREAD thread
+#define AX_PARAM const constant
+#define AX_NO_UNROLL _Pragma("clang loop unroll(disable)")
+// A big switch on a constant. Not forced inline: the metallib would hold a copy for every call.
+#define AX_SWITCH inline
+
+#define AX_KERNEL [[kernel]] [[max_total_threads_per_threadgroup(256)]] void
+#define AX_INPUT(name, slot) const device uint8_t* name [[buffer(slot)]]
+#define AX_OUTPUT(name, slot) device uint8_t* name [[buffer(slot)]]
+#define AX_PARAMS(Params, slot)                                                                   \
+  const constant Params& params [[buffer(slot)]], uint3 group [[threadgroup_position_in_grid]], \
+      uint3 groups [[threadgroups_per_grid]], uint member [[thread_index_in_threadgroup]]
+#define AX_POSITION (Position{group.y * groups.x + group.x, int(member)})
+
+static_assert(ax::gpu::kThreads == 256, "AX_KERNEL repeats it");
+
+namespace spec {
+#define AX_DECLARE_CONSTANT(name, index) constant uint name [[function_constant(index)]];
+AX_CONSTANTS(AX_DECLARE_CONSTANT)
+}  // namespace spec
+
+namespace ax {
+namespace gpu {
+
+AX_FN void barrier() { metal::threadgroup_barrier(metal::mem_flags::mem_threadgroup); }
+
+AX_FN uint32_t multiply_high(uint32_t a, uint32_t b) { return metal::mulhi(a, b); }
+
+AX_FN float widen_float16(uint32_t bits) { return float(as_type<half>(uint16_t(bits))); }
+
+AX_FN uint32_t narrow_float16_pair(float low, float high) {
+  return uint32_t(as_type<uint16_t>(half(low))) | uint32_t(as_type<uint16_t>(half(high))) << 16;
+}
+
+AX_FN uint32_t narrow_bfloat16_pair(float low, float high) {
+  return math::narrow_bfloat16(low) | math::narrow_bfloat16(high) << 16;
+}
+
+}  // namespace gpu
+}  // namespace ax

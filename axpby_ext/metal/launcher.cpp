@@ -1,0 +1,103 @@
+// Runs the kernels on MLX's Metal streams.
+#include "gpu/launcher.h"
+
+#include <map>
+#include <mutex>
+#include <stdexcept>
+
+#include "gpu/source.h"
+#include "mlx/backend/metal/device.h"
+
+namespace ax::gpu {
+namespace {
+
+// The metallib's file name, or nothing if the build had no Metal compiler.
+constexpr std::string_view kMetallib = AX_METALLIB;
+
+class MetalLauncher final : public Launcher {
+ public:
+  explicit MetalLauncher(const std::string& directory) {
+    if (kMetallib.empty()) return;
+    const std::string path = directory + "/" + std::string(kMetallib);
+    try {
+      library_ = device().get_library("mlx_axpby", path);
+    } catch (const std::exception& error) {
+      warning_ = "[mlx_axpby] Cannot load " + path +
+                 ", so the kernels will be compiled from source at first use. " + error.what();
+    }
+  }
+
+  [[nodiscard]] const char* name() const override { return "metal"; }
+
+  [[nodiscard]] std::string warning() const override { return warning_; }
+
+  void allocate(mx::array& out, mx::Stream /*stream*/) override {
+    out.set_data(mx::allocator::malloc(out.nbytes()));
+  }
+
+  // A Metal buffer starts on a boundary wider than any vector.
+  [[nodiscard]] uint64_t address(const mx::array& array) const override { return array.offset(); }
+
+  void launch(const Launch& launch, mx::Stream stream) override {
+    auto& encoder = mx::metal::get_command_encoder(stream);
+    encoder.set_compute_pipeline_state(pipeline(launch.specialisation));
+    const uint32_t unused = 0;  // Metal wants something in every slot
+    int slot = 0;
+    for (const mx::array* input : launch.inputs) {
+      input != nullptr ? encoder.set_input_array(*input, slot) : encoder.set_bytes(unused, slot);
+      ++slot;
+    }
+    for (const mx::array* output : launch.outputs) {
+      output != nullptr ? encoder.set_output_array(const_cast<mx::array&>(*output), slot)
+                        : encoder.set_bytes(unused, slot);
+      ++slot;
+    }
+    encoder.set_bytes(launch.params.data(), static_cast<int>(launch.params.size()), slot);
+    encoder.dispatch_threadgroups(MTL::Size(launch.grid_width, launch.grid_height, 1),
+                                  MTL::Size(kThreads, 1, 1));
+  }
+
+  void keep(const mx::array& temporary, mx::Stream stream) override {
+    mx::metal::get_command_encoder(stream).add_temporary(temporary);
+  }
+
+ private:
+  static mx::metal::Device& device() { return mx::metal::device(mx::Device::gpu); }
+
+  MTL::ComputePipelineState* pipeline(const Specialisation& specialisation) {
+    const std::scoped_lock lock(mutex_);
+    MTL::ComputePipelineState*& cached = pipelines_[specialisation];
+    if (cached == nullptr) cached = build_pipeline(specialisation);
+    return cached;
+  }
+
+  MTL::ComputePipelineState* build_pipeline(const Specialisation& specialisation) {
+    if (library_ == nullptr) {
+      library_ = device().get_library("mlx_axpby_source", [] { return std::string(kKernelSource); });
+    }
+    const auto values = specialisation.constants();
+    mx::metal::MTLFCList constants;
+    for (size_t i = 0; i < values.size(); ++i) {
+      constants.emplace_back(&values[i], MTL::DataTypeUInt, i);
+    }
+    MTL::ComputePipelineState* state =
+        device().get_kernel(specialisation.entry_point(), library_, specialisation.name(), constants);
+    if (state->maxTotalThreadsPerThreadgroup() < kThreads) {
+      throw std::runtime_error("[mlx_axpby] This GPU cannot run " + std::to_string(kThreads) +
+                               " threads of " + specialisation.name() + " in a threadgroup.");
+    }
+    return state;
+  }
+
+  std::mutex mutex_;
+  MTL::Library* library_ = nullptr;
+  std::map<Specialisation, MTL::ComputePipelineState*> pipelines_;
+  std::string warning_;
+};
+
+}  // namespace
+}  // namespace ax::gpu
+
+ax::gpu::Launcher* axpby_make_launcher(const char* directory) {
+  return new ax::gpu::MetalLauncher(directory);
+}

@@ -1,0 +1,47 @@
+#include "ops/checks.h"
+
+#include <algorithm>
+
+namespace ax {
+
+std::string describe(const mx::Shape& shape) {
+  std::string text = "(";
+  for (size_t i = 0; i < shape.size(); ++i) text += (i > 0 ? ", " : "") + std::to_string(shape[i]);
+  return text + (shape.size() == 1 ? ",)" : ")");
+}
+
+void check_dtype(const char* op, const char* argument, mx::Dtype dtype, mx::Stream stream) {
+  if (dtype == mx::float64 && stream.device == mx::Device::gpu) {
+    fail(op, argument, " is float64, which a GPU does not have. Use float32, or pass stream=mx.cpu.");
+  }
+}
+
+void check_rank(const char* op, const char* argument, const mx::Shape& shape) {
+  if (shape.size() <= kMaxDims) return;
+  const auto long_axes = std::ranges::count_if(shape, [](int size) { return size > 1; });
+  if (long_axes > kMaxDims) {
+    fail(op, argument, " has ", long_axes, " axes longer than 1; the most is ", kMaxDims, ".");
+  }
+}
+
+void check_input(const char* op, const char* argument, const mx::array& a, mx::Stream stream) {
+  check_dtype(op, argument, a.dtype(), stream);
+  check_rank(op, argument, a.shape());
+}
+
+mx::Shape check_broadcast(const char* op, const char* first, const mx::Shape& a, const char* second,
+                          const mx::Shape& b) {
+  for (size_t i = 1; i <= std::min(a.size(), b.size()); ++i) {
+    const int m = a[a.size() - i];
+    const int n = b[b.size() - i];
+    if (m != n && m != 1 && n != 1) {
+      fail(op, first, " of shape ", describe(a), " and ", second, " of shape ", describe(b),
+           " cannot be broadcast together.");
+    }
+  }
+  mx::Shape shape = mx::broadcast_shapes(a, b);
+  check_rank(op, "the result", shape);
+  return shape;
+}
+
+}  // namespace ax

@@ -1,0 +1,141 @@
+#include "ops/linear.h"
+
+#include "mlx/ops.h"
+#include "ops/checks.h"
+
+namespace ax {
+namespace {
+
+// Adding it changes nothing, not even the sign of a zero.
+constexpr double kNothing = -0.0;
+
+bool is_complex(const Operand& x) {
+  return x.array() != nullptr && x.array()->dtype() == mx::complex64;
+}
+
+// The gradient of `x`, where x * factor was broadcast to the cotangent's shape.
+mx::array pull_back_product(const mx::array& x, const Operand& factor, mx::array cotangent,
+                            mx::Stream s) {
+  const int added = static_cast<int>(cotangent.ndim() - x.ndim());
+  std::vector<int> leading;
+  std::vector<int> axes;
+  for (int axis = 0; axis < static_cast<int>(cotangent.ndim()); ++axis) {
+    if (axis < added) leading.push_back(axis);
+    if (axis < added || x.shape(axis - added) != cotangent.shape(axis)) axes.push_back(axis);
+  }
+  // MLX's convention: the cotangent times the conjugate, of which a real input takes the real part.
+  Operand weight = factor;
+  if (is_complex(factor)) {
+    cotangent = mx::multiply(cotangent, mx::conjugate(*factor.array(), s), s);
+    weight = 1.0;
+  }
+  if (!is_complex(x)) cotangent = mx::real(cotangent, s);
+  if (axes.empty()) return scale(cotangent, weight, x.dtype(), s);
+  const mx::array terms = scale(cotangent, weight, mx::promote_types(cotangent.dtype(), mx::float32), s);
+  return mx::astype(mx::squeeze(mx::sum(terms, axes, true, s), leading, s), x.dtype(), s);
+}
+
+// Both ops are sums of products of their operands, so the derivative by one operand is its partner.
+class SumOfProducts : public Elementwise {
+ public:
+  using Elementwise::Elementwise;
+
+ protected:
+  // What the operand in `slot` is multiplied by.
+  [[nodiscard]] virtual Operand partner(const Operands& operands, int slot) const = 0;
+
+  mx::array pull_back(const Operands& operands, int slot, const mx::array& cotangent) final {
+    return pull_back_product(*operands[slot].array(), partner(operands, slot), cotangent, stream());
+  }
+
+  mx::array push_forward(const Operands& operands, const Tangents& tangents) final;
+};
+
+class Axpby final : public SumOfProducts {
+ public:
+  Axpby(mx::Stream stream, mx::Dtype dtype)
+      : SumOfProducts(stream, Map::axpby, float_domain(dtype), dtype) {}
+
+  [[nodiscard]] const char* name() const override { return "Axpby"; }
+
+ private:
+  [[nodiscard]] Operand partner(const Operands& operands, int slot) const override {
+    return operands[(slot + 2) % 4];
+  }
+};
+
+class Affine final : public SumOfProducts {
+ public:
+  Affine(mx::Stream stream, Type domain, mx::Dtype dtype)
+      : SumOfProducts(stream, Map::affine, domain, dtype) {}
+
+  [[nodiscard]] const char* name() const override { return "Affine"; }
+
+ private:
+  [[nodiscard]] Operand partner(const Operands& operands, int slot) const override {
+    return slot < 2 ? operands[1 - slot] : 1.0;
+  }
+};
+
+// The kernels take only the real part of a coefficient, so a complex factor goes first.
+struct Term {
+  Operand value;
+  Operand coefficient;
+
+  Term(const mx::array& a, const Operand& b)
+      : value(is_complex(b) ? b : a), coefficient(is_complex(b) ? a : b) {}
+};
+
+mx::array add_term(const Term& term, const Operand& sum, mx::Dtype dtype, mx::Stream stream) {
+  const mx::array* value = term.value.array();
+  const Type domain = value->dtype() == mx::float64 ? Type::f64 : float_domain(dtype);
+  return std::make_shared<Affine>(stream, domain, dtype)->apply({term.value, term.coefficient, sum});
+}
+
+mx::array SumOfProducts::push_forward(const Operands& operands, const Tangents& tangents) {
+  std::vector<Term> terms;
+  for (int slot = 0; slot < kMaxOperands; ++slot) {
+    if (const auto& tangent = tangents[slot]) terms.emplace_back(*tangent, partner(operands, slot));
+  }
+  // Partial sums stay in float32, so that a half result is rounded once.
+  const auto type_after = [&](size_t done) {
+    return done == terms.size() ? dtype() : mx::promote_types(dtype(), mx::float32);
+  };
+  if (terms.size() == 1) return add_term(terms[0], kNothing, dtype(), stream());
+  mx::array sum = std::make_shared<Axpby>(stream(), type_after(2))
+                      ->apply({terms[0].value, terms[1].value, terms[0].coefficient, terms[1].coefficient});
+  for (size_t i = 2; i < terms.size(); ++i) sum = add_term(terms[i], sum, type_after(i + 1), stream());
+  return sum;
+}
+
+Operand check_coefficient(const char* op, const char* argument, const Operand& coefficient,
+                          mx::Stream stream) {
+  const mx::array* array = coefficient.array();
+  if (array == nullptr) return coefficient;
+  check_input(op, argument, *array, stream);
+  if (is_complex(coefficient)) fail<TypeError>(op, argument, " must be real, got complex64.");
+  if (array->size() != 1) {
+    fail(op, argument, " must be a number or an array with one element, got shape ",
+         describe(array->shape()), ".");
+  }
+  return array->ndim() == 0 ? *array : mx::squeeze(*array, stream);
+}
+
+}  // namespace
+
+mx::array axpby(const mx::array& x, const mx::array& y, const Operand& alpha, const Operand& beta,
+                mx::Dtype dtype, mx::Stream stream) {
+  check_input("axpby", "x", x, stream);
+  check_input("axpby", "y", y, stream);
+  check_broadcast("axpby", "x", x.shape(), "y", y.shape());
+  return std::make_shared<Axpby>(stream, dtype)
+      ->apply({x, y, check_coefficient("axpby", "alpha", alpha, stream),
+               check_coefficient("axpby", "beta", beta, stream)});
+}
+
+mx::array scale(const mx::array& x, const Operand& factor, mx::Dtype dtype, mx::Stream stream) {
+  if (factor.array() == nullptr && factor.number() == 1 && x.dtype() == dtype) return x;
+  return add_term({x, factor}, kNothing, dtype, stream);
+}
+
+}  // namespace ax

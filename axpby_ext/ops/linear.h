@@ -1,0 +1,15 @@
+// Scaled sums.
+#pragma once
+
+#include "ops/elementwise.h"
+
+namespace ax {
+
+// alpha * x + beta * y, of type `dtype`. The coefficients are real and have one element.
+mx::array axpby(const mx::array& x, const mx::array& y, const Operand& alpha, const Operand& beta,
+                mx::Dtype dtype, mx::Stream stream);
+
+// x * factor, rounded once to `dtype`, for other ops' derivatives. One of the two must be real.
+mx::array scale(const mx::array& x, const Operand& factor, mx::Dtype dtype, mx::Stream stream);
+
+}  // namespace ax

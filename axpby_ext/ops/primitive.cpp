@@ -1,0 +1,51 @@
+#include "ops/primitive.h"
+
+#include <algorithm>
+
+#include "cpu/memory.h"
+#include "gpu/loader.h"
+#include "mlx/backend/common/utils.h"
+
+namespace ax {
+namespace {
+
+bool has_float64(const Arrays& arrays) {
+  return std::ranges::any_of(arrays, [](const mx::array& a) { return a.dtype() == mx::float64; });
+}
+
+}  // namespace
+
+void Backend::allocate(mx::array& out) const {
+  if (launcher_ != nullptr && out.size() != 0) {
+    launcher_->allocate(out, stream_);
+  } else {
+    out.set_data(cpu::allocate(out.nbytes()));
+  }
+}
+
+void Backend::allocate_or_reuse(mx::array& out, const mx::Strides& strides,
+                                const Arrays& inputs) const {
+  const auto [size, row_major, column_major] = mx::check_contiguity(out.shape(), strides);
+  const mx::array::Flags flags = {true, row_major, column_major};
+  for (const mx::array& input : inputs) {
+    if (mx::is_donatable(input, out) && has_layout(input, out.shape(), strides)) {
+      return out.copy_shared_buffer(input, strides, flags, out.size());
+    }
+  }
+  allocate(out);
+  if (!row_major) out.copy_shared_buffer(out, strides, flags, out.size());
+}
+
+void Primitive::eval_cpu(const Arrays& inputs, Arrays& outputs) {
+  if (gpu::emulator() != nullptr && !has_float64(inputs) && !has_float64(outputs)) {
+    return eval_gpu(inputs, outputs);
+  }
+  evaluate(inputs, outputs, Backend(nullptr, stream()));
+}
+
+void Primitive::eval_gpu(const Arrays& inputs, Arrays& outputs) {
+  gpu::Launcher* launcher = device() == mx::Device::gpu ? &gpu::launcher() : gpu::emulator();
+  evaluate(inputs, outputs, Backend(launcher, stream()));
+}
+
+}  // namespace ax

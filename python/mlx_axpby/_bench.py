@@ -1,0 +1,106 @@
+"""``python -m mlx_axpby bench``: times each op beside MLX's, and beside any other rivals given."""
+
+import argparse
+import itertools
+import json
+import re
+import statistics
+from collections.abc import Callable
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+import mlx.core as mx
+
+import mlx_axpby as ax
+from mlx_axpby._cases import Case, Shape, allowed_ulps, cases, devices, worst_ulps
+from mlx_axpby._timing import Runner, mlx_runner, on_gpu, race
+
+#: More runners for a case and its inputs.
+Rivals = Callable[[Case, list[mx.array]], dict[str, Runner]]
+
+
+@dataclass
+class Row:
+    op: str
+    dtype: str
+    layout: str
+    shape: Shape
+    #: Each input read once and each output written once.
+    bytes: int
+    seconds: dict[str, float]
+
+    def speedup(self) -> float:
+        """Against the fastest rival."""
+        return min(t for name, t in self.seconds.items() if name != "ax") / self.seconds["ax"]
+
+    def __str__(self) -> str:
+        times = "  ".join(f"{name} {1e3 * t:.4g}" for name, t in self.seconds.items())
+        return (
+            f"{self.op:<22}{self.dtype:<9}{self.layout:<11}{'x'.join(map(str, self.shape)):<13}"
+            f"{self.bytes / self.seconds['ax'] / 1e9:7.1f} GB/s {self.speedup():6.2f}x  {times}"
+        )
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--device", choices=["cpu", "gpu"], help="default: MLX's default device")
+    parser.add_argument("--only", default="", metavar="REGEX", help="the ops to time")
+    parser.add_argument(
+        "--sizes",
+        type=int,
+        nargs="+",
+        choices=range(31),
+        metavar="LOG2",
+        help="elements, as powers of two (default: 24, or 27 on CUDA)",
+    )
+    dtypes = ["float32", "bfloat16", "float16"]
+    parser.add_argument("--dtypes", nargs="+", choices=dtypes, default=dtypes[:2])
+    layouts = ["contiguous", "transposed"]
+    parser.add_argument("--layouts", nargs="+", choices=layouts, default=layouts)
+    parser.add_argument("--json", type=Path, metavar="FILE", help="write the rows here too")
+
+
+def measure(case: Case, log2: int, dtype: str, layout: str, rivals: Rivals | None) -> Row:
+    element = getattr(mx, dtype)
+    sample = case.inputs((96, 160), element, layout == "transposed")
+    result = case.ours(*sample)
+    if worst_ulps(result, case.reference(sample)) > allowed_ulps(case, result.dtype):
+        raise SystemExit(f"{case.name} is wrong in {dtype}. Run: python -m mlx_axpby check")
+
+    shape = (1 << (log2 + 1) // 2, 1 << log2 // 2)
+    inputs = case.inputs(shape, element, layout == "transposed")
+    runners = {
+        "ax": mlx_runner(case.ours, inputs),
+        "mlx": mlx_runner(case.plain, inputs),
+        "mx.compile": mlx_runner(mx.compile(case.plain), inputs),
+        **(rivals(case, inputs) if rivals else {}),
+    }
+    moved = sum(a.nbytes for a in inputs) + case.ours(*inputs).nbytes
+    return Row(case.name, dtype, layout, shape, moved, race(runners))
+
+
+def run(args: argparse.Namespace, rivals: Rivals | None = None) -> int:
+    if args.device == "gpu" and len(devices()) == 1:
+        raise SystemExit("This build of MLX has no GPU.")
+    if args.device:
+        mx.set_default_device(getattr(mx, args.device))
+    chosen = [case for case in cases() if re.search(args.only, case.name)]
+    if not chosen:
+        raise SystemExit(f"No op matches {args.only!r}: {', '.join(c.name for c in cases())}")
+    on_cuda = ax.info()["gpu"] == "cuda" and on_gpu()
+    device = mx.device_info().get("device_name", "cpu")
+    print(f"{device}, {ax.info()}")
+    print("Our speed, our speedup over the fastest rival, and milliseconds a call:")
+    rows = []
+    for row in itertools.product(
+        chosen, args.sizes or [27 if on_cuda else 24], args.dtypes, args.layouts
+    ):
+        rows.append(measure(*row, rivals))
+        print(rows[-1], flush=True)
+        mx.clear_cache()
+    speedups = [row.speedup() for row in rows]
+    print(f"speedup: geometric mean {statistics.geometric_mean(speedups):.2f}x", end=", ")
+    print(f"least {min(speedups):.2f}x")
+    if args.json:
+        report = {"device": device, **ax.info(), "rows": [asdict(row) for row in rows]}
+        args.json.write_text(json.dumps(report, indent=1))
+    return 0

@@ -1,0 +1,32 @@
+"""What the package is running on."""
+
+from typing import TypedDict
+
+from mlx_axpby import _ext
+from mlx_axpby._built import MLX_VERSION, VERSION
+
+
+class Info(TypedDict):
+    version: str
+    mlx: str
+    cpu_isa: str
+    threads: int
+    gpu: str | None
+
+
+def info() -> Info:
+    """The versions, the CPU instruction set and thread count, and the GPU back end.
+
+    ``cpu_isa`` is ``"baseline"``, ``"avx2"``, ``"avx512"`` or ``"neon"``; ``gpu`` is
+    ``"metal"``, ``"cuda"`` or None.
+
+    >>> sorted(ax.info())
+    ['cpu_isa', 'gpu', 'mlx', 'threads', 'version']
+    """
+    return {
+        "version": VERSION,
+        "mlx": MLX_VERSION,
+        "cpu_isa": _ext._cpu_isa(),
+        "threads": _ext.get_num_threads(),
+        "gpu": _ext._gpu(),
+    }

@@ -1,0 +1,56 @@
+"""Times rival implementations of one call, taking turns so that each sees the same machine."""
+
+import time
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import mlx.core as mx
+
+#: Runs the call this many times, and returns when all have finished.
+Runner = Callable[[int], None]
+
+#: Calls queued at once on a GPU, which hides the cost of waiting for it.
+QUEUED = 10
+#: A turn repeats a short call until it has taken about this many seconds.
+MIN_TURN = 0.01
+#: A rival gets no more turns once it has used this many seconds.
+PATIENCE = 1.0
+#: Idle seconds before a turn, for the threads of the previous rival to stop spinning.
+PAUSE = 0.01
+
+
+def on_gpu() -> bool:
+    return mx.default_device() == mx.Device(mx.gpu)
+
+
+def mlx_runner(function: Callable[..., Any], inputs: list[mx.array]) -> Runner:
+    """Evaluates calls one by one on the CPU, and in queues on a GPU."""
+    queued = QUEUED if on_gpu() else 1
+
+    def run(calls: int) -> None:
+        for done in range(0, calls, queued):
+            mx.eval([function(*inputs) for _ in range(min(queued, calls - done))])
+
+    return run
+
+
+def _seconds(runner: Runner, calls: int) -> float:
+    time.sleep(PAUSE)
+    start = time.perf_counter()
+    runner(calls)
+    return time.perf_counter() - start
+
+
+def race(runners: Mapping[str, Runner], turns: int = 7) -> dict[str, float]:
+    """The seconds that one call takes in each rival's best turn."""
+    fewest = QUEUED if on_gpu() else 1
+    calls = {}
+    for name, runner in runners.items():
+        runner(fewest)
+        calls[name] = fewest * max(1, int(MIN_TURN / _seconds(runner, fewest)))
+    times: dict[str, list[float]] = {name: [] for name in runners}
+    for _ in range(turns):
+        for name, runner in runners.items():
+            if sum(times[name]) < PATIENCE:
+                times[name].append(_seconds(runner, calls[name]))
+    return {name: min(times[name]) / calls[name] for name in runners}
