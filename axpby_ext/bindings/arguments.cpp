@@ -9,7 +9,8 @@ bool is_python_real(nb::handle value) {
 
 // NumPy's scalars too.
 bool is_real(nb::handle value) {
-  return is_python_real(value) || nb::isinstance(value, nb::module_::import_("numbers").attr("Real"));
+  return is_python_real(value) ||
+         nb::isinstance(value, nb::module_::import_("numbers").attr("Real"));
 }
 
 }  // namespace
@@ -83,7 +84,8 @@ Arguments::Pair Arguments::pair(const char* first_name, nb::handle first, const 
 std::string signature(const std::string& name, const std::string& parameters,
                       const std::string& result) {
   const char* keywords = parameters.find('*') == std::string::npos ? ", *" : "";
-  return "def " + name + "(" + parameters + keywords + ", stream: StreamOrDevice = None) -> " + result;
+  return "def " + name + "(" + parameters + keywords + ", stream: StreamOrDevice = None) -> " +
+         result;
 }
 
 }  // namespace ax::bindings

@@ -15,7 +15,8 @@ void bind_linear(nb::module_& m) {
                      at_least_float(dtype), in.stream());
       },
       arg("x"), arg("y"), arg("alpha"), arg("beta"), nb::kw_only(), arg("stream") = nb::none(),
-      nb::sig(signature("axpby", "x: ArrayLike, y: ArrayLike, alpha: float | array, beta: float | array")
+      nb::sig(signature("axpby",
+                        "x: ArrayLike, y: ArrayLike, alpha: float | array, beta: float | array")
                   .c_str()),
       R"(``alpha * x + beta * y`` in one pass, as ``fma(alpha, x, beta * y)``.
 

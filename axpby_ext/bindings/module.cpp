@@ -8,9 +8,8 @@ NB_MODULE(_ext, m) {
   // Otherwise the import would succeed and every call would fail.
   nb::module_::import_("mlx.core");
   if (!nb::type<mx::array>().is_valid()) {
-    throw nb::import_error(
-        "it was built with nanobind " AX_NANOBIND_VERSION
-        ", which does not match the nanobind inside MLX");
+    throw nb::import_error("it was built with nanobind " AX_NANOBIND_VERSION
+                           ", which does not match the nanobind inside MLX");
   }
 
   nb::register_exception_translator([](const std::exception_ptr& error, void* /*payload*/) {

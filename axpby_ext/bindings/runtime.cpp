@@ -18,7 +18,8 @@ void set_num_threads(nb::handle n) {
   const Py_ssize_t count = PyNumber_AsSsize_t(n.ptr(), nullptr);
   if (count < 1 || count > cpu::kMaxThreads) {
     PyErr_Clear();
-    fail("set_num_threads", "n must be from 1 to ", cpu::kMaxThreads, ", got ", nb::str(n).c_str(), ".");
+    fail("set_num_threads", "n must be from 1 to ", cpu::kMaxThreads, ", got ", nb::str(n).c_str(),
+         ".");
   }
   cpu::set_num_threads(static_cast<int>(count));
 }
@@ -38,7 +39,8 @@ nb::object gpu_name() {
 }  // namespace
 
 void bind_runtime(nb::module_& m) {
-  m.def("set_num_threads", set_num_threads, arg("n"), nb::sig("def set_num_threads(n: int) -> None"),
+  m.def("set_num_threads", set_num_threads, arg("n"),
+        nb::sig("def set_num_threads(n: int) -> None"),
         "Set the most CPU threads that one op uses. Results do not depend on it.");
   m.def("get_num_threads", cpu::num_threads,
         R"(The most CPU threads that one op uses.
@@ -48,12 +50,14 @@ number of processors that the process may run on.)");
 
   m.def("_cpu_isa", [] { return cpu::kernels().isa; });
   m.def("_gpu", gpu_name, nb::sig("def _gpu() -> str | None"));
-  m.def("_load_gpu", [] { return (gpu::emulator() != nullptr ? *gpu::emulator() : gpu::launcher()).warning(); });
+  m.def("_load_gpu",
+        [] { return (gpu::emulator() != nullptr ? *gpu::emulator() : gpu::launcher()).warning(); });
 
   m.def("_emulate_gpu", gpu::emulate, nb::arg("library"));
   m.def("_limit", [](const std::string& name) { return limit(name); }, nb::arg("name"));
-  m.def("_set_limit", [](const std::string& name, int64_t value) { limit(name) = value; },
-        nb::arg("name"), nb::arg("value"));
+  m.def(
+      "_set_limit", [](const std::string& name, int64_t value) { limit(name) = value; },
+      nb::arg("name"), nb::arg("value"));
 }
 
 }  // namespace ax::bindings

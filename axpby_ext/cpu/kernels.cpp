@@ -7,8 +7,7 @@
 #include "cpu/loops/convert.h"
 #include "cpu/loops/map.h"
 
-#define AX_TABLE_OF(isa) \
-  extern const Kernels isa##_kernels = {#isa, find_map, find_converter}
+#define AX_TABLE_OF(isa) extern const Kernels isa##_kernels = {#isa, find_map, find_converter}
 #define AX_TABLE(isa) AX_TABLE_OF(isa)
 
 namespace ax::cpu {

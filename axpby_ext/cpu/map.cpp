@@ -116,7 +116,8 @@ class MapLoop {
     parallel_for(volume(tasks), threads, [&](int64_t task) {
       const int64_t step = offsets_at(tasks, task)[kOutputSlot];
       const Dim& down = dims_[tile_dim_];
-      const int64_t rows = std::min(height, down.size - step / down.stride[kOutputSlot] % down.size);
+      const int64_t rows =
+          std::min(height, down.size - step / down.stride[kOutputSlot] % down.size);
       const int64_t columns = std::min(width, dims_[0].size - step % dims_[0].size);
       Workspace space;
       fill_uniforms(space);
@@ -150,7 +151,8 @@ class MapLoop {
     for (int64_t r = 0; r < rows; ++r) {
       run_block(sources, step + r * dims_[tile_dim_].stride[kOutputSlot], columns, space);
       for (int slot = 0; slot < arity_; ++slot) {
-        if (sources[slot] != nullptr) sources[slot] += kTilePitch * operands_[slot].view.item_size();
+        if (sources[slot] != nullptr)
+          sources[slot] += kTilePitch * operands_[slot].view.item_size();
       }
     }
   }

@@ -115,10 +115,10 @@ AX_FN Words extend(Halves h) {
 
 // Lanes must be below 2^16.
 AX_FN Halves truncate(Words w) {
-  return Halves(AX_PER_ISA(_mm512_cvtepi32_epi16(__m512i(w)),
-                           _mm_packus_epi32(_mm256_castsi256_si128(__m256i(w)),
-                                            _mm256_extracti128_si256(__m256i(w), 1)),
-                           vmovn_u32(w), __builtin_convertvector(w, Halves)));
+  return Halves(AX_PER_ISA(
+      _mm512_cvtepi32_epi16(__m512i(w)),
+      _mm_packus_epi32(_mm256_castsi256_si128(__m256i(w)), _mm256_extracti128_si256(__m256i(w), 1)),
+      vmovn_u32(w), __builtin_convertvector(w, Halves)));
 }
 
 }  // namespace ax::math

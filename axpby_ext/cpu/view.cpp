@@ -124,9 +124,9 @@ const std::byte* View::read(int64_t start, int64_t n, std::byte* scratch) const 
     Dim rows = outer;
     columns.size = std::min(n - done, inner.size - step % inner.size);
     if (columns.size == n && inner.stride[0] == 1) return from;
-    rows.size = columns.size < inner.size
-                    ? 1
-                    : std::min((n - done) / inner.size, outer.size - step / inner.size % outer.size);
+    rows.size = columns.size < inner.size ? 1
+                                          : std::min((n - done) / inner.size,
+                                                     outer.size - step / inner.size % outer.size);
     visit_size(item_size_, [&]<class T>(T) {
       copy_rows(reinterpret_cast<const T*>(from), columns, rows,
                 reinterpret_cast<T*>(scratch) + done);

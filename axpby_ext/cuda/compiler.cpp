@@ -30,7 +30,8 @@ namespace {
 
 void check(int result) {
   if (result != 0) {
-    throw std::runtime_error(std::string("[mlx_axpby] NVRTC failed: ") + nvrtcGetErrorString(result));
+    throw std::runtime_error(std::string("[mlx_axpby] NVRTC failed: ") +
+                             nvrtcGetErrorString(result));
   }
 }
 
@@ -45,11 +46,13 @@ std::string fetch(NvrtcProgram* program, int (*get_size)(NvrtcProgram*, size_t*)
 
 std::vector<std::string> options_for(const gpu::Specialisation& specialisation, int architecture) {
   std::vector<std::string> options = {
-      "--std=c++17",     "--fmad=false",     "--ftz=false",
-      "--prec-div=true", "--prec-sqrt=true", "--gpu-architecture=sm_" + std::to_string(architecture)};
+      "--std=c++17",      "--fmad=false",
+      "--ftz=false",      "--prec-div=true",
+      "--prec-sqrt=true", "--gpu-architecture=sm_" + std::to_string(architecture)};
   int index = 0;
   for (const uint32_t value : specialisation.constants()) {
-    options.push_back("-DAX_CONSTANT_" + std::to_string(index++) + "=" + std::to_string(value) + "u");
+    options.push_back("-DAX_CONSTANT_" + std::to_string(index++) + "=" + std::to_string(value) +
+                      "u");
   }
   return options;
 }

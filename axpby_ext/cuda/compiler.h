@@ -14,7 +14,8 @@ struct Binary {
 
 // `architecture` is a compute capability, such as 90. Unspecialised, the constants are variables:
 // such a kernel is not for running, but compiling it checks every branch.
-Binary compile(const gpu::Specialisation& specialisation, int architecture, bool specialised = true);
+Binary compile(const gpu::Specialisation& specialisation, int architecture,
+               bool specialised = true);
 
 // The same, from the disk cache if it is there.
 Binary compile_cached(const gpu::Specialisation& specialisation, int architecture);

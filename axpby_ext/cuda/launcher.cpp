@@ -77,8 +77,9 @@ class CudaLauncher final : public Launcher {
     const std::scoped_lock lock(mutex_);
     CUfunction& cached = functions_[{device.cuda_device(), specialisation}];
     if (cached == nullptr) {
-      const cuda::Binary binary = cuda::compile_cached(
-          specialisation, device.compute_capability_major() * 10 + device.compute_capability_minor());
+      const cuda::Binary binary =
+          cuda::compile_cached(specialisation, device.compute_capability_major() * 10 +
+                                                   device.compute_capability_minor());
       device.make_current();
       CUmodule module = nullptr;
       check(cuModuleLoadData(&module, binary.image.data()), specialisation);

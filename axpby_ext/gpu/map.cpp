@@ -22,11 +22,14 @@ class MapLaunch {
     });
     const int width = narrow ? 8 : 4;
     bool contiguous = true;
-    describe_buffers(width, [&](int slot) {
-      const Access access = access_in_order(slot, width);
-      contiguous = contiguous && access == Access::dense;
-      return access;
-    }, true);
+    describe_buffers(
+        width,
+        [&](int slot) {
+          const Access access = access_in_order(slot, width);
+          contiguous = contiguous && access == Access::dense;
+          return access;
+        },
+        true);
     const int64_t groups = ceil_div(params_.size, int64_t{kThreads} * kMapRuns * width);
     if (contiguous) return launch(Kernel::map_contiguous, params_, groups);
 
@@ -47,8 +50,9 @@ class MapLaunch {
     copy_dims(tiles, params.tiles);
     params.map.size = volume(tiles);
     specialisation_.rank = tiles.size();
-    describe_buffers(kTileRun, [this](int slot) { return access_in_tiles(slot); },
-                     steps_in_vectors(dims_, kOutputSlot, 0, kTileRun));
+    describe_buffers(
+        kTileRun, [this](int slot) { return access_in_tiles(slot); },
+        steps_in_vectors(dims_, kOutputSlot, 0, kTileRun));
     launch(fits_32_bits(dims_) ? Kernel::map_tiled_32 : Kernel::map_tiled_64, params,
            params.map.size);
   }
@@ -73,7 +77,8 @@ class MapLaunch {
   }
 
   [[nodiscard]] bool has_vectors(int slot, size_t along, int width) const {
-    return steps_in_vectors(dims_, slot, along, width) && queue_.is_aligned(*job_.arrays[slot], width);
+    return steps_in_vectors(dims_, slot, along, width) &&
+           queue_.is_aligned(*job_.arrays[slot], width);
   }
 
   [[nodiscard]] Access access_along_rows(int slot, int width) const {

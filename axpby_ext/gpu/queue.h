@@ -19,7 +19,8 @@ struct Queue {
               std::span<const mx::array* const> outputs, const Params& params,
               int64_t groups) const {
     static_assert(sizeof(Params) <= 4096, "Metal's limit for set_bytes");
-    launch_grid({specialisation, inputs, outputs, std::as_bytes(std::span(&params, 1)), 0, 0}, groups);
+    launch_grid({specialisation, inputs, outputs, std::as_bytes(std::span(&params, 1)), 0, 0},
+                groups);
   }
 
   void launch_grid(Launch launch, int64_t groups) const;

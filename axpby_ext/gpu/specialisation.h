@@ -29,7 +29,9 @@ struct Specialisation {
   Kernel kernel{};
   AX_CONSTANTS(AX_CONSTANT_FIELD)
 
-  [[nodiscard]] const char* entry_point() const { return kKernelNames[static_cast<size_t>(kernel)]; }
+  [[nodiscard]] const char* entry_point() const {
+    return kKernelNames[static_cast<size_t>(kernel)];
+  }
 
   [[nodiscard]] auto constants() const { return std::array{AX_CONSTANTS(AX_LIST_NAME)}; }
 

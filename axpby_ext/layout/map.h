@@ -9,7 +9,7 @@ struct MapJob {
   Map map;
   Type domain;  // the type that operands are converted to and the function computes in
   int arity;
-  Slots arrays;                                 // null where an operand is a number
+  Slots arrays;                                // null where an operand is a number
   std::array<double, kMaxOperands> numbers{};  // the values of those operands
 
   // Set by plan_loop.

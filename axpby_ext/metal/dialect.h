@@ -21,8 +21,8 @@
 #define AX_KERNEL [[kernel]] [[max_total_threads_per_threadgroup(256)]] void
 #define AX_INPUT(name, slot) const device uint8_t* name [[buffer(slot)]]
 #define AX_OUTPUT(name, slot) device uint8_t* name [[buffer(slot)]]
-#define AX_PARAMS(Params, slot)                                                                   \
-  const constant Params& params [[buffer(slot)]], uint3 group [[threadgroup_position_in_grid]], \
+#define AX_PARAMS(Params, slot)                                                                 \
+  const constant Params &params [[buffer(slot)]], uint3 group [[threadgroup_position_in_grid]], \
       uint3 groups [[threadgroups_per_grid]], uint member [[thread_index_in_threadgroup]]
 #define AX_POSITION (Position{group.y * groups.x + group.x, int(member)})
 

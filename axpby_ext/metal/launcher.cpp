@@ -73,15 +73,16 @@ class MetalLauncher final : public Launcher {
 
   MTL::ComputePipelineState* build_pipeline(const Specialisation& specialisation) {
     if (library_ == nullptr) {
-      library_ = device().get_library("mlx_axpby_source", [] { return std::string(kKernelSource); });
+      library_ =
+          device().get_library("mlx_axpby_source", [] { return std::string(kKernelSource); });
     }
     const auto values = specialisation.constants();
     mx::metal::MTLFCList constants;
     for (size_t i = 0; i < values.size(); ++i) {
       constants.emplace_back(&values[i], MTL::DataTypeUInt, i);
     }
-    MTL::ComputePipelineState* state =
-        device().get_kernel(specialisation.entry_point(), library_, specialisation.name(), constants);
+    MTL::ComputePipelineState* state = device().get_kernel(specialisation.entry_point(), library_,
+                                                           specialisation.name(), constants);
     if (state->maxTotalThreadsPerThreadgroup() < kThreads) {
       throw std::runtime_error("[mlx_axpby] This GPU cannot run " + std::to_string(kThreads) +
                                " threads of " + specialisation.name() + " in a threadgroup.");

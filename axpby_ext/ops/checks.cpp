@@ -12,7 +12,8 @@ std::string describe(const mx::Shape& shape) {
 
 void check_dtype(const char* op, const char* argument, mx::Dtype dtype, mx::Stream stream) {
   if (dtype == mx::float64 && stream.device == mx::Device::gpu) {
-    fail(op, argument, " is float64, which a GPU does not have. Use float32, or pass stream=mx.cpu.");
+    fail(op, argument,
+         " is float64, which a GPU does not have. Use float32, or pass stream=mx.cpu.");
   }
 }
 

@@ -10,7 +10,8 @@
 
 namespace ax {
 
-// Python's TypeError. std::invalid_argument is its ValueError, and std::out_of_range its IndexError.
+// Python's TypeError. std::invalid_argument is its ValueError, and std::out_of_range its
+// IndexError.
 struct TypeError : std::invalid_argument {
   using std::invalid_argument::invalid_argument;
 };

@@ -85,7 +85,8 @@ Arrays Elementwise::jvp(const Arrays& primals, const Arrays& tangents,
     by_slot[slots_[argnums[k]]] = tangents[k];
     moves = true;
   }
-  const mx::array tangent = moves ? push_forward(operands_of(primals), by_slot) : mx::array(0, dtype_);
+  const mx::array tangent =
+      moves ? push_forward(operands_of(primals), by_slot) : mx::array(0, dtype_);
   if (moves && tangent.shape() == broadcast_shape(primals)) return {tangent};
   // Unlike broadcast_to, this follows the shapes under shapeless compilation.
   Arrays all = primals;

@@ -42,7 +42,8 @@ class Elementwise : public Primitive {
   Arrays vjp(const Arrays& primals, const Arrays& cotangents, const std::vector<int>& argnums,
              const Arrays& outputs) final;
   Arrays jvp(const Arrays& primals, const Arrays& tangents, const std::vector<int>& argnums) final;
-  std::pair<Arrays, std::vector<int>> vmap(const Arrays& inputs, const std::vector<int>& axes) final;
+  std::pair<Arrays, std::vector<int>> vmap(const Arrays& inputs,
+                                           const std::vector<int>& axes) final;
   std::vector<mx::Shape> output_shapes(const Arrays& inputs) final;
   [[nodiscard]] bool is_equivalent(const mx::Primitive& other) const override;
 

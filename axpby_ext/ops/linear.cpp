@@ -31,7 +31,8 @@ mx::array pull_back_product(const mx::array& x, const Operand& factor, mx::array
   }
   if (!is_complex(x)) cotangent = mx::real(cotangent, s);
   if (axes.empty()) return scale(cotangent, weight, x.dtype(), s);
-  const mx::array terms = scale(cotangent, weight, mx::promote_types(cotangent.dtype(), mx::float32), s);
+  const mx::array terms =
+      scale(cotangent, weight, mx::promote_types(cotangent.dtype(), mx::float32), s);
   return mx::astype(mx::squeeze(mx::sum(terms, axes, true, s), leading, s), x.dtype(), s);
 }
 
@@ -89,7 +90,8 @@ struct Term {
 mx::array add_term(const Term& term, const Operand& sum, mx::Dtype dtype, mx::Stream stream) {
   const mx::array* value = term.value.array();
   const Type domain = value->dtype() == mx::float64 ? Type::f64 : float_domain(dtype);
-  return std::make_shared<Affine>(stream, domain, dtype)->apply({term.value, term.coefficient, sum});
+  return std::make_shared<Affine>(stream, domain, dtype)
+      ->apply({term.value, term.coefficient, sum});
 }
 
 mx::array SumOfProducts::push_forward(const Operands& operands, const Tangents& tangents) {
@@ -102,9 +104,11 @@ mx::array SumOfProducts::push_forward(const Operands& operands, const Tangents& 
     return done == terms.size() ? dtype() : mx::promote_types(dtype(), mx::float32);
   };
   if (terms.size() == 1) return add_term(terms[0], kNothing, dtype(), stream());
-  mx::array sum = std::make_shared<Axpby>(stream(), type_after(2))
-                      ->apply({terms[0].value, terms[1].value, terms[0].coefficient, terms[1].coefficient});
-  for (size_t i = 2; i < terms.size(); ++i) sum = add_term(terms[i], sum, type_after(i + 1), stream());
+  mx::array sum =
+      std::make_shared<Axpby>(stream(), type_after(2))
+          ->apply({terms[0].value, terms[1].value, terms[0].coefficient, terms[1].coefficient});
+  for (size_t i = 2; i < terms.size(); ++i)
+    sum = add_term(terms[i], sum, type_after(i + 1), stream());
   return sum;
 }
 

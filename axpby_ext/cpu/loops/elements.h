@@ -49,7 +49,8 @@ constexpr int kPrefetchBytes = 2048;
 
 AX_FN void prefetch_ahead(const void* p) {
   // NOLINTNEXTLINE(performance-no-int-to-ptr): the address may lie past the end of the array.
-  __builtin_prefetch(reinterpret_cast<const void*>(reinterpret_cast<uintptr_t>(p) + kPrefetchBytes));
+  __builtin_prefetch(
+      reinterpret_cast<const void*>(reinterpret_cast<uintptr_t>(p) + kPrefetchBytes));
 }
 
 }  // namespace ax::cpu

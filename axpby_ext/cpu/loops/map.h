@@ -49,12 +49,12 @@ static void map_loop(const void* const* operands, void* out, int64_t n) {
   }
 }
 
-#define AX_MAP_LOOP(name, ...)                                                          \
-  case Map::name: {                                                                     \
-    const auto f = []<class V>([[maybe_unused]] V a, [[maybe_unused]] V b,              \
-                               [[maybe_unused]] V c, [[maybe_unused]] V d)              \
-                       __attribute__((always_inline)) -> V { return __VA_ARGS__; };     \
-    return map_loop<T, decltype(f)>;                                                    \
+#define AX_MAP_LOOP(name, ...)                                                                   \
+  case Map::name: {                                                                              \
+    const auto f = []<class V>([[maybe_unused]] V a, [[maybe_unused]] V b, [[maybe_unused]] V c, \
+                               [[maybe_unused]] V d)                                             \
+                       __attribute__((always_inline)) -> V { return __VA_ARGS__; };              \
+    return map_loop<T, decltype(f)>;                                                             \
   }
 
 template <class T>

@@ -14,14 +14,14 @@ AX_KERNEL map_contiguous(AX_MAP_BUFFERS, AX_PARAMS(MapParams, 5)) {
 }
 
 // Kernels that compute offsets come in two widths.
-#define AX_INDEXED_KERNELS(bits)                                                                  \
-  AX_KERNEL map_strided_##bits(AX_MAP_BUFFERS, AX_PARAMS(StridedMapParams, 5)) {                  \
-    map_in_order<int##bits##_t>(MapBuffers{{a, b, c, d}, out}, params.map, params.dims,           \
-                                int(spec::rank), AX_POSITION);                                    \
-  }                                                                                               \
-  AX_KERNEL map_tiled_##bits(AX_MAP_BUFFERS, AX_PARAMS(TiledMapParams, 5)) {                      \
-    AX_SHARED Tile tile;                                                                          \
-    map_tile<int##bits##_t>(MapBuffers{{a, b, c, d}, out}, params, tile, AX_POSITION);            \
+#define AX_INDEXED_KERNELS(bits)                                                        \
+  AX_KERNEL map_strided_##bits(AX_MAP_BUFFERS, AX_PARAMS(StridedMapParams, 5)) {        \
+    map_in_order<int##bits##_t>(MapBuffers{{a, b, c, d}, out}, params.map, params.dims, \
+                                int(spec::rank), AX_POSITION);                          \
+  }                                                                                     \
+  AX_KERNEL map_tiled_##bits(AX_MAP_BUFFERS, AX_PARAMS(TiledMapParams, 5)) {            \
+    AX_SHARED Tile tile;                                                                \
+    map_tile<int##bits##_t>(MapBuffers{{a, b, c, d}, out}, params, tile, AX_POSITION);  \
   }
 
 AX_INDEXED_KERNELS(32)

@@ -6,11 +6,11 @@
 // There are few entry points. Each is specialised by these constants, X(name, index), when it is
 // first used: they are function constants in Metal and constexpr values in CUDA, so the branches on
 // them cost nothing, and no binary holds the product of functions, types and layouts.
-#define AX_CONSTANTS(X)                                                \
-  X(function, 0) /* a Map */                                           \
-  X(domain, 1)   /* the Type that it computes in */                    \
-  X(types, 2)    /* each buffer's Type, a field for each */            \
-  X(accesses, 3) /* each buffer's Access, a field for each */          \
+#define AX_CONSTANTS(X)                                                 \
+  X(function, 0) /* a Map */                                            \
+  X(domain, 1)   /* the Type that it computes in */                     \
+  X(types, 2)    /* each buffer's Type, a field for each */             \
+  X(accesses, 3) /* each buffer's Access, a field for each */           \
   X(width, 4)    /* consecutive elements that a thread takes at once */ \
   X(rank, 5)     /* dimensions in use */
 

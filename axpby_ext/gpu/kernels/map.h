@@ -48,8 +48,8 @@ AX_FN void finish_run(Output out, Index offset, int count, OperandRuns<N> in) {
 
 // The operands of `count` elements of the output from `index` on. With rank 0 there are no `dims`.
 template <int N, class Index>
-AX_FN OperandRuns<N> load_operands(MapBuffers buffers, AX_PARAM MapParams& p, AX_PARAM WalkDim* dims,
-                                   int rank, Index index, int count) {
+AX_FN OperandRuns<N> load_operands(MapBuffers buffers, AX_PARAM MapParams& p,
+                                   AX_PARAM WalkDim* dims, int rank, Index index, int count) {
   const Offsets<Index> first = offsets_at(dims, rank, count > 0 ? index : Index(0));
   OperandRuns<N> in;
   AX_UNROLL
@@ -62,8 +62,9 @@ AX_FN OperandRuns<N> load_operands(MapBuffers buffers, AX_PARAM MapParams& p, AX
         in.of[slot].at[i] = load(buffers.operand[slot], type_at(slot), offset);
       }
     } else {
-      in.of[slot] = load_operand<N>(buffers, p, slot, access == Access::dense ? index : first.of[slot],
-                                    rank > 0 ? Index(dims[0].stride[slot]) : Index(1), count);
+      in.of[slot] =
+          load_operand<N>(buffers, p, slot, access == Access::dense ? index : first.of[slot],
+                          rank > 0 ? Index(dims[0].stride[slot]) : Index(1), count);
     }
   }
   return in;
@@ -147,7 +148,8 @@ AX_FN void map_tile(MapBuffers buffers, AX_PARAM TiledMapParams& p, AX_GROUP Til
   const Index number = Index(at.group);
   const Index band = divide(number, p.tiles[0].size);
   const Index left = (number - band * Index(p.tiles[0].size.value)) * kTileSide;
-  const Index top = (band - divide(band, p.tiles[1].size) * Index(p.tiles[1].size.value)) * kTileSide;
+  const Index top =
+      (band - divide(band, p.tiles[1].size) * Index(p.tiles[1].size.value)) * kTileSide;
   const int columns = count_before(Index(p.across.size.value), left, kTileSide);
   const int rows = count_before(Index(p.down.size.value), top, kTileSide);
   const Offsets<Index> corner = offsets_at(p.tiles, int(spec::rank), number);

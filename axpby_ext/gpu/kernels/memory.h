@@ -140,7 +140,8 @@ template <class Index>
 AX_FN void store(Output to, Type type, Index index, Bits x) {
   const int size = size_of(type);
   if (size == 1) to[index] = uint8_t(x.low);
-  if (size == 2) reinterpret_cast<AX_DEVICE uint16_t*>(to)[index] = uint16_t(narrow_pair(x, x, type));
+  if (size == 2)
+    reinterpret_cast<AX_DEVICE uint16_t*>(to)[index] = uint16_t(narrow_pair(x, x, type));
   if (size == 4) reinterpret_cast<AX_DEVICE uint32_t*>(to)[index] = x.low;
   if (size == 8) reinterpret_cast<AX_DEVICE uint2*>(to)[index] = uint2{x.low, x.high};
 }
