@@ -30,7 +30,8 @@ def loop(axpby: Callable[..., mx.array]) -> None:
             mx.eval(axpby(mx.abs(axpby(x, x, 0.5, 0.25)), x[::-1], 0.9, 0.1))
         milliseconds = (time.perf_counter() - start) / STEPS * 1e3
         print(
-            f"  {fifth + 1}/5: {milliseconds:.3f} ms a step, peak {mx.get_peak_memory() >> 20} MiB, "
+            f"  {fifth + 1}/5: {milliseconds:.3f} ms a step, "
+            f"peak {mx.get_peak_memory() >> 20} MiB, "
             f"cached {mx.get_cache_memory() >> 20} MiB, "
             f"host {resource.getrusage(resource.RUSAGE_SELF).ru_maxrss >> 10} MiB"
         )

@@ -11,23 +11,15 @@ from typing import Any
 import mlx.core as mx
 import numpy as np
 
+from formulas import Formula, formula
 from mlx_axpby import _bench
-from mlx_axpby._cases import Case, dtype_name
+from mlx_axpby._case import Case, dtype_name
 from mlx_axpby._timing import Runner, on_gpu
-
-Formula = Callable[..., Any]
-
-
-def formula(case: Case, library: str) -> Formula | None:
-    """The fastest way that we know to write the case in a library."""
-    if case.name == "axpby" and library == "torch":
-        return lambda x, y: (0.75 * x).add_(y, alpha=-1.5)
-    return case.plain
 
 
 def to_numpy(a: mx.array) -> np.ndarray:
-    """A float32 copy with the same layout."""
-    return np.array(a.astype(mx.float32), order="K")
+    """A copy with the same layout. NumPy has no bfloat16, so that becomes float32."""
+    return np.array(a.astype(mx.float32) if a.dtype == mx.bfloat16 else a, order="K")
 
 
 def repeat(call: Callable[[], Any], wait: Callable[[], Any] = lambda: None) -> Runner:
@@ -39,27 +31,37 @@ def repeat(call: Callable[[], Any], wait: Callable[[], Any] = lambda: None) -> R
     return run
 
 
-def numpy_runner(function: Formula, inputs: list[mx.array]) -> Runner | None:
-    if inputs[0].dtype == mx.bfloat16:
+def numpy_runner(function: Formula, inputs: list[mx.array], backward: bool) -> Runner | None:
+    if backward or inputs[0].dtype == mx.bfloat16:
         return None
-    arrays = [to_numpy(a).astype(dtype_name(a.dtype)) for a in inputs]
+    arrays = [to_numpy(a) for a in inputs]
     return repeat(lambda: function(*arrays))
 
 
-def torch_runner(function: Formula, inputs: list[mx.array]) -> Runner | None:
+def torch_runner(function: Formula, inputs: list[mx.array], backward: bool) -> Runner | None:
     import torch
 
     device = "cuda" if on_gpu() else "cpu"
     if on_gpu() and not torch.cuda.is_available():
         return None
+    # PyTorch indexes with int64 alone.
+    names = [dtype_name(a.dtype).replace("int32", "int64") for a in inputs]
     tensors = [
-        torch.from_numpy(to_numpy(a)).to(device, getattr(torch, dtype_name(a.dtype)), copy=True)
-        for a in inputs
+        torch.from_numpy(to_numpy(a)).to(device, getattr(torch, name), copy=True)
+        for a, name in zip(inputs, names, strict=True)
     ]
-    return repeat(lambda: function(*tensors), getattr(torch, device).synchronize)
+    wait = getattr(torch, device).synchronize
+    if not backward:
+        return repeat(lambda: function(*tensors), wait)
+    # The forward pass is not timed, and the backward pass may use what it saved.
+    result = function(tensors[0].requires_grad_(), *tensors[1:-1])
+    cotangent = tensors[-1].to(result.dtype)
+    return repeat(
+        lambda: torch.autograd.grad(result, tensors[0], cotangent, retain_graph=True), wait
+    )
 
 
-def jax_runner(function: Formula, inputs: list[mx.array]) -> Runner | None:
+def jax_runner(function: Formula, inputs: list[mx.array], backward: bool) -> Runner | None:
     import jax
 
     # JAX has no views, so a transposed input is transposed inside the compiled function.
@@ -69,9 +71,15 @@ def jax_runner(function: Formula, inputs: list[mx.array]) -> Runner | None:
         jax.numpy.array(host.T if flip else host, dtype_name(a.dtype))
         for a, host, flip in zip(inputs, hosts, flipped, strict=True)
     ]
-    compiled = jax.jit(
-        lambda *xs: function(*(x.T if flip else x for x, flip in zip(xs, flipped, strict=True)))
-    )
+
+    @jax.jit
+    def compiled(*stored: Any) -> Any:
+        first, *others = (x.T if flip else x for x, flip in zip(stored, flipped, strict=True))
+        if not backward:
+            return function(first, *others)
+        result, pull_back = jax.vjp(lambda a: function(a, *others[:-1]), first)
+        return pull_back(others[-1].astype(result.dtype))
+
     return repeat(lambda: jax.block_until_ready(compiled(*arrays)))
 
 
@@ -81,8 +89,8 @@ def peers(case: Case, inputs: list[mx.array]) -> dict[str, Runner]:
         makers |= {"numpy": numpy_runner, "jax": jax_runner}
     runners = {}
     for library, make in makers.items():
-        function = importlib.util.find_spec(library) and formula(case, library)
-        if function and (runner := make(function, inputs)):
+        function = importlib.util.find_spec(library) and formula(case.forward or case, library)
+        if function and (runner := make(function, inputs, case.forward is not None)):
             runners[library] = runner
     return runners
 

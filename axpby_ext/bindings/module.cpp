@@ -21,5 +21,7 @@ NB_MODULE(_ext, m) {
   });
 
   bind_linear(m);
+  bind_reduce(m);
+  bind_gather(m);
   bind_runtime(m);
 }

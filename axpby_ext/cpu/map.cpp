@@ -212,8 +212,8 @@ class MapLoop {
 
 }  // namespace
 
-void run(const MapJob& job, mx::Stream stream) {
-  mx::cpu::get_command_encoder(stream).dispatch(MapLoop(job));
+void run(const MapJob& job, const Queue& queue) {
+  mx::cpu::get_command_encoder(queue.stream).dispatch(MapLoop(job));
 }
 
 }  // namespace ax::cpu

@@ -7,6 +7,11 @@
 
 namespace ax::cpu {
 
-void run(const MapJob& job, mx::Stream stream);
+// Its type lets a call of `run` find the overloads that other families declare in this namespace.
+struct Queue {
+  mx::Stream stream;
+};
+
+void run(const MapJob& job, const Queue& queue);
 
 }  // namespace ax::cpu

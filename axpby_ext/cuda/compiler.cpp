@@ -68,7 +68,7 @@ Binary compile(const gpu::Specialisation& specialisation, int architecture, bool
   check(nvrtcAddNameExpression(program, instance.c_str()));
 
   std::vector<std::string> options = options_for(specialisation, architecture);
-  if (!specialised) options.emplace_back("-DAX_UNSPECIALISED");
+  if (!specialised) options.insert(options.end(), {"-DAX_UNSPECIALISED", "--Ofast-compile=max"});
   std::vector<const char*> pointers;
   pointers.reserve(options.size());
   for (const std::string& option : options) pointers.push_back(option.c_str());

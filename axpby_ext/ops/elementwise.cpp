@@ -61,7 +61,7 @@ void Elementwise::evaluate(const Arrays& inputs, Arrays& outputs, const Backend&
   backend.allocate_or_reuse(out, output_strides(out.shape(), job.arrays), inputs);
   job.arrays[kOutputSlot] = &out;
   plan_loop(job);
-  backend.run(job);
+  backend.execute(job);
 }
 
 Arrays Elementwise::vjp(const Arrays& primals, const Arrays& cotangents,

@@ -5,6 +5,7 @@
 #include "cpu/memory.h"
 #include "gpu/loader.h"
 #include "mlx/backend/common/utils.h"
+#include "mlx/backend/cpu/encoder.h"
 
 namespace ax {
 namespace {
@@ -34,6 +35,17 @@ void Backend::allocate_or_reuse(mx::array& out, const mx::Strides& strides,
   }
   allocate(out);
   if (!row_major) out.copy_shared_buffer(out, strides, flags, out.size());
+}
+
+mx::array Backend::temporary(mx::Shape shape, mx::Dtype dtype) const {
+  mx::array array(std::move(shape), dtype, nullptr, {});
+  allocate(array);
+  return array;
+}
+
+void Backend::release(const mx::array& temporary) const {
+  if (launcher_ != nullptr) return launcher_->keep(temporary, stream_);
+  mx::cpu::get_command_encoder(stream_).add_temporary(temporary);
 }
 
 void Primitive::eval_cpu(const Arrays& inputs, Arrays& outputs) {

@@ -25,9 +25,17 @@ class Backend {
   // needed no more, if there is one.
   void allocate_or_reuse(mx::array& out, const mx::Strides& strides, const Arrays& inputs) const;
 
+  // Gives memory to an array that is no output of the primitive, for jobs to pass values in.
+  [[nodiscard]] mx::array temporary(mx::Shape shape, mx::Dtype dtype) const;
+
+  // Frees a temporary once the jobs queued so far have run.
+  void release(const mx::array& temporary) const;
+
+  // Each family declares a `run` for its job in namespace cpu and another in namespace gpu.
   template <class Job>
-  void run(const Job& job) const {
-    launcher_ != nullptr ? gpu::run(job, {*launcher_, stream_}) : cpu::run(job, stream_);
+  void execute(const Job& job) const {
+    launcher_ != nullptr ? run(job, gpu::Queue{*launcher_, stream_})
+                         : run(job, cpu::Queue{stream_});
   }
 
  private:

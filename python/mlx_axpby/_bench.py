@@ -12,7 +12,8 @@ from pathlib import Path
 import mlx.core as mx
 
 import mlx_axpby as ax
-from mlx_axpby._cases import Case, Shape, allowed_ulps, cases, devices, worst_ulps
+from mlx_axpby._case import Case, Shape
+from mlx_axpby._cases import cases, families
 from mlx_axpby._timing import Runner, mlx_runner, on_gpu, race
 
 #: More runners for a case and its inputs.
@@ -43,6 +44,7 @@ class Row:
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--device", choices=["cpu", "gpu"], help="default: MLX's default device")
+    parser.add_argument("--families", nargs="+", choices=families(), default=families())
     parser.add_argument("--only", default="", metavar="REGEX", help="the ops to time")
     parser.add_argument(
         "--sizes",
@@ -61,12 +63,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def measure(case: Case, log2: int, dtype: str, layout: str, rivals: Rivals | None) -> Row:
     element = getattr(mx, dtype)
-    sample = case.inputs((96, 160), element, layout == "transposed")
-    result = case.ours(*sample)
-    if worst_ulps(result, case.reference(sample)) > allowed_ulps(case, result.dtype):
+    error, allowed = case.error(case.inputs((96, 160), element, layout == "transposed"))
+    if error > allowed:
         raise SystemExit(f"{case.name} is wrong in {dtype}. Run: python -m mlx_axpby check")
 
-    shape = (1 << (log2 + 1) // 2, 1 << log2 // 2)
+    shape = case.shape(1 << log2)
     inputs = case.inputs(shape, element, layout == "transposed")
     runners = {
         "ax": mlx_runner(case.ours, inputs),
@@ -74,27 +75,27 @@ def measure(case: Case, log2: int, dtype: str, layout: str, rivals: Rivals | Non
         "mx.compile": mlx_runner(mx.compile(case.plain), inputs),
         **(rivals(case, inputs) if rivals else {}),
     }
-    moved = sum(a.nbytes for a in inputs) + case.ours(*inputs).nbytes
-    return Row(case.name, dtype, layout, shape, moved, race(runners))
+    return Row(case.name, dtype, layout, shape, case.bytes_moved(inputs), race(runners))
 
 
 def run(args: argparse.Namespace, rivals: Rivals | None = None) -> int:
-    if args.device == "gpu" and len(devices()) == 1:
+    if args.device == "gpu" and not mx.is_available(mx.Device(mx.gpu)):
         raise SystemExit("This build of MLX has no GPU.")
     if args.device:
         mx.set_default_device(getattr(mx, args.device))
-    chosen = [case for case in cases() if re.search(args.only, case.name)]
+    known = [case for family in args.families for case in cases(family)]
+    chosen = [case for case in known if re.search(args.only, case.name)]
     if not chosen:
-        raise SystemExit(f"No op matches {args.only!r}: {', '.join(c.name for c in cases())}")
+        raise SystemExit(f"No op matches {args.only!r}: {', '.join(c.name for c in known)}")
     on_cuda = ax.info()["gpu"] == "cuda" and on_gpu()
     device = mx.device_info().get("device_name", "cpu")
     print(f"{device}, {ax.info()}")
     print("Our speed, our speedup over the fastest rival, and milliseconds a call:")
     rows = []
-    for row in itertools.product(
+    for case, log2, dtype, layout in itertools.product(
         chosen, args.sizes or [27 if on_cuda else 24], args.dtypes, args.layouts
     ):
-        rows.append(measure(*row, rivals))
+        rows.append(measure(case, log2, dtype, layout, rivals))
         print(rows[-1], flush=True)
         mx.clear_cache()
     speedups = [row.speedup() for row in rows]

@@ -5,7 +5,8 @@ import platform
 import mlx.core as mx
 
 import mlx_axpby as ax
-from mlx_axpby._cases import Case, allowed_ulps, cases, devices, dtype_name, worst_ulps
+from mlx_axpby._case import Case, dtype_name
+from mlx_axpby._cases import cases, families
 
 DTYPES = (mx.float32, mx.float16, mx.bfloat16)
 
@@ -13,13 +14,19 @@ DTYPES = (mx.float32, mx.float16, mx.bfloat16)
 SHAPE = (75, 134)
 
 
+def _devices() -> dict[str, mx.Device]:
+    """Every device present, by the name of its back end."""
+    found = {"cpu": mx.Device(mx.cpu)}
+    if mx.is_available(mx.Device(mx.gpu)):
+        found[str(ax.info()["gpu"])] = mx.Device(mx.gpu)
+    return found
+
+
 def _worst_over_layouts(case: Case, dtype: mx.Dtype) -> tuple[float, float]:
     """The largest error, and the largest allowed."""
     contiguous = case.inputs(SHAPE, dtype)
-    layouts = [contiguous, case.inputs(SHAPE, dtype, True), [a[::-1, 1:] for a in contiguous]]
-    results = [case.ours(*inputs) for inputs in layouts]
-    errors = map(worst_ulps, results, map(case.reference, layouts))
-    return max(errors), allowed_ulps(case, results[0].dtype)
+    reversed_rows = [a[::-1] if a.ndim == 2 else a for a in contiguous]
+    return max(map(case.error, [contiguous, case.inputs(SHAPE, dtype, True), reversed_rows]))
 
 
 def _check(case: Case) -> tuple[bool, str]:
@@ -39,11 +46,11 @@ def run() -> int:
     if ax.info()["gpu"] and (problem := ax._ext._load_gpu()):
         print(problem)
     verdicts = []
-    for backend, device in devices().items():
+    for backend, device in _devices().items():
         print(f"\n{backend} ({mx.device_info(device).get('device_name')}), worst error in ULPs")
         print(" " * 24 + "".join(f"{dtype_name(dtype):>10}" for dtype in DTYPES))
         with mx.stream(device):
-            for case in cases():
+            for case in (case for family in families() for case in cases(family)):
                 passed, line = _check(case)
                 verdicts.append(passed)
                 print(f"{case.name:<24}{line}", flush=True)

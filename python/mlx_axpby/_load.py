@@ -5,7 +5,7 @@ import warnings
 
 from mlx_axpby._built import MLX_VERSION
 
-_REBUILD = "Rebuild it from its source folder with: pip install --force-reinstall --no-deps --no-cache-dir ."
+_REBUILD = "Rebuild it from its source folder: pip install --force-reinstall --no-deps ."
 
 
 def _install_mlx() -> str:

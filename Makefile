@@ -1,0 +1,63 @@
+# Every target sets up what it needs in $(VENV). On an NVIDIA GPU, add BACKEND=cuda13.
+PYTHON ?= python3
+BACKEND ?= cpu
+VENV ?= .venv$(if $(filter-out cpu,$(BACKEND)),-$(BACKEND))
+BIN := $(abspath $(VENV))/bin
+PIP := $(BIN)/pip install --quiet --disable-pip-version-check
+export PATH := $(BIN):$(PATH)
+
+BUILD := build/$(BACKEND)
+BUILD_INPUTS := CMakeLists.txt $(shell find axpby_ext cmake -not -name '*.pyc' -not -name __pycache__)
+CXX_FILES := $(shell find axpby_ext tests tools -name '*.h' -o -name '*.cpp' -o -name '*.cu' -o -name '*.metal')
+
+.PHONY: demo test lint format stubs cuda-check install
+
+demo: $(VENV)/.examples
+	$(BIN)/python examples/train_digits.py
+
+test: install
+	$(BIN)/pytest -q -n auto
+
+cuda-check: install
+	$(BIN)/pytest -q -m toolchain tests/cuda
+
+lint: install
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/python tools/stubs.py --check
+	$(BIN)/mypy
+	@$(BIN)/clang-format --dry-run --Werror $(CXX_FILES)
+	$(BIN)/python tools/tidy.py $(BUILD)
+
+format: install
+	$(BIN)/ruff check --fix-only
+	$(BIN)/ruff format
+	@$(BIN)/clang-format -i $(CXX_FILES)
+
+stubs: install
+	$(BIN)/python tools/stubs.py
+
+install: $(VENV)/.dev
+
+# The build's requirements live in the venv, so that rebuilds are incremental.
+$(VENV)/.requirements: pyproject.toml
+	$(PYTHON) -m venv $(VENV)
+	$(PIP) scikit-build-core
+	$(BIN)/python -m scikit_build_core.build requires --mode editable | \
+	  sed -n 's/^ *"\(.*\)",*$$/\1/p' | sed 's/\[cpu\]/[$(BACKEND)]/' > $@.txt
+	$(PIP) -r $@.txt cmake ninja
+	touch $@
+
+EDITABLE = $(PIP) --no-build-isolation -Cbuild-dir=$(BUILD) -e
+
+$(VENV)/.examples: $(VENV)/.requirements $(BUILD_INPUTS)
+	@echo "Compiling the extension. The first time, this takes a few minutes."
+	$(EDITABLE) ".[$(BACKEND),examples]"
+	touch $@
+
+$(VENV)/.dev: $(VENV)/.requirements $(BUILD_INPUTS)
+	@echo "Compiling the extension. The first time, this takes a few minutes."
+	$(EDITABLE) ".[$(BACKEND),examples,dev]"
+	touch $@ $(VENV)/.examples
+
+include $(wildcard tools/*/*.mk)

@@ -1,0 +1,12 @@
+import mlx_axpby as ax
+from mlx_axpby._case import Case, uniform
+
+CASES = [
+    Case(
+        "axpby",
+        lambda x, y: ax.axpby(x, y, 0.75, -1.5),
+        lambda x, y: 0.75 * x - 1.5 * y,
+        (uniform(0, 4), uniform(-4, 0)),
+        ulps=1,
+    ),
+]

@@ -1,0 +1,118 @@
+"""Every test that takes `backend` runs once on each back end."""
+
+import mlx.core as mx
+import pytest
+from hypothesis import HealthCheck, settings
+
+import mlx_axpby as ax
+from mlx_axpby import _ext
+
+settings.register_profile(
+    "quick",
+    max_examples=40,
+    derandomize=True,
+    database=None,
+    deadline=None,
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("quick")
+
+
+def pytest_addoption(parser):
+    parser.addoption(
+        "--backend",
+        action="append",
+        choices=["cpu", "gpu", "emulator"],
+        help="may be repeated (default: every device present)",
+    )
+    parser.addoption("--sanitize", action="store_true", help="the run is under AddressSanitizer")
+
+
+def chosen_backends(config):
+    present = ["cpu", "gpu"] if mx.is_available(mx.gpu) else ["cpu"]
+    return config.getoption("backend") or present
+
+
+def pytest_configure(config):
+    if config.getoption("sanitize"):
+        mx.set_cache_limit(0)  # a reused buffer may be longer than its array
+
+
+def pytest_generate_tests(metafunc):
+    if "backend" in metafunc.fixturenames:
+        metafunc.parametrize("backend", chosen_backends(metafunc.config), indirect=True)
+
+
+def pytest_collection_modifyitems(config, items):
+    """Tests that take no back end go with the CPU's."""
+
+    def is_wanted(item):
+        if "backend" not in item.fixturenames:
+            return "cpu" in chosen_backends(config)
+        return item.callspec.params["backend"] != "emulator" or not item.get_closest_marker("large")
+
+    config.hook.pytest_deselected(items=[item for item in items if not is_wanted(item)])
+    items[:] = filter(is_wanted, items)
+
+
+@pytest.fixture(autouse=True)
+def _cpu_by_default():
+    with mx.stream(mx.cpu):
+        yield
+
+
+@pytest.fixture(scope="session")
+def emulator_library(request):
+    from tools.metal import emulator
+
+    return str(emulator.build(sanitize=request.config.getoption("sanitize")))
+
+
+@pytest.fixture
+def backend(request):
+    """Makes a back end the default, and gives its name."""
+    if request.param == "emulator":
+        _ext._emulate_gpu(request.getfixturevalue("emulator_library"))
+    with mx.stream(mx.gpu if request.param == "gpu" else mx.cpu):
+        yield request.param
+        mx.synchronize()
+    _ext._emulate_gpu("")
+
+
+@pytest.fixture
+def on_cpu(request, backend):
+    """Evaluates a call on the CPU's own kernels, whatever the back end."""
+
+    def evaluate(function, *inputs):
+        mx.eval(inputs)
+        _ext._emulate_gpu("")
+        with mx.stream(mx.cpu):
+            result = function(*inputs)
+            mx.eval(result)
+        if backend == "emulator":
+            _ext._emulate_gpu(request.getfixturevalue("emulator_library"))
+        return result
+
+    return evaluate
+
+
+@pytest.fixture
+def set_limits():
+    """Changes thresholds of layout/limits.h for one test, so that small arrays reach every path."""
+    before = {}
+
+    def change(**limits):
+        mx.synchronize()
+        for name, value in limits.items():
+            before.setdefault(name, _ext._limit(name))
+            _ext._set_limit(name, value)
+
+    yield change
+    change(**before)
+
+
+@pytest.fixture
+def set_threads():
+    before = ax.get_num_threads()
+    yield ax.set_num_threads
+    ax.set_num_threads(before)

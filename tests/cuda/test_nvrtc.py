@@ -1,0 +1,80 @@
+"""Every CUDA kernel compiles, and the disk cache is only ever a short cut. No GPU is needed."""
+
+import os
+import subprocess
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+pytestmark = pytest.mark.toolchain
+
+ELF = b"\x7fELF"
+#: A float32 axpby of dense arrays.
+KERNEL = ["90", "map_contiguous", "0", "10", "0xaaaaa", "0x30022", "4"]
+
+
+@pytest.fixture(scope="module")
+def compile_kernel(tmp_path_factory):
+    from tools.cuda.build import build
+
+    program = build(tmp_path_factory.mktemp("nvrtc"))
+
+    def run(*words, cache=""):
+        environment = os.environ | {"AXPBY_CACHE_DIR": str(cache)}
+        done = subprocess.run([program, *words], env=environment, capture_output=True)
+        assert done.returncode == 0, done.stderr.decode()
+        return done.stdout
+
+    return run
+
+
+def test_every_kernel_compiles(compile_kernel):
+    entries = compile_kernel().decode().split()
+    # The oldest architecture that CUDA 13 serves has conversions of its own.
+    jobs = [("90", entry) for entry in entries] + [("75", entries[0])]
+    with ThreadPoolExecutor(os.cpu_count()) as pool:
+        assert all(image.startswith(ELF) for image in pool.map(lambda j: compile_kernel(*j), jobs))
+
+
+def test_a_cached_kernel_is_not_compiled_again(compile_kernel, tmp_path):
+    image = compile_kernel(*KERNEL, cache=tmp_path)
+    (entry,) = tmp_path.iterdir()
+    written = entry.stat().st_mtime_ns
+    assert compile_kernel(*KERNEL, cache=tmp_path) == image
+    assert entry.stat().st_mtime_ns == written
+
+
+def test_the_architecture_and_the_constants_are_in_the_key(compile_kernel, tmp_path):
+    kernels = [KERNEL, ["80", *KERNEL[1:]], [*KERNEL[:-1], "8"]]
+    assert len({compile_kernel(*kernel, cache=tmp_path) for kernel in kernels}) == 3
+    assert len(list(tmp_path.iterdir())) == 3
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [lambda b: b"", lambda b: b[:-9], lambda b: b[:-200] + b"?" + b[-199:], lambda b: b[::-1]],
+)
+def test_a_damaged_entry_is_replaced(compile_kernel, tmp_path, damage):
+    compile_kernel(*KERNEL, cache=tmp_path)
+    (entry,) = tmp_path.iterdir()
+    damaged = damage(entry.read_bytes())
+    entry.write_bytes(damaged)
+    image = compile_kernel(*KERNEL, cache=tmp_path)
+    assert image.startswith(ELF)
+    assert entry.read_bytes() != damaged
+    assert entry.read_bytes().endswith(image)
+
+
+def test_a_cache_that_cannot_be_written_does_no_harm(compile_kernel, tmp_path):
+    (tmp_path / "file").touch()
+    (tmp_path / "locked").mkdir(mode=0o500)
+    for cache in [tmp_path / "file/below", tmp_path / "locked"]:
+        assert compile_kernel(*KERNEL, cache=cache).startswith(ELF)
+
+
+def test_processes_can_share_a_cache(compile_kernel, tmp_path):
+    with ThreadPoolExecutor(6) as pool:
+        images = set(pool.map(lambda _: compile_kernel(*KERNEL, cache=tmp_path), range(6)))
+    assert compile_kernel(*KERNEL, cache=tmp_path) in images
+    assert all(image.startswith(ELF) for image in images)
+    assert len(list(tmp_path.iterdir())) == 1
