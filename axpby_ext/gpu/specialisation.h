@@ -5,15 +5,12 @@
 #include <compare>
 #include <string>
 
-#include "gpu/kernels/interface.h"
+#include "gpu/kernels/gather_params.h"
+#include "gpu/kernels/map_params.h"
+#include "gpu/kernels/reduce_params.h"
 
 // The entry points of gpu/kernels/entries.h.
-#define AX_KERNELS(X) \
-  X(map_contiguous)   \
-  X(map_strided_32)   \
-  X(map_strided_64)   \
-  X(map_tiled_32)     \
-  X(map_tiled_64)
+#define AX_KERNELS(X) AX_MAP_KERNELS(X) AX_REDUCE_KERNELS(X) AX_GATHER_KERNELS(X)
 
 namespace ax::gpu {
 

@@ -1,8 +1,11 @@
-// The parameters of the elementwise kernels.
+// The names and parameters of the elementwise kernels.
 #pragma once
 
 #include "gpu/kernels/interface.h"
 #include "math/maps.h"
+
+#define AX_MAP_KERNELS(X) \
+  X(map_contiguous) X(map_strided_32) X(map_strided_64) X(map_tiled_32) X(map_tiled_64)
 
 namespace ax {
 namespace gpu {

@@ -1,0 +1,2 @@
+// The entry points of the gather kernels.
+#pragma once
