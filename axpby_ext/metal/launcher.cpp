@@ -1,6 +1,8 @@
 // Runs the kernels on MLX's Metal streams.
 #include "gpu/launcher.h"
 
+#include <algorithm>
+#include <functional>
 #include <map>
 #include <mutex>
 #include <stdexcept>
@@ -41,15 +43,17 @@ class MetalLauncher final : public Launcher {
   void launch(const Launch& launch, mx::Stream stream) override {
     auto& encoder = mx::metal::get_command_encoder(stream);
     encoder.set_compute_pipeline_state(pipeline(launch.specialisation));
-    const uint32_t unused = 0;  // Metal wants something in every slot
+    // Metal wants something in every slot, and in one that may be written it must be a buffer.
+    const uint32_t unused = 0;
+    const mx::array* any_output = *std::ranges::find_if(launch.outputs, std::identity());
     int slot = 0;
     for (const mx::array* input : launch.inputs) {
       input != nullptr ? encoder.set_input_array(*input, slot) : encoder.set_bytes(unused, slot);
       ++slot;
     }
     for (const mx::array* output : launch.outputs) {
-      output != nullptr ? encoder.set_output_array(const_cast<mx::array&>(*output), slot)
-                        : encoder.set_bytes(unused, slot);
+      encoder.set_output_array(const_cast<mx::array&>(output != nullptr ? *output : *any_output),
+                               slot);
       ++slot;
     }
     encoder.set_bytes(launch.params.data(), static_cast<int>(launch.params.size()), slot);

@@ -1,0 +1,79 @@
+"""Compiles Metal source into an object file for the emulator."""
+
+import re
+import subprocess
+from pathlib import Path
+
+from tools.metal import instrument
+from tools.metal.toolchain import HERE, CompileError, cached, clang, run
+from tools.metal.translate import Translation, mend_conditionals, tokens, translate
+
+# No fp64, so `double` is an error.
+_EXTENSIONS = "-all,+cl_khr_fp16,+__opencl_c_int64,+__opencl_c_generic_address_space"
+LANGUAGE = (
+    *("-x", "clcpp", "-cl-std=clc++2021", "-cl-no-stdinc", "-nostdinc"),
+    *("-Xclang", f"-cl-ext={_EXTENSIONS}", "-Wno-gnu-line-marker"),
+)
+
+_LIST_ERRORS = ("-fsyntax-only", "-ferror-limit=0", "-fdiagnostics-print-source-range-info")
+
+_UNDEFINED = "array-bounds,integer-divide-by-zero,signed-integer-overflow,return"
+_FRONT_END = (
+    *("-Xclang", "-ffake-address-space-map", "-Xclang", "-disable-llvm-passes"),
+    *(f"-fsanitize={_UNDEFINED}", f"-fsanitize-trap={_UNDEFINED}", "-fstrict-flex-arrays=3"),
+    *("-ftrap-function=emulator_trap", "-Werror=unknown-attributes", "-fno-strict-aliasing"),
+)
+# The runtime tells one barrier from another by the chain of return addresses.
+_CODE = ("-O1", "-march=native", "-fPIC", "-fno-omit-frame-pointer", "-fno-optimize-sibling-calls")
+_NO_COPIES_OF_CALLS = ("-mllvm", "-disable-tail-duplicate", "-mllvm", "-tail-dup-placement=false")
+
+SANITIZE = ("-fsanitize=address", "-fsanitize-address-use-after-return=never", "-g1")
+
+# Hints that change no result. With function constants unknown they would multiply the code.
+_HINTS = re.compile(r"__attribute__\(\(always_inline\)\)|^#pragma clang loop .*$", re.MULTILINE)
+
+
+def preprocess(source: Path | str) -> str:
+    """A file one folder below its include root, or a string that must need no include root."""
+    command = (clang(), *LANGUAGE, "-E", "-D__METAL_VERSION__=310", "-isystem", HERE / "include")
+    if isinstance(source, str):
+        return run(*command, "-", stdin=source)
+    return run(*command, "-I", source.parent.parent, source)
+
+
+def front_end(text: str, *flags: str) -> str:
+    """What clang prints for translated source."""
+    while True:
+        try:
+            return run(clang(), *LANGUAGE, *flags, "-", stdin=text)
+        except CompileError:
+            listing = (clang(), *LANGUAGE, *_LIST_ERRORS, "-")
+            errors = subprocess.run(listing, input=text, capture_output=True, text=True).stderr
+            text, unmended = mend_conditionals(text, errors), text
+            if text == unmended:
+                raise
+
+
+def _manifest(translation: Translation) -> str:
+    """The definitions that shadow/library.cpp looks up beside the kernels."""
+    lines = [f"unsigned function_constant_{i};" for i in translation.function_constants]
+    lines += [f"int max_threads_{k} = {n};" for k, n in translation.kernels.items() if n]
+    lines += ["extern char __ehdr_start, _end;", "char* library_image[] = {&__ehdr_start, &_end};"]
+    return "\n".join(lines)
+
+
+def compile_kernels(source: Path | str, sanitize: bool = False) -> Path:
+    translation = translate(_HINTS.sub("", preprocess(source)))
+    code = (*_CODE, *(SANITIZE if sanitize else ()))
+
+    def make(out: Path) -> None:
+        emit = (*_FRONT_END, *code, "-S", "-emit-llvm", "-o", "-")
+        ir = instrument.instrument(front_end(translation.text, *emit))
+        manifest = out.with_name("manifest.c")
+        manifest.write_text(_manifest(translation))
+        inputs = ("-x", "c", manifest, "-x", "ir", "-")
+        run(clang(), *code, *_NO_COPIES_OF_CALLS, *inputs, "-r", "-o", out, stdin=ir)
+
+    tools = [Path(file).read_text(encoding="utf-8") for file in (__file__, instrument.__file__)]
+    inputs = [tokens(translation.text), _manifest(translation), code, *tools]
+    return cached("kernels.o", inputs, make)

@@ -1,0 +1,106 @@
+"""Builds the Metal emulator: a launcher that `mlx_axpby._ext._emulate_gpu` can load.
+
+It is the real Metal launcher, compiled against shadow/ in place of MLX's Metal back end, with
+runtime/ in place of the GPU and the real kernels compiled for the host. A kernel that breaks a rule
+makes `mx.eval` raise RuntimeError.
+"""
+
+import runpy
+import shutil
+from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+from tools.metal.compiler import SANITIZE, compile_kernels
+from tools.metal.toolchain import (
+    HERE,
+    ROOT,
+    SOURCE,
+    Unavailable,
+    cached,
+    clang,
+    mlx_folder,
+    run,
+    with_headers,
+)
+
+METALLIB = "mlx_axpby.metallib"
+
+_embed = runpy.run_path(str(ROOT / "cmake" / "embed.py"))
+flatten = _embed["flatten"]
+
+
+def host_flags(source: Path = SOURCE, metallib: str = METALLIB) -> list[str]:
+    """How the launcher, the shadow and the runtime are compiled."""
+    return [
+        *("-std=c++20", "-DNDEBUG", f'-DAX_METALLIB="{metallib}"', "-Wall", "-Wextra"),
+        *(f"-I{HERE / 'shadow'}", f"-I{HERE}", f"-I{source}", f"-isystem{mlx_folder()}/include"),
+    ]
+
+
+def _compile_host(
+    files: Iterable[Path], sanitize: bool, source: Path = SOURCE, metallib: str = METALLIB
+) -> list[Path]:
+    code = ["-O2", "-fPIC", "-fvisibility=hidden", "-fno-omit-frame-pointer"]
+    code += SANITIZE if sanitize else ()
+
+    def compile_one(file: Path) -> Path:
+        texts = with_headers(file, [HERE / "shadow", HERE, source])
+        name = metallib if "AX_METALLIB" in texts[0] else ""
+        command = (clang(), *host_flags(source, metallib), *code, "-c", file, "-o")
+        return cached(f"{file.stem}.o", [*texts, name, code], lambda out: run(*command, out))
+
+    with ThreadPoolExecutor() as pool:
+        return list(pool.map(compile_one, sorted(files)))
+
+
+def _link(name: str, *arguments: str | Path) -> Path:
+    command = (clang(), "-shared", "-fPIC", *arguments, "-o")
+    return cached(name, command, lambda out: run(*command, out))
+
+
+def build_metallib(kernels: Path | str, sanitize: bool = False) -> Path:
+    """What the shadow of MLX's device loads in place of a metallib."""
+    boost = "libboost_context.so"
+    if run(clang(), f"-print-file-name={boost}").strip() == boost:
+        raise Unavailable("The Metal emulator needs the Debian package libboost-context-dev.")
+    runtime = _compile_host(HERE.glob("runtime/*.cpp"), sanitize)
+    objects = [compile_kernels(kernels, sanitize), *runtime]
+    return _link("kernels.so", "--rtlib=compiler-rt", *objects, "-lboost_context")
+
+
+def build_host(
+    files: Iterable[Path], sanitize: bool = False, source: Path = SOURCE, metallib: str = METALLIB
+) -> Path:
+    """A library of code that calls MLX's Metal back end, with the shadow in its place."""
+    objects = _compile_host([*files, *HERE.glob("shadow/*.cpp")], sanitize, source, metallib)
+    mlx = mlx_folder() / "lib"
+    return _link("host.so", *objects, f"-L{mlx}", "-lmlx", f"-Wl,-rpath,{mlx}")
+
+
+def build(sanitize: bool = False, source: Path = SOURCE, metallib: str = METALLIB) -> Path:
+    """The emulator's library, for the sources under `source`.
+
+    With `sanitize`, only a process that has AddressSanitizer's runtime preloaded can load it. An
+    empty `metallib` is the build of a Mac without a Metal compiler.
+    """
+    kernels = source / "metal" / "kernels.metal"
+    text, definition = flatten(kernels), _embed["embed"](kernels)
+    embedded = cached("source.cpp", [definition], lambda out: out.write_text(definition, "utf-8"))
+    with ThreadPoolExecutor() as pool:
+        files = [*source.glob("metal/*.cpp"), embedded]
+        host = pool.submit(build_host, files, sanitize, source, metallib)
+        parts = {metallib: build_metallib(kernels, sanitize)} if metallib else {}
+    # What the run-time compiler will be given, and what it makes of that.
+    parts |= {"embedded.so": build_metallib(text, sanitize), "emulator.so": host.result()}
+
+    def gather(library: Path) -> None:
+        library.with_name("embedded.metal").write_text(text, encoding="utf-8")
+        for name, part in parts.items():
+            shutil.copy(part, library.with_name(name))
+
+    return cached("emulator.so", [parts], gather)
+
+
+if __name__ == "__main__":
+    print(build())

@@ -1,0 +1,114 @@
+// The shadow of MLX's Metal device, and the limits that Metal sets on the host's calls.
+#include "mlx/backend/metal/device.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "mlx/backend/cpu/encoder.h"
+#include "runtime/fault.h"
+
+namespace mlx::core::metal {
+namespace {
+
+using emulator::Binding;
+using emulator::Fault;
+using emulator::text;
+
+constexpr int kBufferSlots = 31;
+constexpr size_t kMaxSetBytes = 4096;
+
+Binding& take_slot(emulator::Dispatch& dispatch, int slot) {
+  if (slot < 0 || slot >= kBufferSlots) throw Fault(text("There is no buffer slot ", slot, "."));
+  std::erase_if(dispatch.bindings, [slot](const Binding& b) { return b.slot == slot; });
+  Binding& binding = dispatch.bindings.emplace_back();
+  binding.slot = slot;
+  return binding;
+}
+
+void check_size(const emulator::Dispatch& dispatch) {
+  const std::string& name = dispatch.pipeline->name;
+  const size_t threads = dispatch.group[0] * dispatch.group[1] * dispatch.group[2];
+  if (threads == 0 || threads > dispatch.pipeline->max_threads) {
+    throw Fault(text(name, ": a threadgroup of ", threads, " threads, where the pipeline allows ",
+                     dispatch.pipeline->max_threads, "."));
+  }
+  for (int axis = 0; axis < 3; ++axis) {
+    const size_t side = dispatch.grid[axis] * dispatch.group[axis];
+    if (side == 0 || side > UINT32_MAX) {
+      throw Fault(text(name, ": a side of the grid has ", side, " threads."));
+    }
+  }
+}
+
+}  // namespace
+
+void CommandEncoder::bind(const array& a, int slot, bool writable) {
+  if (a.data_shared_ptr() == nullptr) throw Fault(text("Buffer ", slot, " is not allocated."));
+  Binding& binding = take_slot(next_, slot);
+  binding.writable = writable;
+  // A strong reference would hide a missing add_temporary, and prevent donation.
+  binding.owner = a.data_shared_ptr();
+  binding.buffer = static_cast<std::byte*>(allocator::Buffer(a.buffer()).raw_ptr());
+  binding.first = binding.begin = binding.end = a.offset();
+  if (a.size() == 0) return;
+  const auto itemsize = static_cast<int64_t>(a.itemsize());
+  for (size_t d = 0; d < a.ndim(); ++d) {
+    const int64_t reach = (a.shape()[d] - 1) * a.strides()[d] * itemsize;
+    (reach < 0 ? binding.begin : binding.end) += reach;
+  }
+  binding.end += itemsize;
+}
+
+void CommandEncoder::bind(std::span<const std::byte> bytes, int slot) {
+  if (bytes.size() > kMaxSetBytes)
+    throw Fault(text("set_bytes is given ", bytes.size(), " bytes."));
+  Binding& binding = take_slot(next_, slot);
+  binding.bytes.assign(bytes.begin(), bytes.end());
+  binding.end = std::ssize(bytes);
+}
+
+void CommandEncoder::add_temporary(array a) {
+  cpu::get_command_encoder(stream_).add_temporary(std::move(a));
+}
+
+void CommandEncoder::dispatch_threadgroups(MTL::Size grid, MTL::Size group) {
+  emulator::Dispatch dispatch = std::exchange(next_, {});
+  if (dispatch.pipeline == nullptr) throw Fault("A dispatch has no pipeline.");
+  dispatch.grid = {grid.width, grid.height, grid.depth};
+  dispatch.group = {group.width, group.height, group.depth};
+  check_size(dispatch);
+  const auto run = dispatch.pipeline->run;
+  cpu::get_command_encoder(stream_).dispatch(run, std::move(dispatch));
+}
+
+MTL::Library* Device::get_library(const std::string& name, const std::string& path) {
+  return &libraries_.try_emplace(name, path).first->second;
+}
+
+MTL::Library* Device::get_library(const std::string& name,
+                                  const std::function<std::string()>& builder) {
+  return &libraries_.try_emplace(name, MTL::Library::from_source(builder())).first->second;
+}
+
+MTL::ComputePipelineState* Device::get_kernel(const std::string& base_name, MTL::Library* library,
+                                              const std::string& hash_name,
+                                              const MTLFCList& constants) {
+  std::map<size_t, uint32_t> values;
+  for (const auto& [value, type, index] : constants) {
+    values[index] = *static_cast<const uint32_t*>(value);
+  }
+  const MTL::ComputePipelineState state{library->specialise(base_name, hash_name, values)};
+  return &pipelines_.try_emplace({library, hash_name}, state).first->second;
+}
+
+Device& device(mlx::core::Device /*device*/) {
+  static auto& instance = *new Device;  // kernels may still be queued at exit
+  return instance;
+}
+
+CommandEncoder& get_command_encoder(Stream stream) {
+  thread_local std::map<int, CommandEncoder> encoders;
+  return encoders.try_emplace(stream.index, stream).first->second;
+}
+
+}  // namespace mlx::core::metal
