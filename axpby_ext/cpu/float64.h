@@ -1,11 +1,116 @@
-// The operations of math/scalar.h for double, which only the CPU has. Like cpu/simd.h, it goes
-// before the other headers of math/.
+// math/ for double, which only the CPU has: the operations of math/scalar.h, then libm in place of
+// each function fitted for float32. The other formulas of math/ serve double as they are. Like
+// cpu/simd.h, this goes before the other headers of math/.
 #pragma once
+
+#include <numbers>
+#include <type_traits>
 
 #include "math/scalar.h"
 
 namespace ax::math {
 
-AX_FN double fmadd(double a, double b, double c) { return __builtin_fma(a, b, c); }
+// Formulas mix doubles with float constants.
+template <class... T>
+concept SomeDouble = (std::is_same_v<T, double> || ...);
+
+template <class A, class B, class C>
+  requires SomeDouble<A, B, C>
+AX_FN double fmadd(A a, B b, C c) {
+  return __builtin_fma(a, b, c);
+}
+
+template <class A, class B>
+  requires SomeDouble<A, B>
+AX_FN double where(bool condition, A a, B b) {
+  return condition ? a : b;
+}
+
+AX_FN double sqrt(double x) { return __builtin_sqrt(x); }
+AX_FN double abs(double x) { return __builtin_fabs(x); }
+AX_FN double floor(double x) { return __builtin_floor(x); }
+AX_FN double ceil(double x) { return __builtin_ceil(x); }
+AX_FN double rint(double x) { return __builtin_rint(x); }
+AX_FN double at_most(double x, double bound) { return bound < x ? bound : x; }
+AX_FN double at_least(double x, double bound) { return bound > x ? bound : x; }
+AX_FN double reciprocal(double b) { return 1 / b; }
+AX_FN double root(double x) { return sqrt(x); }
+
+AX_FN double arccos(double x) { return __builtin_acos(x); }
+AX_FN double arccosh(double x) { return __builtin_acosh(x); }
+AX_FN double arcsin(double x) { return __builtin_asin(x); }
+AX_FN double arcsinh(double x) { return __builtin_asinh(x); }
+AX_FN double arctan(double x) { return __builtin_atan(x); }
+AX_FN double arctanh(double x) { return __builtin_atanh(x); }
+AX_FN double cos(double x) { return __builtin_cos(x); }
+AX_FN double cosh(double x) { return __builtin_cosh(x); }
+AX_FN double erf(double x) { return __builtin_erf(x); }
+AX_FN double exp(double x) { return __builtin_exp(x); }
+AX_FN double expm1(double x) { return __builtin_expm1(x); }
+AX_FN double log(double x) { return __builtin_log(x); }
+AX_FN double log10(double x) { return __builtin_log10(x); }
+AX_FN double log1p(double x) { return __builtin_log1p(x); }
+AX_FN double log2(double x) { return __builtin_log2(x); }
+AX_FN double sin(double x) { return __builtin_sin(x); }
+AX_FN double sinh(double x) { return __builtin_sinh(x); }
+AX_FN double tan(double x) { return __builtin_tan(x); }
+AX_FN double tanh(double x) { return __builtin_tanh(x); }
+AX_FN double rsqrt(double x) { return 1 / sqrt(x); }
+AX_FN double elu(double x, double alpha) { return x > 0 ? x : alpha * expm1(x); }
+AX_FN double power(double x, double p) { return __builtin_pow(x, p); }
+
+AX_FN double sigmoid(double x) {
+  const double e = exp(-abs(x));
+  return (x < 0 ? e : 1) / (1 + e);
+}
+
+AX_FN double times_exp(double factor, double x, int shift = 0) {
+  constexpr double kInRange = 700;
+  constexpr double kSaturated = 1600;
+  if (abs(x) < kInRange) return factor * __builtin_ldexp(exp(x), shift);
+  const double part = exp(at_most(x, kSaturated) / 4);
+  return factor * part * __builtin_ldexp(part, shift) * part * part;
+}
+
+// Halley's steps from Winitzki's approximation, whose three digits they triple each time. In the
+// tail they solve erfc(y) = 1 - |x|, where nothing cancels.
+AX_FN double erfinv(double x) {
+  constexpr double kShape = 0.147;
+  constexpr double kHalfRootPi = 0.5 / std::numbers::inv_sqrtpi;
+  const double a = abs(x);
+  if (a < 0x1p-27) return x * kHalfRootPi;
+  if (!(a < 1)) return a == 1 ? x * __builtin_inf() : __builtin_nan("");
+  const double w = -log1p(-a * a);
+  const double b = 2 * std::numbers::inv_pi / kShape - w / 2;
+  double y = sqrt(w / kShape / (sqrt(b * b + w / kShape) + b));
+  for (int step = 0; step < 3; ++step) {
+    const double excess = a < 0.5 ? erf(y) - a : (1 - a) - __builtin_erfc(y);
+    const double newton = excess * kHalfRootPi * exp(y * y);
+    y -= newton / (1 + y * newton);
+  }
+  return __builtin_copysign(y, x);
+}
+
+AX_FN double log2_grad(double x, double g) { return g * (std::numbers::log2e / x); }
+AX_FN double log10_grad(double x, double g) { return g * (std::numbers::log10e / x); }
+
+AX_FN double erf_grad(double x, double g) {
+  const double a = at_most(abs(x), 0x1p20);
+  const double lost = __builtin_fma(a, a, -a * a);
+  return g * (2 * std::numbers::inv_sqrtpi * (1 - lost) * exp(-a * a));
+}
+
+AX_FN double erfinv_grad(double x, double g) { return g / erf_grad(erfinv(x), 1); }
+
+// p x^p / x, because p - 1 may be inexact; but p x^(p - 1) where x^p is out of range.
+AX_FN double power_grad(double x, double g, double p) {
+  if (p == 0) return 0;
+  const double y = power(x, p);
+  if (__builtin_isnormal(y) && __builtin_isnormal(y / x)) return g * (p * (y / x));
+  const double less = p - 1;
+  const double lost = abs(p) < 1 ? p - (less + 1) : (p - less) - 1;
+  const double slope = p * power(x, less);
+  return g * (__builtin_isnormal(slope) ? slope * power(abs(x), lost) : slope);
+}
 
 }  // namespace ax::math

@@ -98,6 +98,24 @@ AX_FN Floats rint(Floats x) {
                     vrndnq_f32(x), by_lane([](float v) { return rint(v); }, x));
 }
 
+AX_FN Floats from_signed(Words x) { return __builtin_convertvector(Mask(x), Floats); }
+
+template <class B>
+AX_FN Floats at_most(Floats x, B bound) {
+  const Floats b = splat(bound);
+  return AX_PER_ISA(_mm512_min_ps(b, x), _mm256_min_ps(b, x), vminq_f32(b, x), b < x ? b : x);
+}
+
+template <class B>
+AX_FN Floats at_least(Floats x, B bound) {
+  const Floats b = splat(bound);
+  return AX_PER_ISA(_mm512_max_ps(b, x), _mm256_max_ps(b, x), vmaxq_f32(b, x), b > x ? b : x);
+}
+
+AX_FN Floats reciprocal(Floats b) { return 1.0f / b; }
+AX_FN Floats quotient(Floats a, Floats b) { return a / b; }
+AX_FN Floats root(Floats x) { return sqrt(x); }
+
 template <class A, class B>
 AX_FN auto where(Mask condition, A a, B b) {
   return condition ? splat(a) : splat(b);
@@ -106,6 +124,14 @@ AX_FN auto where(Mask condition, A a, B b) {
 AX_FN bool any_lane(Mask m) {
   return AX_PER_ISA(_mm512_movepi32_mask(__m512i(m)), _mm256_movemask_ps(__m256(m)),
                     vmaxvq_u32(uint32x4_t(m)), (m[0] | m[1] | m[2] | m[3])) != 0;
+}
+
+AX_FN int lane_count(Floats) { return kLanes; }
+AX_FN float lane(Floats x, int i) { return x[i]; }
+
+AX_FN Floats with_lane(Floats x, int i, float value) {
+  x[i] = value;
+  return x;
 }
 
 AX_FN Words extend(Halves h) {

@@ -59,6 +59,53 @@ AX_FN float rint(float x) {
   return AX_PER_DIALECT(metal::precise::rint(x), rintf(x), __builtin_rintf(x));
 }
 
+// The bits as a signed integer, converted.
+AX_FN float from_signed(uint32_t x) { return float(int32_t(x)); }
+
+// A NaN in x is kept. The bound must be neither NaN nor zero, where instruction sets disagree.
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 800
+AX_FN float at_most(float x, float bound) {
+  asm("min.NaN.f32 %0, %0, %1;" : "+f"(x) : "f"(bound));
+  return x;
+}
+
+AX_FN float at_least(float x, float bound) {
+  asm("max.NaN.f32 %0, %0, %1;" : "+f"(x) : "f"(bound));
+  return x;
+}
+#else
+AX_FN float at_most(float x, float bound) { return bound < x ? bound : x; }
+AX_FN float at_least(float x, float bound) { return bound > x ? bound : x; }
+#endif
+
+// 1 / b, a / b and sqrt(x), correctly rounded, where operands and result are NaN or have
+// magnitudes in [2^-100, 2^120]. Also a and x may be +0, and a any positive number if b is 2.
+// CUDA's own take these same steps, and a branch for other operands that doubles their cost.
+#if defined(__CUDA_ARCH__)
+AX_FN float reciprocal(float b) {
+  float y;
+  asm("rcp.approx.ftz.f32 %0, %1;" : "=f"(y) : "f"(b));
+  return fmadd(y, fmadd(-b, y, 1.0f), y);
+}
+
+AX_FN float quotient(float a, float b) {
+  const float y = reciprocal(b);
+  const float q = a * y;
+  return fmadd(y, fmadd(-b, q, a), q);
+}
+
+AX_FN float root(float x) {
+  float y;
+  asm("rsqrt.approx.ftz.f32 %0, %1;" : "=f"(y) : "f"(x + 0x1p-126f));
+  const float s = x * y;
+  return fmadd(fmadd(-s, s, x), 0.5f * y, s);
+}
+#else
+AX_FN float reciprocal(float b) { return 1.0f / b; }
+AX_FN float quotient(float a, float b) { return a / b; }
+AX_FN float root(float x) { return sqrt(x); }
+#endif
+
 AX_FN float where(bool condition, float a, float b) { return condition ? a : b; }
 
 AX_FN uint32_t where(bool condition, uint32_t a, uint32_t b) { return condition ? a : b; }
@@ -66,6 +113,11 @@ AX_FN uint32_t where(bool condition, uint32_t a, uint32_t b) { return condition 
 // Whether a condition holds in any lane: the guard of a path that few inputs need. A lane's result
 // must not depend on it, or the vector width would change the answer.
 AX_FN bool any_lane(bool condition) { return condition; }
+
+// For the rare path that takes one lane at a time.
+AX_FN int lane_count(float) { return 1; }
+AX_FN float lane(float x, int) { return x; }
+AX_FN float with_lane(float, int, float value) { return value; }
 
 }  // namespace math
 }  // namespace ax
