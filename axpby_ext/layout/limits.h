@@ -5,15 +5,21 @@
 #include <cstdint>
 
 // X(name, default)
-#define AX_LIMITS(X)                                                                           \
-  /* Elements that repay waking one more CPU thread. */                                        \
-  X(thread_grain, 1 << 16)                                                                     \
-  /* A transposed input is read in tiles if both of the tile's axes are at least this long. */ \
-  X(min_tile_side, 16)                                                                         \
-  /* The largest offset that a GPU kernel holds in 32 bits, with room for a last tile. */      \
-  X(max_offset_32, (1LL << 31) - (1 << 16))                                                    \
-  /* Threadgroups in a row of the grid. Metal cuts a row of 2^32 threads short. */             \
-  X(max_grid_width, 1 << 22)
+#define AX_LIMITS(X)                                                                             \
+  /* Elements that repay waking one more CPU thread. */                                          \
+  X(thread_grain, 1 << 16)                                                                       \
+  /* A transposed input is read in tiles if both of the tile's axes are at least this long. */   \
+  X(min_tile_side, 16)                                                                           \
+  /* The largest offset that a GPU kernel holds in 32 bits, with room for a last tile. */        \
+  X(max_offset_32, (1LL << 31) - (1 << 16))                                                      \
+  /* Threadgroups in a row of the grid. Metal cuts a row of 2^32 threads short. */               \
+  X(max_grid_width, 1 << 22)                                                                     \
+  /* Bytes of a gathered or scattered array that a CPU thread works on at once, in its cache. */ \
+  X(table_cache_bytes, 1 << 18)                                                                  \
+  /* The same for a GPU threadgroup. All of Metal's threadgroup memory, and the most allowed. */ \
+  X(table_stage_bytes, 1 << 15)                                                                  \
+  /* The same for a whole GPU, in its last cache. */                                             \
+  X(table_strip_bytes, 1 << 23)
 
 namespace ax {
 
