@@ -57,6 +57,22 @@ double Arguments::number(const char* name, nb::handle value) const {
   return x;
 }
 
+int64_t Arguments::integer(const char* name, nb::handle value) const {
+  if (PyIndex_Check(value.ptr()) == 0) wrong_type(name, "an integer", value);
+  const Py_ssize_t n = PyNumber_AsSsize_t(value.ptr(), nullptr);  // saturates
+  if (n == -1 && PyErr_Occurred() != nullptr) {
+    PyErr_Clear();
+    wrong_type(name, "an integer", value);
+  }
+  return n;
+}
+
+std::optional<mx::Dtype> Arguments::dtype(const char* name, nb::handle value) const {
+  if (value.is_none()) return std::nullopt;
+  if (!nb::isinstance<mx::Dtype>(value)) wrong_type(name, "an MLX dtype or None", value);
+  return nb::cast<mx::Dtype>(value);
+}
+
 Operand Arguments::operand(const char* name, nb::handle value) const {
   if (!nb::isinstance<mx::array>(value) && is_real(value)) return number(name, value);
   return array(name, value);

@@ -25,6 +25,11 @@ class Arguments {
 
   [[nodiscard]] double number(const char* name, nb::handle value) const;
 
+  [[nodiscard]] int64_t integer(const char* name, nb::handle value) const;
+
+  // Empty for None.
+  [[nodiscard]] std::optional<mx::Dtype> dtype(const char* name, nb::handle value) const;
+
   // Two operands and the type that MLX promotes them to. A Python scalar does not widen an array of
   // its own kind, and keeps its precision.
   struct Pair {

@@ -6,6 +6,7 @@
 namespace ax::bindings {
 
 void bind_linear(nanobind::module_& m);
+void bind_unary(nanobind::module_& m);
 void bind_reduce(nanobind::module_& m);
 void bind_gather(nanobind::module_& m);
 void bind_runtime(nanobind::module_& m);

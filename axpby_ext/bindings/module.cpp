@@ -21,6 +21,7 @@ NB_MODULE(_ext, m) {
   });
 
   bind_linear(m);
+  bind_unary(m);
   bind_reduce(m);
   bind_gather(m);
   bind_runtime(m);

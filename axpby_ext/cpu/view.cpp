@@ -150,6 +150,10 @@ void repeat(const void* element, int64_t n, int item_size, std::byte* to) {
 }
 
 void fill(std::byte* to, int64_t n, Type type, double number) {
+  if (is_integer(type)) {
+    const auto whole = static_cast<int64_t>(number);  // little-endian, so its start is any width's
+    return repeat(&whole, n, size_of(type), to);
+  }
   const Complex<float> narrow = {static_cast<float>(number), 0.0f};
   repeat(type == Type::f64 ? static_cast<const void*>(&number) : &narrow, n, size_of(type), to);
 }

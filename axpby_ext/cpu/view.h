@@ -41,7 +41,7 @@ const std::byte* pad_to_pack(const std::byte* from, int64_t n, int item_size, st
 // Writes one element `n` times.
 void repeat(const void* element, int64_t n, int item_size, std::byte* to);
 
-// Writes a number `n` times, as float32, float64 or complex64.
+// Writes a number `n` times, in a type that functions compute in.
 void fill(std::byte* to, int64_t n, Type type, double number);
 
 // to[r * pitch + c] = from[c * stride + r] for r < rows and c < columns, counted in elements.

@@ -1,15 +1,62 @@
 // The elementwise functions that kernels can run. Every back end builds its kernels from these
-// lists, whose rows are X(name, expression of the operands a, b, c and d).
+// lists, whose rows are X(name, expression of the operands a, b, c and d). Only the
+// files that expand the expressions include the functions.
 #pragma once
 
-#include "math/linear.h"
+#include "math/op_table.h"
+#include "math/reduce_maps.h"
+#include "math/types.h"
 
-#define AX_LINEAR_MAPS(X)           \
-  X(axpby, math::axpby(a, b, c, d)) \
-  X(affine, math::affine(a, b, c))
+// clang-format off
 
-#define AX_REAL_MAPS(X) AX_LINEAR_MAPS(X)
-#define AX_COMPLEX_MAPS(X) AX_LINEAR_MAPS(X)
+#define AX_WITH_GRADIENT(X, name, ...) \
+  X(name, math::name(a))               \
+  X(name##_grad, math::name##_grad(a, b))
+
+// For complex64, and for real floats too.
+#define AX_COMPLEX_MAPS(X)                            \
+  X(identity, a)                                      \
+  X(axpby, math::axpby(a, b, c, d))                   \
+  X(affine, math::affine(a, b, c))                    \
+  X(conj, math::conj(a))                              \
+  X(conj_product, math::conj_product(a, b))           \
+  X(logical_not, math::is_zero(a))                    \
+  X(negative, math::negative(a))                      \
+  X(round, math::rint_parts(a))                       \
+  X(round_to_fraction, math::round(a, b))             \
+  X(round_to_multiple, math::round_to_multiple(a, b)) \
+  AX_WITH_GRADIENT(X, abs, )                          \
+  AX_COMPLEX_OPS(AX_WITH_GRADIENT, X)
+
+#define AX_REAL_MAPS(X)                    \
+  AX_COMPLEX_MAPS(X)                       \
+  X(ceil, math::ceil(a))                   \
+  X(floor, math::floor(a))                 \
+  X(sign, math::sign(a))                   \
+  X(elu, math::elu(a, b))                  \
+  X(elu_grad, math::elu_grad(a, b, c))     \
+  X(power, math::power(a, b))              \
+  X(power_grad, math::power_grad(a, b, c)) \
+  AX_WITH_GRADIENT(X, square, )            \
+  AX_REAL_OPS(AX_WITH_GRADIENT, X)         \
+  AX_REDUCE_MAPS(X)
+
+// The maps above that have a meaning for integers. For round_to_multiple, b counts digits.
+#define AX_INTEGER_MAPS(X)                             \
+  X(identity, a)                                       \
+  X(conj, a)                                           \
+  X(ceil, a)                                           \
+  X(floor, a)                                          \
+  X(round, a)                                          \
+  X(abs, math::integer::abs(a))                        \
+  X(conj_product, math::integer::multiply(a, b))       \
+  X(logical_not, a == 0)                               \
+  X(negative, math::integer::negative(a))              \
+  X(round_to_multiple, math::integer::round(a, int(b))) \
+  X(sign, math::integer::sign(a))                      \
+  X(square, math::integer::multiply(a, a))
+
+// clang-format on
 
 namespace ax {
 

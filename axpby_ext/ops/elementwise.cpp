@@ -28,6 +28,18 @@ Type float_domain(mx::Dtype dtype) {
 
 mx::Dtype at_least_float(mx::Dtype dtype) { return takes_gradient(dtype) ? dtype : mx::float32; }
 
+mx::array sum_like(const mx::array& gradient, const mx::array& x, mx::Stream stream) {
+  const int added = static_cast<int>(gradient.ndim() - x.ndim());
+  std::vector<int> leading;
+  std::vector<int> axes;
+  for (int axis = 0; axis < static_cast<int>(gradient.ndim()); ++axis) {
+    if (axis < added) leading.push_back(axis);
+    if (axis < added || x.shape(axis - added) != gradient.shape(axis)) axes.push_back(axis);
+  }
+  return mx::astype(mx::squeeze(mx::sum(gradient, axes, true, stream), leading, stream), x.dtype(),
+                    stream);
+}
+
 mx::array Elementwise::apply(const Operands& operands) {
   Arrays inputs;
   for (const Operand& operand : operands) {

@@ -31,6 +31,9 @@ Type float_domain(mx::Dtype dtype);
 // float32 for integers and bool, and otherwise the type itself.
 mx::Dtype at_least_float(mx::Dtype dtype);
 
+// The gradient of `x` from that of `x` broadcast to a larger shape.
+mx::array sum_like(const mx::array& gradient, const mx::array& x, mx::Stream stream);
+
 class Elementwise : public Primitive {
  public:
   Elementwise(mx::Stream stream, Map map, Type domain, mx::Dtype dtype)
@@ -59,6 +62,7 @@ class Elementwise : public Primitive {
 
   void evaluate(const Arrays& inputs, Arrays& outputs, const Backend& backend) final;
 
+  [[nodiscard]] Map map() const { return map_; }
   [[nodiscard]] mx::Dtype dtype() const { return dtype_; }
 
  private:

@@ -16,13 +16,6 @@ bool is_complex(const Operand& x) {
 // The gradient of `x`, where x * factor was broadcast to the cotangent's shape.
 mx::array pull_back_product(const mx::array& x, const Operand& factor, mx::array cotangent,
                             mx::Stream s) {
-  const int added = static_cast<int>(cotangent.ndim() - x.ndim());
-  std::vector<int> leading;
-  std::vector<int> axes;
-  for (int axis = 0; axis < static_cast<int>(cotangent.ndim()); ++axis) {
-    if (axis < added) leading.push_back(axis);
-    if (axis < added || x.shape(axis - added) != cotangent.shape(axis)) axes.push_back(axis);
-  }
   // MLX's convention: the cotangent times the conjugate, of which a real input takes the real part.
   Operand weight = factor;
   if (is_complex(factor)) {
@@ -30,10 +23,9 @@ mx::array pull_back_product(const mx::array& x, const Operand& factor, mx::array
     weight = 1.0;
   }
   if (!is_complex(x)) cotangent = mx::real(cotangent, s);
-  if (axes.empty()) return scale(cotangent, weight, x.dtype(), s);
-  const mx::array terms =
-      scale(cotangent, weight, mx::promote_types(cotangent.dtype(), mx::float32), s);
-  return mx::astype(mx::squeeze(mx::sum(terms, axes, true, s), leading, s), x.dtype(), s);
+  if (x.shape() == cotangent.shape()) return scale(cotangent, weight, x.dtype(), s);
+  const mx::Dtype wide = mx::promote_types(cotangent.dtype(), mx::float32);
+  return sum_like(scale(cotangent, weight, wide, s), x, s);
 }
 
 // Both ops are sums of products of their operands, so the derivative by one operand is its partner.
@@ -135,6 +127,21 @@ mx::array axpby(const mx::array& x, const mx::array& y, const Operand& alpha, co
   return std::make_shared<Axpby>(stream, dtype)
       ->apply({x, y, check_coefficient("axpby", "alpha", alpha, stream),
                check_coefficient("axpby", "beta", beta, stream)});
+}
+
+mx::array affine(const mx::array& x, const Operand& mul, const Operand& add, mx::Dtype dtype,
+                 mx::Stream stream) {
+  check_input("affine", "x", x, stream);
+  check_dtype("affine", "dtype", dtype, stream);
+  if (is_complex(x)
+          ? dtype != mx::complex64
+          : !mx::issubdtype(dtype, mx::floating) && dtype != mx::uint8 && dtype != mx::uint32) {
+    fail<TypeError>("affine", "dtype must be ",
+                    is_complex(x) ? "complex64 for a complex x" : "a float type, uint8 or uint32",
+                    ", got ", dtype, ".");
+  }
+  return add_term({x, check_coefficient("affine", "mul", mul, stream)},
+                  check_coefficient("affine", "add", add, stream), dtype, stream);
 }
 
 mx::array scale(const mx::array& x, const Operand& factor, mx::Dtype dtype, mx::Stream stream) {

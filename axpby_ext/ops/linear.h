@@ -9,6 +9,10 @@ namespace ax {
 mx::array axpby(const mx::array& x, const mx::array& y, const Operand& alpha, const Operand& beta,
                 mx::Dtype dtype, mx::Stream stream);
 
+// x * mul + add, of type `dtype`. The coefficients are as above.
+mx::array affine(const mx::array& x, const Operand& mul, const Operand& add, mx::Dtype dtype,
+                 mx::Stream stream);
+
 // x * factor, rounded once to `dtype`, for other ops' derivatives. One of the two must be real.
 mx::array scale(const mx::array& x, const Operand& factor, mx::Dtype dtype, mx::Stream stream);
 

@@ -2,7 +2,7 @@ import mlx.core as mx
 import numpy as np
 
 import mlx_axpby as ax
-from arrays import FLOATS
+from arrays import FLOATS, INTEGERS
 from op_table.record import Input, Op, between, scalar
 
 ANY = between(-4, 4)
@@ -34,5 +34,21 @@ OPS = [
         (ANY, ANY, scalar(0.5, 1), scalar(-2, -1)),
         ALL_FLOATS,
         magnitude=lambda x, y, alpha, beta: np.abs(alpha * x) + np.abs(beta * y),
+    ),
+    Op(
+        "affine",
+        lambda x: ax.affine(x, -0.375, 1.25),
+        lambda x: -0.375 * x + 1.25,
+        (ANY,),
+        (*ALL_FLOATS, *INTEGERS, mx.bool_),
+        magnitude=lambda x: np.abs(0.375 * x),
+    ),
+    Op(
+        "affine-arrays",
+        lambda x, mul, add: ax.affine(x, mul, add, dtype=mx.float32),
+        lambda x, mul, add: x * mul + add,
+        (ANY, scalar(0.5, 1), scalar(-2, -1)),
+        FLOATS,
+        ulps=0.5,
     ),
 ]

@@ -48,7 +48,7 @@ class Op:
     #: Ranges where the op is smooth and well conditioned. Its own tests cover the rest.
     inputs: tuple[Input, ...]
     dtypes: tuple[mx.Dtype, ...] = (*FLOATS, mx.float64)
-    #: Allowed in float32 and float64.
+    #: Allowed in float32.
     ulps: float = 1
     #: From the same arrays as `reference`: the size of the terms, for a result that may cancel.
     magnitude: Callable | None = None
@@ -70,6 +70,8 @@ class Op:
         return [source.make(rng, shape, dtype) for source in self.inputs]
 
     def allowed(self, dtype):
+        if dtype == mx.float64:
+            return 2 * self.ulps  # the reference is no more precise than the result
         return 4 if dtype == mx.complex64 else HALF_ULPS if dtype in HALVES else self.ulps
 
     def check(self, inputs):

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "cpu/loops/elements.h"
+#include "math/integer.h"
 
 namespace ax::cpu {
 
@@ -11,6 +12,10 @@ AX_FN Floats load_floats(const T* from) {
     return math::from_float16(load<math::Halves>(from));
   } else if constexpr (std::is_same_v<T, BFloat16>) {
     return math::from_bfloat16(load<math::Halves>(from));
+  } else if constexpr (std::is_same_v<T, Complex<float>>) {
+    Floats real{};
+    for (int i = 0; i < kLanes; ++i) real[i] = from[i].re;
+    return real;
   } else {
     // GCC has no vectors of bool.
     using Lane = std::conditional_t<std::is_same_v<T, bool>, uint8_t, T>;
@@ -43,12 +48,24 @@ AX_FN Floats load_floats_to_narrow(const double* from) {
   return x;
 }
 
+template <class To, class From>
+AX_FN To convert_one(From x) {
+  if constexpr (std::is_same_v<From, Complex<float>>) {
+    return convert_one<To>(x.re);
+  } else if constexpr (std::is_floating_point_v<From> && is_one_of<To, uint8_t, uint32_t>) {
+    return math::integer::saturate(x, static_cast<To>(-1));
+  } else {
+    return static_cast<To>(x);  // NOLINT(bugprone-signed-char-misuse): int8 is a number here
+  }
+}
+
 template <class From, class To>
 static void convert(const void* source, void* target, int64_t n) {
-  const auto* from = static_cast<const From*>(source);
-  auto* to = static_cast<To*>(target);
-  if constexpr (std::is_integral_v<From> && std::is_same_v<To, double>) {
-    for (int64_t i = 0; i < n; ++i) to[i] = static_cast<double>(from[i]);
+  const auto* __restrict from = static_cast<const From*>(source);
+  auto* __restrict to = static_cast<To*>(target);
+  if constexpr (std::is_integral_v<To> ||
+                (std::is_integral_v<From> && std::is_same_v<To, double>)) {
+    for (int64_t i = 0; i < n; ++i) to[i] = convert_one<To>(from[i]);
   } else {
     for (int64_t i = 0; i < n; i += kLanes) {
       prefetch_ahead(from + i);
@@ -61,13 +78,21 @@ static void convert(const void* source, void* target, int64_t n) {
   }
 }
 
+// Into the types that functions compute in, and out of them into those of results.
+template <class From, class To>
+consteval bool is_needed() {
+  if (std::is_same_v<From, Complex<float>>) return is_one_of<To, float, bool>;
+  if (is_one_of<To, float, double, Complex<float>>) return true;
+  if (is_one_of<From, int64_t, uint64_t>) return std::is_integral_v<To>;
+  if (std::is_integral_v<From>) return is_one_of<To, int64_t, uint64_t, bool>;
+  return std::is_floating_point_v<From> &&
+         is_one_of<To, Float16, BFloat16, bool, uint8_t, uint32_t, int64_t>;
+}
+
 static Converter find_converter(Type from, Type to) {
-  if (from == to) return nullptr;
   return visit(from, [to]<class From>(From) {
     return visit(to, []<class To>(To) -> Converter {
-      constexpr bool reads = is_one_of<To, float, double, Complex<float>>;
-      constexpr bool writes = is_one_of<From, float, double> && is_one_of<To, Float16, BFloat16>;
-      if constexpr ((reads || writes) && !is_one_of<From, To, Complex<float>>) {
+      if constexpr (is_needed<From, To>() && !std::is_same_v<From, To>) {
         return convert<From, To>;
       } else {
         return nullptr;

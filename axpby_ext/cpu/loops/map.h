@@ -3,7 +3,18 @@
 
 #include "cpu/float64.h"
 #include "cpu/loops/elements.h"
+#include "math/functions.h"
+#include "math/integer.h"
+#include "math/linear.h"
 #include "math/maps.h"
+
+// An output may be an operand, but no step reads what another writes. Knowing so, GCC vectorises
+// the loops over integers.
+#if defined(__clang__)
+#define AX_INDEPENDENT
+#else
+#define AX_INDEPENDENT _Pragma("GCC ivdep")
+#endif
 
 namespace ax::cpu {
 
@@ -29,7 +40,7 @@ AX_FN Complex<Floats> load_step(const Complex<float>* from) {
 
 template <class T, class V>
 AX_FN void store_step(T* to, V x) {
-  store(to, x);
+  math::store(to, x);
 }
 
 AX_FN void store_step(Complex<float>* to, Complex<Floats> z) {
@@ -43,6 +54,7 @@ static void map_loop(const void* const* operands, void* out, int64_t n) {
   const auto* b = static_cast<const T*>(operands[1]);
   const auto* c = static_cast<const T*>(operands[2]);
   const auto* d = static_cast<const T*>(operands[3]);
+  AX_INDEPENDENT
   for (int64_t i = 0; i < n; i += kStep<T>) {
     store_step(static_cast<T*>(out) + i,
                F{}(load_step(a + i), load_step(b + i), load_step(c + i), load_step(d + i)));
@@ -67,6 +79,11 @@ static MapKernel find_map_over(Map map) {
   } else if constexpr (std::is_same_v<T, Complex<float>>) {
     switch (map) {
       AX_COMPLEX_MAPS(AX_MAP_LOOP)
+      default: break;
+    }
+  } else if constexpr (std::is_integral_v<T> && !std::is_same_v<T, bool>) {
+    switch (map) {
+      AX_INTEGER_MAPS(AX_MAP_LOOP)
       default: break;
     }
   }

@@ -9,4 +9,11 @@ CASES = [
         (uniform(0, 4), uniform(-4, 0)),
         ulps=1,
     ),
+    Case(
+        "affine",
+        lambda x: ax.affine(x, 0.75, 1.5),
+        lambda x: 0.75 * x + 1.5,
+        (uniform(0, 4),),
+        ulps=0.5,
+    ),
 ]

@@ -1,0 +1,125 @@
+#include "bindings/unary.h"
+
+#include <map>
+
+#include "bindings/families.h"
+#include "ops/unary.h"
+
+namespace ax::bindings {
+namespace {
+
+struct Bound {
+  nb::handle function;  // the module keeps it alive
+  Map map;
+};
+
+// By name.
+std::map<std::string, Bound>& bound() {
+  static std::map<std::string, Bound> functions;
+  return functions;
+}
+
+constexpr const char* kGivesFloats =
+    "\n\nIntegers and bool give float32. Half types are computed in float32 and rounded\nonce.";
+
+// Like MLX's, conj takes `a` by keyword too.
+void define(nb::module_& m, const char* name, Map map, const std::string& doc) {
+  const auto call = [name, map](nb::handle a, nb::handle stream) {
+    const Arguments in(name, stream);
+    return unary(map, in.array("a", a), in.stream());
+  };
+  const std::string header = signature(name, map == Map::conj ? "a: ArrayLike" : "a: ArrayLike, /");
+  m.def(name, call, map == Map::conj ? arg("a") : nb::arg().none(), nb::kw_only(),
+        arg("stream") = nb::none(), nb::sig(header.c_str()), doc.c_str());
+  bound()[name] = {m.attr(name), map};
+}
+
+void bind_with_parameters(nb::module_& m) {
+  m.def(
+      "round",
+      [](nb::handle a, nb::handle decimals, nb::handle stream) {
+        const Arguments in("round", stream);
+        return round(in.array("a", a), in.integer("decimals", decimals), in.stream());
+      },
+      nb::arg().none(), arg("decimals") = 0, nb::kw_only(), arg("stream") = nb::none(),
+      nb::sig(signature("round", "a: ArrayLike, /, decimals: int = 0").c_str()),
+      R"(``rint(a * 10**decimals) / 10**decimals``, with halves going to even.
+
+Where the scaling overflows the result is ``a``. Integers are rounded exactly.
+
+>>> ax.round(mx.array([0.125, 1000], mx.float16), 2)
+array([0.119995, 1000], dtype=float16))");
+  bound()["round"] = {m.attr("round"), Map::round};
+
+  m.def(
+      "powf",
+      [](nb::handle x, nb::handle exponent, nb::handle stream) {
+        const Arguments in("powf", stream);
+        return powf(in.array("x", x), in.number("exponent", exponent), in.stream());
+      },
+      arg("x"), arg("exponent"), nb::kw_only(), arg("stream") = nb::none(),
+      nb::sig(signature("powf", "x: ArrayLike, exponent: float").c_str()),
+      R"(``x ** exponent`` for a Python number, with the special cases of C's ``powf``.
+
+Integers and bool give float32. The gradient for exponent 0 is 0.
+
+>>> ax.powf(mx.array([4.0, -0.0, -1.0]), -0.5)
+array([0.5, inf, nan], dtype=float32))");
+
+  m.def(
+      "elu",
+      [](nb::handle x, nb::handle alpha, nb::handle stream) {
+        const Arguments in("elu", stream);
+        return elu(in.array("x", x), in.number("alpha", alpha), in.stream());
+      },
+      arg("x"), arg("alpha") = 1.0, nb::kw_only(), arg("stream") = nb::none(),
+      nb::sig(signature("elu", "x: ArrayLike, alpha: float = 1.0").c_str()),
+      R"(``x`` where it is positive, and ``alpha * expm1(x)`` elsewhere.
+
+Integers and bool give float32.
+
+>>> ax.elu(mx.array([2.0, -1e-8]))
+array([2, -1e-08], dtype=float32))");
+}
+
+}  // namespace
+
+Map unary_map(const Arguments& in, const char* argument, nb::handle callable) {
+  std::string choices;
+  for (const auto& [name, entry] : bound()) {
+    if (entry.function.is(callable)) return entry.map;
+    choices += (choices.empty() ? "one of ax." : ", ax.") + name;
+  }
+  in.wrong_type(argument, choices.c_str(), callable);
+}
+
+void bind_unary(nb::module_& m) {
+#define AX_BIND(note, name, formula, summary) \
+  define(m, #name, Map::name, std::string(summary) + kGivesFloats + (note));
+  AX_REAL_OPS(AX_BIND, " complex64 is passed to MLX's own op.")
+  AX_COMPLEX_OPS(AX_BIND, " It takes complex64 too.")
+
+  define(m, "abs", Map::abs, "Absolute value. complex64 gives the modulus, as float32.");
+  define(m, "ceil", Map::ceil, "The least whole number that is not below ``a``.");
+  define(m, "floor", Map::floor, "The greatest whole number that is not above ``a``.");
+  define(m, "negative", Map::negative, "``-a``. Integers wrap, and bool is refused.");
+  define(m, "sign", Map::sign, "-1, 0 or 1, and NaN for NaN. complex64 is passed to MLX's own op.");
+  define(m, "square", Map::square,
+         "``a * a``. Integers wrap. complex64 is passed to MLX's own op.");
+  define(m, "logical_not", Map::logical_not, "Whether ``a`` is zero, as bool.");
+  for (const char* name : {"conj", "conjugate"}) {
+    define(m, name, Map::conj, "The complex conjugate. A real array is returned as it is.");
+  }
+  bind_with_parameters(m);
+
+  m.def(
+      "_unary_ops",
+      [] {
+        nb::list names;
+        for (const auto& [name, entry] : bound()) names.append(name.c_str());
+        return names;
+      },
+      nb::sig("def _unary_ops() -> list[str]"));
+}
+
+}  // namespace ax::bindings

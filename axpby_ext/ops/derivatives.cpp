@@ -1,0 +1,199 @@
+#include "ops/derivatives.h"
+
+#include <cfloat>
+
+#include "mlx/ops.h"
+#include "ops/linear.h"
+
+namespace ax {
+namespace {
+
+bool is_complex(const mx::array& a) { return a.dtype() == mx::complex64; }
+
+mx::Dtype wide_type(const mx::array& a) { return mx::promote_types(a.dtype(), mx::float32); }
+
+mx::array conjugate(const mx::array& a, mx::Stream s) {
+  return is_complex(a) ? Function{Map::conj}(a, Type::c64, a.dtype(), s) : a;
+}
+
+// The map of the backward pass, for the functions that have one.
+std::optional<Map> gradient_map(Map map) {
+#define AX_GRADIENT_CASE(unused, name, ...) \
+  case Map::name: return Map::name##_grad;
+  switch (map) {
+    AX_REAL_OPS(AX_GRADIENT_CASE, )
+    AX_COMPLEX_OPS(AX_GRADIENT_CASE, )
+    case Map::abs: return Map::abs_grad;
+    case Map::elu: return Map::elu_grad;
+    case Map::power: return Map::power_grad;
+    case Map::square: return Map::square_grad;
+    default: return std::nullopt;
+  }
+}
+
+// An array that math/op_table.h can write formulas in.
+struct Formula {
+  mx::array value;
+  mx::Stream stream;
+
+  friend Formula operator*(double factor, const Formula& x) {
+    return {scale(x.value, factor, x.value.dtype(), x.stream), x.stream};
+  }
+  Formula operator-() const { return -1 * *this; }
+};
+
+// The words of those formulas, at one input.
+class Vocabulary {
+ public:
+  Vocabulary(const mx::array& input, mx::Stream stream)
+      : input_(scale(input, 1.0, wide_type(input), stream)), stream_(stream) {}
+
+  // f''(input), in float32 or wider.
+  [[nodiscard]] mx::array second_derivative(const Function& function) const {
+    using enum Map;
+    // As a factor the input is kept finite, so that it cannot turn a derivative of 0 into NaN.
+    const double most = input_.dtype() == mx::float64 ? DBL_MAX : FLT_MAX;
+    const Formula x = {
+        is_complex(input_) ? input_ : mx::clip(input_, number(-most), number(most), stream_),
+        stream_};
+    const double p = function.parameter;
+#define AX_FORMULA_CASE(unused, name, formula, summary) \
+  case name: return (formula).value;
+    switch (function.map) {
+      AX_REAL_OPS(AX_FORMULA_CASE, )
+      AX_COMPLEX_OPS(AX_FORMULA_CASE, )
+      case square: return number(2);
+      case power: return p == 0 ? number(0) : d({power, p - 1}, {number(p), stream_}).value;
+      case elu:
+        return mx::where(mx::greater(input_, number(0), stream_), number(0),
+                         d(function, {number(1), stream_}).value, stream_);
+      default: return number(0);
+    }
+  }
+
+ private:
+  [[nodiscard]] mx::array number(double n) const { return mx::array(n, input_.dtype()); }
+
+  [[nodiscard]] Formula f(Map map, const Formula& of) const {
+    return {Function{map}(of.value, type_of(input_), input_.dtype(), stream_), stream_};
+  }
+  [[nodiscard]] Formula f(Map map) const { return f(map, {input_, stream_}); }
+
+  [[nodiscard]] Formula d(const Function& function, const Formula& g) const {
+    return {function.push_forward(input_, g.value, input_.dtype(), stream_), stream_};
+  }
+  [[nodiscard]] Formula d(Map map, const Formula& g) const { return d(Function{map}, g); }
+  [[nodiscard]] Formula d(Map map, double g) const { return d(map, {number(g), stream_}); }
+
+  mx::array input_;
+  mx::Stream stream_;
+};
+
+// Its operands are x and the parameter.
+class Unary final : public Elementwise {
+ public:
+  Unary(mx::Stream stream, Function function, Type domain, mx::Dtype dtype)
+      : Elementwise(stream, function.map, domain, dtype), function_(function) {}
+
+  [[nodiscard]] const char* name() const override { return name_of(function_.map); }
+
+ private:
+  mx::array pull_back(const Operands& operands, int /*slot*/, const mx::array& cotangent) override {
+    const mx::array& x = *operands[0].array();
+    return function_.pull_back(x, cotangent, x.dtype(), stream());
+  }
+
+  mx::array push_forward(const Operands& operands, const Tangents& tangents) override {
+    return function_.push_forward(*operands[0].array(), tangents[0].value(), dtype(), stream());
+  }
+
+  Function function_;
+};
+
+// g * conj(f'(x)) in one pass. Its operands are x, g and the parameter; under vmap, x and g may
+// broadcast.
+class UnaryGradient final : public Elementwise {
+ public:
+  UnaryGradient(mx::Stream stream, Function function, Map map, Type domain, mx::Dtype dtype)
+      : Elementwise(stream, map, domain, dtype), function_(function) {}
+
+  [[nodiscard]] const char* name() const override { return name_of(map()); }
+
+ private:
+  mx::array pull_back(const Operands& operands, int slot, const mx::array& cotangent) override {
+    const mx::array& x = *operands[0].array();
+    const mx::array& g = *operands[1].array();
+    const mx::Dtype wide = mx::promote_types(wide_type(x), g.dtype());
+    const mx::array gradient =
+        slot == 0 ? along_x(x, g, cotangent) : function_.push_forward(x, cotangent, wide, stream());
+    const mx::array& input = slot == 0 ? x : g;
+    return sum_like(is_complex(input) ? gradient : mx::real(gradient, stream()), input, stream());
+  }
+
+  mx::array push_forward(const Operands& operands, const Tangents& tangents) override {
+    const mx::array& x = *operands[0].array();
+    const auto& [dx, dg, unused, unused_too] = tangents;
+    if (!dx) return function_.pull_back(x, dg.value(), dtype(), stream());
+    mx::array tangent = along_x(x, *operands[1].array(), *dx);
+    if (dg)
+      tangent = mx::add(tangent, function_.pull_back(x, *dg, wide_type(x), stream()), stream());
+    return mx::astype(tangent, dtype(), stream());
+  }
+
+  // The change when x moves by t. As a function of t, it is its own transpose.
+  mx::array along_x(const mx::array& x, const mx::array& g, const mx::array& t) {
+    const mx::Stream s = stream();
+    if (function_.map != Map::abs || !is_complex(x)) {
+      const mx::array curvature = Vocabulary(x, s).second_derivative(function_);
+      const mx::array wide_t = mx::astype(t, wide_type(x), s);
+      return mx::multiply(g, conjugate(mx::multiply(curvature, wide_t, s), s), s);
+    }
+    // The direction x / |x| turns with the part of t that is across it.
+    const mx::array outward = function_.push_forward(x, t, mx::float32, s);
+    const mx::array across = mx::subtract(t, function_.pull_back(x, outward, x.dtype(), s), s);
+    const mx::array modulus = function_(x, Type::c64, mx::float32, s);
+    const mx::array at_zero = mx::equal(modulus, mx::array(0.0f), s);
+    const mx::array rate = mx::divide(g, mx::where(at_zero, mx::array(INFINITY), modulus, s), s);
+    return scale(across, rate, x.dtype(), s);
+  }
+
+  Function function_;
+};
+
+}  // namespace
+
+mx::array Function::operator()(const mx::array& x, Type domain, mx::Dtype dtype,
+                               mx::Stream stream) const {
+  return std::make_shared<Unary>(stream, *this, domain, dtype)->apply({x, parameter});
+}
+
+mx::array Function::pull_back(const mx::array& x, const mx::array& g, mx::Dtype dtype,
+                              mx::Stream stream) const {
+  const Type domain = float_domain(mx::promote_types(x.dtype(), g.dtype()));
+  if (const std::optional<Map> backward = gradient_map(map)) {
+    return std::make_shared<UnaryGradient>(stream, *this, *backward, domain, dtype)
+        ->apply({x, g, parameter});
+  }
+  if (map == Map::negative || map == Map::conj || map == Map::identity) {
+    return (*this)(g, domain, dtype, stream);
+  }
+  // A step function. Unlike zeros_like, this follows the shape under shapeless compilation.
+  return mx::broadcast_arrays({mx::array(0, dtype), mx::stop_gradient(x, stream)}, stream)[0];
+}
+
+mx::array Function::push_forward(const mx::array& x, const mx::array& t, mx::Dtype dtype,
+                                 mx::Stream stream) const {
+  if (!is_complex(x) || !gradient_map(map)) return pull_back(x, t, dtype, stream);
+  // The functions' series have real coefficients, so conj(f'(conj(x))) is f'(x).
+  if (map != Map::abs) return pull_back(conjugate(x, stream), t, dtype, stream);
+  const mx::array direction = pull_back(conjugate(x, stream), mx::array(1.0f), x.dtype(), stream);
+  return mx::real(mx::multiply(direction, t, stream), stream);
+}
+
+const char* name_of(Map map) {
+#define AX_NAME(name, ...) #name,
+  static constexpr std::array kNames = {AX_REAL_MAPS(AX_NAME)};
+  return kNames.at(static_cast<size_t>(map));
+}
+
+}  // namespace ax

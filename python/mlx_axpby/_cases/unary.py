@@ -1,0 +1,39 @@
+"""A case for every unary op. MLX computes some in float32 even for float64 input, so the reference
+is our float64 path, which is the C library's and shares nothing with the float32 kernels.
+"""
+
+import mlx.core as mx
+
+import mlx_axpby as ax
+from mlx_axpby._case import Case, Function, uniform
+
+#: Inputs are drawn from -4 to 4, but for these.
+RANGES = {
+    **dict.fromkeys(["arccos", "arcsin", "arctanh", "erfinv"], (-0.99, 0.99)),
+    **dict.fromkeys(["log", "log2", "log10", "log1p", "rsqrt", "sqrt", "powf"], (0.01, 9)),
+    "arccosh": (1.01, 9),
+}
+STEPS = {"ceil", "floor", "logical_not", "round", "sign"}
+
+
+def _case(name: str, ours: Function, plain: Function) -> Case:
+    return Case(
+        name,
+        ours,
+        plain,
+        (uniform(*RANGES.get(name, (-4, 4))),),
+        ulps=3 if name in ("tan", "erfinv", "powf") else 2,
+        gradient_ulps=None if name in STEPS else 64 if name == "erfinv" else 8,
+        exact=ours,
+    )
+
+
+CASES = [
+    *(
+        _case(name, getattr(ax, name), getattr(mx, name))
+        for name in ax._ext._unary_ops()
+        if not name.startswith("conj")
+    ),
+    _case("elu", ax.elu, lambda x: mx.where(x > 0, x, mx.expm1(x))),
+    _case("powf", lambda x: ax.powf(x, 1.375), lambda x: x**1.375),
+]

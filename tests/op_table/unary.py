@@ -1,0 +1,122 @@
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import mlx.core as mx
+import numpy as np
+from scipy import special
+
+import mlx_axpby as ax
+from arrays import FLOATS, INTEGERS
+from op_table.record import Input, Op, between
+
+REAL = (*FLOATS, mx.float64, mx.int16)
+COMPLEX = (*REAL, mx.complex64)
+WHOLE = (*FLOATS, mx.float64, *INTEGERS, mx.bool_)
+
+ANY = between(-4, 4)
+UNIT = between(-0.9, 0.9)
+POSITIVE = between(0.6, 9)
+#: Away from every whole number and half, where the steps and kinks are.
+OFF_STEPS = Input(lambda rng, s: rng.integers(-100, 100, s) / 2 + rng.uniform(0.1, 0.4, s))
+
+
+@dataclass(frozen=True, kw_only=True)
+class Smooth(Op):
+    """An op whose reference and derivative hold for every float32, not only in its `inputs`."""
+
+    slope: Callable
+    slope_ulps: float = 8
+
+
+def smooth(name, reference, slope, domain, dtypes=REAL, ulps=2, call=None, **more):
+    return Smooth(
+        name,
+        call or getattr(ax, name),
+        lambda x: reference(x * 1.0),
+        (domain,),
+        dtypes,
+        ulps,
+        plain=getattr(mx, name, None),
+        slope=slope,
+        **more,
+    )
+
+
+def power(name, p):
+    """The exponent is read as float32."""
+    return smooth(
+        name,
+        lambda x: np.power(x, np.full_like(x, p)),
+        lambda x: p * np.power(x, np.full_like(x, p - 1)),
+        POSITIVE,
+        ulps=3,
+        call=lambda x: ax.powf(x, p),
+    )
+
+
+def exact(name, reference, dtypes=WHOLE, ulps=0, **more):
+    ours, plain = getattr(ax, name), getattr(mx, name)
+    return Op(name, ours, reference, (OFF_STEPS,), dtypes, ulps, plain=plain, **more)
+
+
+def unless_whole(function):
+    return lambda x: x if x.dtype.kind in "biu" else function(x)
+
+
+HALF_ROOT_PI = np.sqrt(np.pi) / 2
+
+SMOOTH = [
+    smooth("arccos", np.arccos, lambda x: -1 / np.sqrt(1 - x * x), UNIT),
+    smooth("arccosh", np.arccosh, lambda x: 1 / np.sqrt(x * x - 1), between(1.2, 9)),
+    smooth("arcsin", np.arcsin, lambda x: 1 / np.sqrt(1 - x * x), UNIT),
+    smooth("arcsinh", np.arcsinh, lambda x: 1 / np.sqrt(x * x + 1), ANY),
+    smooth("arctan", np.arctan, lambda x: 1 / (1 + x * x), ANY),
+    smooth("arctanh", np.arctanh, lambda x: 1 / (1 - x * x), UNIT),
+    smooth("cos", np.cos, lambda x: -np.sin(x), ANY, COMPLEX),
+    smooth("cosh", np.cosh, np.sinh, ANY, COMPLEX),
+    smooth("erf", special.erf, lambda x: np.exp(-x * x) / HALF_ROOT_PI, between(-2, 2)),
+    smooth(
+        "erfinv",
+        lambda x: np.copysign(special.erfinv(x), x),
+        lambda x: HALF_ROOT_PI * np.exp(special.erfinv(x) ** 2),
+        UNIT,
+        ulps=3,
+        slope_ulps=64,
+    ),
+    smooth("exp", np.exp, np.exp, ANY, COMPLEX),
+    smooth("expm1", np.expm1, np.exp, ANY),
+    smooth("log", np.log, lambda x: 1 / x, POSITIVE),
+    smooth("log2", np.log2, lambda x: 1 / (x * np.log(2)), POSITIVE),
+    smooth("log10", np.log10, lambda x: 1 / (x * np.log(10)), POSITIVE),
+    smooth("log1p", np.log1p, lambda x: 1 / (1 + x), between(-0.4, 9)),
+    smooth("rsqrt", lambda x: 1 / np.sqrt(x), lambda x: -0.5 * x**-1.5, POSITIVE),
+    smooth("sigmoid", special.expit, lambda x: 0.25 / np.cosh(x / 2) ** 2, ANY),
+    smooth("sin", np.sin, np.cos, ANY, COMPLEX),
+    smooth("sinh", np.sinh, np.cosh, ANY, COMPLEX),
+    smooth("sqrt", np.sqrt, lambda x: 0.5 / np.sqrt(x), POSITIVE, ulps=0.5),
+    smooth("tan", np.tan, lambda x: np.cos(x) ** -2, between(-1.3, 1.3), COMPLEX, ulps=3),
+    smooth("tanh", np.tanh, lambda x: np.cosh(x) ** -2, between(-1.3, 1.3), COMPLEX),
+    smooth(
+        "elu",
+        lambda x: np.where(x > 0, x, 1.5 * np.expm1(x)),
+        lambda x: np.where(x > 0, 1, 1.5 * np.exp(x)),
+        Input(lambda rng, shape: OFF_STEPS.draw(rng, shape) / 8),
+        call=lambda x: ax.elu(x, 1.5),
+    ),
+    power("powf", -1.375),
+    power("powf-cube", 3),
+]
+
+OPS = [
+    *SMOOTH,
+    exact("abs", np.abs, (*WHOLE, mx.complex64), ulps=2),
+    exact("ceil", unless_whole(np.ceil)),
+    exact("floor", unless_whole(np.floor)),
+    exact("round", unless_whole(np.rint), (*WHOLE, mx.complex64)),
+    exact("negative", np.negative, (*WHOLE[:-1], mx.complex64)),
+    exact("sign", lambda x: x if x.dtype == bool else np.sign(x)),
+    exact("square", lambda x: x * x, ulps=0.5),
+    exact("conj", np.conj, (mx.complex64, mx.float32, mx.int8)),
+    exact("conjugate", np.conj, (mx.complex64,)),
+    exact("logical_not", np.logical_not, (*WHOLE, mx.complex64), differentiable=False),
+]
