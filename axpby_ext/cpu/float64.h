@@ -35,6 +35,14 @@ AX_FN double at_most(double x, double bound) { return bound < x ? bound : x; }
 AX_FN double at_least(double x, double bound) { return bound > x ? bound : x; }
 AX_FN double reciprocal(double b) { return 1 / b; }
 AX_FN double root(double x) { return sqrt(x); }
+AX_FN double with_sign(double y, double x) { return __builtin_copysign(y, x); }
+AX_FN double binary_exponent(double x) { return __builtin_logb(x); }
+
+// For a whole number n of any size.
+AX_FN double times_power_of_two(double x, double n) {
+  constexpr double kSaturated = 1e4;
+  return __builtin_ldexp(x, static_cast<int>(at_least(at_most(n, kSaturated), -kSaturated)));
+}
 
 AX_FN double arccos(double x) { return __builtin_acos(x); }
 AX_FN double arccosh(double x) { return __builtin_acosh(x); }
@@ -88,7 +96,7 @@ AX_FN double erfinv(double x) {
     const double newton = excess * kHalfRootPi * exp(y * y);
     y -= newton / (1 + y * newton);
   }
-  return __builtin_copysign(y, x);
+  return with_sign(y, x);
 }
 
 AX_FN double log2_grad(double x, double g) { return g * (std::numbers::log2e / x); }
