@@ -64,8 +64,7 @@ AX_FN V rsqrt(V x) {
   const V y = reciprocal(s);
   const V xy = x * y;
   const V residual = fmadd(-fmadd(x, y, -xy), y, fmadd(-xy, y, 1.0f));
-  const V zero_for_infinity = from_bits(to_bits(s) ^ kExponentBits);  // and the reverse
-  return where(s == 0.0f || s == infinity(), zero_for_infinity, fmadd(0.5f * y, residual, y));
+  return where(s == 0.0f || s == infinity(), zero_for_infinity(s), fmadd(0.5f * y, residual, y));
 }
 
 // The factor 8 makes the denominator a normal number wherever the derivative is one.

@@ -17,9 +17,9 @@ struct Angle {
   V low;
 };
 
-// The 64 bits that start `offset` bits into `first`.
-AX_FN uint64_t bit_window(uint64_t first, uint64_t second, uint32_t offset) {
-  return first << offset | second >> 1 >> (63 - offset);
+// The 64 bits that start `offset` bits into `upper`.
+AX_FN uint64_t bit_window(uint64_t upper, uint64_t lower, uint32_t offset) {
+  return upper << offset | lower >> 1u >> (63 - offset);
 }
 
 // Payne and Hanek's method. The significand times 96 digits of 2 / pi, starting after those that
@@ -32,13 +32,13 @@ AX_FN Angle<float> reduce_huge_angle(float a) {
   const uint64_t first = late ? kTwoOverPiDigits1 : kTwoOverPiDigits0;
   const uint64_t second = late ? kTwoOverPiDigits2 : kTwoOverPiDigits1;
   const uint64_t third = late ? kTwoOverPiDigits3 : kTwoOverPiDigits2;
-  const uint64_t quarters = significand * bit_window(first, second, start & 63) +
-                            (significand * (bit_window(second, third, start & 63) >> 32) >> 32);
-  const float n = from_signed(uint32_t((quarters + (uint64_t(1) << 61)) >> 62));
+  const uint64_t quarters = significand * bit_window(first, second, start & 63u) +
+                            (significand * (bit_window(second, third, start & 63u) >> 32u) >> 32u);
+  const float n = from_signed(uint32_t((quarters + (uint64_t(1) << 61u)) >> 62u));
 
   // The signed fraction, in three pieces that floats hold exactly.
-  const float top = from_signed(uint32_t(quarters >> 30) & 0xffffff00u) * 0x1p-32f;
-  const float middle = from_signed(uint32_t(quarters >> 14) & 0xffffffu) * 0x1p-48f;
+  const float top = from_signed(uint32_t(quarters >> 30u) & 0xffffff00u) * 0x1p-32f;
+  const float middle = from_signed(uint32_t(quarters >> 14u) & 0xffffffu) * 0x1p-48f;
   const float bottom = from_signed(uint32_t(quarters) & 0x3fffu) * 0x1p-62f;
   const float fraction = top + middle;
   const float rest = ((top - fraction) + middle) + bottom;

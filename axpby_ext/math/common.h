@@ -9,7 +9,7 @@ namespace math {
 AX_CONST uint32_t kSignBit = 0x80000000u;
 AX_CONST uint32_t kExponentBits = 0x7f800000u;
 AX_CONST uint32_t kOneBits = 0x3f800000u;
-AX_CONST int kFractionWidth = 23;
+AX_CONST uint32_t kFractionWidth = 23;
 AX_CONST float kExponentBias = 127.0f;
 AX_CONST float kLargest = 0x1.fffffep127f;
 AX_CONST float kSmallestNormal = 0x1p-126f;
@@ -51,6 +51,12 @@ AX_FN V times_sign(V y, V x) {
 template <class V>
 AX_FN V with_sign(V y, V x) {
   return from_bits((to_bits(y) & ~kSignBit) | (to_bits(x) & kSignBit));
+}
+
+// 1 / x, if x is zero or infinite.
+template <class V>
+AX_FN V zero_for_infinity(V x) {
+  return from_bits(to_bits(x) ^ kExponentBits);
 }
 
 // 2^(n + shift) from n + kRounder. It must be a normal number.

@@ -16,7 +16,7 @@ template <class V>
 AX_FN auto narrow_bfloat16(V x) {
   const auto bits = to_bits(x);
   const auto rounded = bits + 0x7fffu + ((bits >> 16) & 1u);
-  return where(x == x, rounded, 0x7fc00000u) >> 16;
+  return where(is_nan(x), 0x7fc00000u, rounded) >> 16;
 }
 
 template <class U>
@@ -36,7 +36,7 @@ AX_FN auto narrow_float16(V x) {
   // Floats just above 0.5 are 2^-24 apart, as float16's subnormals are, so the sum rounds.
   const auto subnormal = to_bits(a + 0.5f) - 0x3f000000u;
   const auto finite = where(a < 0x1p-14f, subnormal, normal);
-  const auto magnitude = where(a < 65520.0f, finite, where(a == a, 0x7c00u, 0x7e00u));
+  const auto magnitude = where(a < 65520.0f, finite, where(is_nan(a), 0x7e00u, 0x7c00u));
   return magnitude | ((to_bits(x) >> 16) & 0x8000u);
 }
 

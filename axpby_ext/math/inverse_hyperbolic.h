@@ -46,9 +46,9 @@ AX_FN V arcsinh(V x) {
 template <class V>
 AX_FN V arccosh(V x) {
   const V t = x - 1.0f;
-  const V s = root(fmadd(x, x, -1.0f));
+  const V s = root(fmadd(x, abs(x), -1.0f));  // NaN for all x < 1
   const V y = log_of_sum(x, s, root_correction(s, fmadd(t, t, fmadd(-s, s, t + t))));
-  return where(x < 1.0f, not_a_number(), with_far_tail(y, x));
+  return with_far_tail(y, x);
 }
 
 // k ln(2) / 2 + arctanh(z), where (1 + a) / (1 - a) = 2^k (1 + z) / (1 - z) for a = |x|.

@@ -30,7 +30,7 @@ AX_FN Sum<V> precise_log(V a) {
   return {high, fmadd(b.k, kShortLn2Low, low) + (fmadd(b.k, kShortLn2, -high) + series)};
 }
 
-// factor * a^p for a >= 0 and p other than 0, as exp(p log(a)).
+// factor * a^p for positive, finite a, as exp(p log(a)).
 template <class V>
 AX_FN V times_power(V factor, V a, Sum<V> p) {
   const Sum<V> l = precise_log(a);
@@ -40,17 +40,7 @@ AX_FN V times_power(V factor, V a, Sum<V> p) {
   const V n = rounded - kRounder;
   const V r = fmadd(p.high, l.high, n * -kShortLn2) + fmadd(n, -kShortLn2Low, low);
   // r is large only if the estimate was clamped.
-  const V y = scaled_product(factor, 1.0f + expm1_reduced(clamp(r, -1.0f, 1.0f)), rounded);
-  const auto limit = !(a > 0.0f && a < infinity());
-  if (!any_lane(limit)) return y;
-  return where(limit, factor * where(p.high > 0.0f, a, where(p.high < 0.0f, 1.0f / a, p.high)), y);
-}
-
-// Gives y, a power of |x|, the sign that it has for x. It has none for a fractional exponent.
-template <class V, class M>
-AX_FN V with_power_sign(V y, V x, M whole, M odd) {
-  return where(!whole && x < 0.0f && x > -infinity(), not_a_number(),
-               where(odd, times_sign(y, x), y));
+  return scaled_product(factor, 1.0f + expm1_reduced(clamp(r, -1.0f, 1.0f)), rounded);
 }
 
 template <class V>
@@ -58,18 +48,49 @@ AX_FN auto is_whole(V p) {
   return rint(p) == p;
 }
 
-// C's powf. A few common exponents take one or two operations. Within 1.3 ULP.
+// The `order`th derivative of x^p for order 0 or 1, and any x. `exponent` is p - order, not 0.
+template <class V>
+AX_FN V general_power(V x, V p, Sum<V> exponent, int order) {
+  const V factor = order == 0 ? V{} + 1.0f : p;
+  const V a = abs(x);
+  const V y = times_power(factor, a, exponent);
+  if (!any_lane(!(x > 0.0f && x < infinity()))) return y;
+
+  const V limit = where(exponent.high > 0.0f, a, zero_for_infinity(a));
+  const V magnitude = where(a == 0.0f || a == infinity(), factor * limit, y);
+  const auto even = is_whole(0.5f * p);
+  const V flipped = times_sign(magnitude, x);
+  const V for_whole =
+      order == 0 ? where(even, magnitude, flipped) : where(even, flipped, magnitude);
+  const V for_fraction = where(x < 0.0f && x > -infinity(), not_a_number(), magnitude);
+  return where(is_nan(x), x, where(is_whole(p), for_whole, for_fraction));
+}
+
+// Whether p is NaN, 1/2, -1/2, or a whole number from -1 to 4.
+template <class V>
+AX_FN bool has_shortcut(V p) {
+  return any_lane(is_nan(p) || abs(p) == 0.5f || (is_whole(p) && p >= -1.0f && p <= 4.0f));
+}
+
+template <class V>
+AX_FN V shortcut_power(V x, V p) {
+  if (any_lane(p == 2.0f)) return square(x);
+  if (any_lane(p == 3.0f)) return square(x) * x;
+  if (any_lane(p == 4.0f)) return square(square(x));
+  if (any_lane(p == -1.0f)) return 1.0f / x;
+  if (any_lane(abs(p) == 0.5f)) {
+    const V s = sqrt(where(x == 0.0f || x == -infinity(), abs(x), x));
+    return any_lane(p > 0.0f) ? s : 1.0f / s;
+  }
+  return where(p == 0.0f || x == 1.0f, 1.0f, x * p);  // p is 0, 1 or NaN
+}
+
+// C's powf. Within 1.3 ULP for the exponents measured, and 2 ULP by the shortcuts.
 template <class V>
 AX_FN V power(V x, V p) {
-  if (any_lane(p == 2.0f)) return x * x;
-  if (any_lane(p == 3.0f)) return x * x * x;
-  if (any_lane(p == 0.5f)) return where(x == -infinity(), -x, sqrt(x + 0.0f));
-  if (any_lane(p == -1.0f)) return 1.0f / x;
-  if (any_lane(p == 1.0f || p == 0.0f)) return where(p == 0.0f, 1.0f, x);
+  if (has_shortcut(p)) return shortcut_power(x, p);
   const V q = clamp(p, -kPowerSaturated, kPowerSaturated);
-  const V y = times_power(V{} + 1.0f, abs(x), Sum<V>{q, V{}});
-  return where(x == 1.0f, x,
-               with_power_sign(y, x, is_whole(q), is_whole(q) && !is_whole(0.5f * q)));
+  return general_power(x, q, Sum<V>{q, V{}}, 0);
 }
 
 // p x^(p - 1), with p - 1 as an exact sum.
@@ -77,12 +98,13 @@ template <class V>
 AX_FN V power_grad(V x, V g, V p) {
   if (any_lane(p == 2.0f)) return square_grad(x, g);
   if (any_lane(p == 3.0f)) return g * (3.0f * x * x);
-  if (any_lane(p == 1.0f || p == 0.0f)) return where(p == 0.0f, 0.0f, g);
+  if (any_lane(p == 1.0f || p == 0.0f || is_nan(p))) return where(p == 0.0f, 0.0f, g * p);
   const V q = clamp(p, -kPowerSaturated, kPowerSaturated);
   const V less = q - 1.0f;
   const V lost = where(abs(q) < 1.0f, q - (less + 1.0f), (q - less) - 1.0f);
-  const V y = where(abs(x) == 1.0f, p, times_power(q, abs(x), Sum<V>{less, lost}));
-  return g * with_power_sign(y, x, is_whole(q), is_whole(q) && is_whole(0.5f * q));
+  const V slope = general_power(x, q, Sum<V>{less, lost}, 1);
+  // Only at 1 and -1 does the clamping of p show.
+  return g * where(abs(x) == 1.0f && p != q, with_sign(p, slope), slope);
 }
 
 }  // namespace math

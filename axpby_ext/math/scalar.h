@@ -106,6 +106,11 @@ AX_FN float quotient(float a, float b) { return a / b; }
 AX_FN float root(float x) { return sqrt(x); }
 #endif
 
+template <class V>
+AX_FN auto is_nan(V x) {
+  return x != x;  // NOLINT(misc-redundant-expression)
+}
+
 AX_FN float where(bool condition, float a, float b) { return condition ? a : b; }
 
 AX_FN uint32_t where(bool condition, uint32_t a, uint32_t b) { return condition ? a : b; }
