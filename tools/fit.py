@@ -20,8 +20,7 @@ from mpmath import mpf
 HEADER = Path(__file__).resolve().parents[1] / "axpby_ext/math/coefficients.h"
 GRID_POINTS = 160
 EXCHANGES = 6
-
-mp.mp.prec = 128
+PRECISION = 128
 
 
 @dataclass(frozen=True)
@@ -122,18 +121,19 @@ FITS = [
 # fmt: on
 
 # Each constant is a sum of floats with these numbers of bits, named kName, kNameLow, kNameLowest.
-CONSTANTS = [
-    ("Ln2", mp.log(2), [24, 24]),
-    ("ShortLn2", mp.log(2), [15, 24]),
-    ("Log2E", 1 / mp.log(2), [24]),
-    ("Log10E", 1 / mp.log(10), [24]),
-    ("Log10Of2", mp.log10(2), [24, 24]),
-    ("Twelfth", mpf(1) / 12, [24]),
-    ("HalfPi", mp.pi / 2, [24, 24, 24]),
-    ("ShortHalfPi", mp.pi / 2, [2, 24]),
-    ("TwoOverPi", 2 / mp.pi, [24]),
-    ("TwoOverRootPi", 2 / mp.sqrt(mp.pi), [24]),
-]
+with mp.workprec(PRECISION):
+    CONSTANTS = [
+        ("Ln2", mp.log(2), [24, 24]),
+        ("ShortLn2", mp.log(2), [15, 24]),
+        ("Log2E", 1 / mp.log(2), [24]),
+        ("Log10E", 1 / mp.log(10), [24]),
+        ("Log10Of2", mp.log10(2), [24, 24]),
+        ("Twelfth", mpf(1) / 12, [24]),
+        ("HalfPi", mp.pi / 2, [24, 24, 24]),
+        ("ShortHalfPi", mp.pi / 2, [2, 24]),
+        ("TwoOverPi", 2 / mp.pi, [24]),
+        ("TwoOverRootPi", 2 / mp.sqrt(mp.pi), [24]),
+    ]
 
 
 def alternating_peaks(errors: list[mpf], count: int) -> list[int]:
@@ -206,6 +206,7 @@ def polynomial_lines(fit: Fit) -> list[str]:
     ]
 
 
+@mp.workprec(PRECISION)
 def header() -> str:
     lines = [
         "// Written by tools/fit.py. Edit that script, not this file.",

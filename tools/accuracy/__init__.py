@@ -1,0 +1,1 @@
+"""Measures the error of every elementwise function on every input."""
