@@ -1,10 +1,13 @@
 """A loop whose shapes change at every step must neither slow down nor grow in memory.
 
-Prints the time and memory of each fifth of the loop, for our ops and for MLX's.
+Prints the time and memory of each fifth of the loop, for our ops and for MLX's, each in a process
+of its own. "cached" is MLX's store of freed buffers, which `mx.set_cache_limit` bounds.
 """
 
 import random
 import resource
+import subprocess
+import sys
 import time
 from collections.abc import Callable
 
@@ -35,11 +38,14 @@ def loop(axpby: Callable[..., mx.array]) -> None:
             f"cached {mx.get_cache_memory() >> 20} MiB, "
             f"host {resource.getrusage(resource.RUSAGE_SELF).ru_maxrss >> 10} MiB"
         )
-    mx.clear_cache()
 
+
+VERSIONS = {"ax.axpby": ax.axpby, "MLX": lambda x, y, alpha, beta: alpha * x + beta * y}
 
 if __name__ == "__main__":
-    print("ax.axpby")
-    loop(ax.axpby)
-    print("MLX")
-    loop(lambda x, y, alpha, beta: alpha * x + beta * y)
+    if len(sys.argv) > 1:
+        loop(VERSIONS[sys.argv[1]])
+    else:
+        for version in VERSIONS:
+            print(version, flush=True)
+            subprocess.run([sys.executable, __file__, version], check=True)

@@ -9,6 +9,7 @@ import pytest
 import mlx_axpby as ax
 from arrays import (
     FLOATS,
+    HALVES,
     INTEGERS,
     assert_identical,
     assert_ulps,
@@ -157,6 +158,16 @@ def test_gradients_of_a_broadcast_backward_pass(backend):
         return lambda a: mx.vmap(lambda g: mx.vjp(f, [a], [g])[1][0])(cotangents).sum()
 
     np.testing.assert_allclose(mx.grad(total(ax.sin))(x), mx.grad(total(mx.sin))(x), rtol=1e-6)
+
+
+@pytest.mark.parametrize("dtype", HALVES, ids=name_of)
+def test_large_half_arrays_get_the_same_values_from_a_table(dtype):
+    x = mx.arange(1 << 16).astype(mx.uint16).view(dtype)
+    large = mx.tile(x, (9, 1))
+    for function in [ax.erfinv, lambda a: ax.powf(a, 0.3), lambda a: ax.affine(a, mx.array(3), 1)]:
+        expected = mx.tile(function(x), (9, 1))
+        assert_identical(function(large), expected)
+        assert_identical(function(large[::-1, 3:]), expected[:, 3:])
 
 
 def test_conj_takes_its_input_by_keyword():

@@ -2,6 +2,7 @@
 // gathering, conversion, the function and conversion back.
 #include <algorithm>
 #include <cstring>
+#include <numeric>
 
 #include "cpu/memory.h"
 #include "cpu/pool.h"
@@ -22,6 +23,11 @@ constexpr int64_t kTilePitch = kTileWidth + 2 * kPack;
 // More tasks than threads, so that a thread that starts late or is interrupted holds up little.
 constexpr int64_t kTasksPerThread = 4;
 
+// A function of one half can be looked up in a table of its values, which is quicker than all but
+// the simplest arithmetic. Making the table costs as much as that many elements do.
+constexpr int64_t kHalfValues = 1 << 16;
+constexpr int64_t kMinUsesOfTable = 8 * kHalfValues;
+
 struct Operand {
   enum class Kind : uint8_t { number, uniform, strided, transposed };
   Kind kind = Kind::number;
@@ -39,6 +45,21 @@ struct Workspace {
 };
 
 using Sources = std::array<const std::byte*, kMaxOperands>;
+
+// Four at a time: one load and one store serve them all.
+void look_up(const uint16_t* table, const std::byte* from, int64_t n, std::byte* to) {
+  int64_t i = 0;
+  for (; i + 4 <= n; i += 4) {
+    uint64_t keys = 0;
+    std::memcpy(&keys, from + 2 * i, sizeof(keys));
+    uint64_t values = 0;
+    for (int bit = 0; bit < 64; bit += 16) values |= uint64_t{table[(keys >> bit) & 0xffff]} << bit;
+    std::memcpy(to + 2 * i, &values, sizeof(values));
+  }
+  for (; i < n; ++i) {
+    reinterpret_cast<uint16_t*>(to)[i] = table[reinterpret_cast<const uint16_t*>(from)[i]];
+  }
+}
 
 class MapLoop {
  public:
@@ -66,9 +87,31 @@ class MapLoop {
     }
   }
 
-  void operator()() const { tile_dim_ != 0 ? run_tiles() : run_ranges(); }
+  void operator()() {
+    if (is_worth_a_table()) make_table();
+    tile_dim_ != 0 ? run_tiles() : run_ranges();
+  }
 
  private:
+  [[nodiscard]] bool is_worth_a_table() const {
+    const auto is_fixed = [](const Operand& x) { return x.kind <= Operand::Kind::uniform; };
+    return size_ >= kMinUsesOfTable && out_size_ == 2 && narrow_ != nullptr &&
+           !is_fixed(operands_[0]) && operands_[0].view.item_size() == 2 &&
+           std::all_of(operands_.begin() + 1, operands_.end(), is_fixed);
+  }
+
+  void make_table() {
+    std::vector<uint16_t> table(kHalfValues);
+    std::iota(table.begin(), table.end(), 0);
+    Workspace space;
+    fill_uniforms(space);
+    for (int64_t i = 0; i < kHalfValues; i += kBlock) {
+      auto* block = reinterpret_cast<std::byte*>(&table[i]);
+      compute({block}, kBlock, block, space);
+    }
+    table_ = std::move(table);
+  }
+
   void run_ranges() const {
     const int threads = threads_for(size_);
     if (threads == 1) return run_range(0, size_);
@@ -175,6 +218,16 @@ class MapLoop {
 
   // `sources` has the operands that are already gathered.
   void run_block(Sources sources, int64_t step, int64_t n, Workspace& space) const {
+    for (int slot = 0; slot < arity_; ++slot) {
+      const Operand& operand = operands_[slot];
+      if (operand.kind <= Operand::Kind::uniform || sources[slot] != nullptr) continue;
+      sources[slot] = operand.view.read(step, n, space.gathered[slot].bytes);
+    }
+    std::byte* out = out_ + step * out_size_;
+    table_.empty() ? compute(sources, n, out, space) : look_up(table_.data(), sources[0], n, out);
+  }
+
+  void compute(const Sources& sources, int64_t n, std::byte* out, Workspace& space) const {
     const int64_t padded = round_up(n, kPack);
     std::array<const void*, kMaxOperands> inputs{};
     for (int slot = 0; slot < kMaxOperands; ++slot) {
@@ -183,7 +236,6 @@ class MapLoop {
       if (operand.kind <= Operand::Kind::uniform) continue;
       std::byte* scratch = space.gathered[slot].bytes;
       const std::byte* raw = sources[slot];
-      if (raw == nullptr) raw = operand.view.read(step, n, scratch);
       if (padded != n) raw = pad_to_pack(raw, n, operand.view.item_size(), scratch);
       if (operand.widen != nullptr) {
         operand.widen(raw, space.widened[slot].bytes, padded);
@@ -191,7 +243,6 @@ class MapLoop {
         inputs[slot] = raw;
       }
     }
-    std::byte* out = out_ + step * out_size_;
     std::byte* target = padded == n ? out : space.narrowed.bytes;
     kernel_(inputs.data(), narrow_ != nullptr ? space.result.bytes : target, padded);
     if (narrow_ != nullptr) narrow_(space.result.bytes, target, padded);
@@ -208,6 +259,7 @@ class MapLoop {
   std::byte* out_;
   int out_size_;
   Converter narrow_;
+  std::vector<uint16_t> table_;
 };
 
 }  // namespace

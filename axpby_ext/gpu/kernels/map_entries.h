@@ -1,7 +1,7 @@
 // The entry points of the elementwise kernels.
 #pragma once
 
-#include "gpu/kernels/map.h"
+#include "gpu/kernels/map_tile.h"
 
 using namespace ax::gpu;
 
