@@ -1,7 +1,8 @@
 # The GPU launcher: Metal's on macOS and CUDA's elsewhere. It is a library of its own, loaded only
 # when MLX has a GPU, so one Linux wheel serves MLX's CPU and CUDA builds alike.
 
-file(GLOB kernel_headers CONFIGURE_DEPENDS ${AX_SOURCE}/math/*.h ${AX_SOURCE}/gpu/kernels/*.h)
+file(GLOB_RECURSE kernel_headers CONFIGURE_DEPENDS
+     ${AX_SOURCE}/math/*.h ${AX_SOURCE}/gpu/kernels/*.h)
 
 function(ax_add_launcher backend kernels)
   set(embedded ${PROJECT_BINARY_DIR}/${backend}_source.cpp)

@@ -3,7 +3,9 @@
 
 #include <metal_stdlib>
 
-// Only explicit fused multiply-adds, as on the other back ends.
+// Only explicit fused multiply-adds, as on the other back ends. Source compiled at run time gets no
+// flag to say so. The first spelling is Metal's own; the second is that of the clang beneath it.
+#pragma METAL fp contract(off)
 #pragma clang fp contract(off)
 
 #include "gpu/kernels/interface.h"

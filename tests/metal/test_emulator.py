@@ -117,3 +117,10 @@ def test_fault_in_launcher(launch, changes, message):
 
 def test_largest_threadgroup_and_ragged_grid(launch):
     np.testing.assert_array_equal(launch("scale", threads=896), RESULTS["scale"])
+
+
+def test_missing_bounds_guard(launch):
+    with pytest.raises(
+        RuntimeError, match="thread 192 of threadgroup 0 writes 4 bytes out of bounds"
+    ):
+        launch("no_bounds_guard", threads=896)

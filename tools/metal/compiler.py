@@ -10,12 +10,10 @@ from tools.metal.translate import Translation, mend_conditionals, tokens, transl
 
 # No fp64, so `double` is an error.
 _EXTENSIONS = "-all,+cl_khr_fp16,+__opencl_c_int64,+__opencl_c_generic_address_space"
-LANGUAGE = (
+_LANGUAGE = (
     *("-x", "clcpp", "-cl-std=clc++2021", "-cl-no-stdinc", "-nostdinc"),
-    *("-Xclang", f"-cl-ext={_EXTENSIONS}", "-Wno-gnu-line-marker"),
+    *("-Xclang", f"-cl-ext={_EXTENSIONS}", "-Wno-gnu-line-marker", "-ferror-limit=0"),
 )
-
-_LIST_ERRORS = ("-fsyntax-only", "-ferror-limit=0", "-fdiagnostics-print-source-range-info")
 
 _UNDEFINED = "array-bounds,integer-divide-by-zero,signed-integer-overflow,return"
 _FRONT_END = (
@@ -35,23 +33,22 @@ _HINTS = re.compile(r"__attribute__\(\(always_inline\)\)|^#pragma clang loop .*$
 
 def preprocess(source: Path | str) -> str:
     """A file one folder below its include root, or a string that must need no include root."""
-    command = (clang(), *LANGUAGE, "-E", "-D__METAL_VERSION__=310", "-isystem", HERE / "include")
+    command = (clang(), *_LANGUAGE, "-E", "-D__METAL_VERSION__=310", "-isystem", HERE / "include")
     if isinstance(source, str):
         return run(*command, "-", stdin=source)
     return run(*command, "-I", source.parent.parent, source)
 
 
-def front_end(text: str, *flags: str) -> str:
-    """What clang prints for translated source."""
+def front_end(text: str, *flags: str) -> subprocess.CompletedProcess[str]:
+    """Runs clang on translated source."""
+    command = (clang(), *_LANGUAGE, *flags, "-fdiagnostics-print-source-range-info", "-")
     while True:
-        try:
-            return run(clang(), *LANGUAGE, *flags, "-", stdin=text)
-        except CompileError:
-            listing = (clang(), *LANGUAGE, *_LIST_ERRORS, "-")
-            errors = subprocess.run(listing, input=text, capture_output=True, text=True).stderr
-            text, unmended = mend_conditionals(text, errors), text
-            if text == unmended:
-                raise
+        result = subprocess.run(command, input=text, capture_output=True, text=True)
+        if result.returncode == 0:
+            return result
+        text, unmended = mend_conditionals(text, result.stderr), text
+        if text == unmended:
+            raise CompileError(result.stderr)
 
 
 def _manifest(translation: Translation) -> str:
@@ -68,11 +65,12 @@ def compile_kernels(source: Path | str, sanitize: bool = False) -> Path:
 
     def make(out: Path) -> None:
         emit = (*_FRONT_END, *code, "-S", "-emit-llvm", "-o", "-")
-        ir = instrument.instrument(front_end(translation.text, *emit))
+        ir = instrument.instrument(front_end(translation.text, *emit).stdout)
         manifest = out.with_name("manifest.c")
         manifest.write_text(_manifest(translation))
         inputs = ("-x", "c", manifest, "-x", "ir", "-")
-        run(clang(), *code, *_NO_COPIES_OF_CALLS, *inputs, "-r", "-o", out, stdin=ir)
+        link = ("-r", "-fno-sanitize-link-runtime", "-o", out)
+        run(clang(), *code, *_NO_COPIES_OF_CALLS, *inputs, *link, stdin=ir)
 
     tools = [Path(file).read_text(encoding="utf-8") for file in (__file__, instrument.__file__)]
     inputs = [tokens(translation.text), _manifest(translation), code, *tools]

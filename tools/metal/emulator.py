@@ -46,9 +46,11 @@ def _compile_host(
 
     def compile_one(file: Path) -> Path:
         texts = with_headers(file, [HERE / "shadow", HERE, source])
-        name = metallib if "AX_METALLIB" in texts[0] else ""
+        name = metallib if "AX_METALLIB" in texts[file] else ""
         command = (clang(), *host_flags(source, metallib), *code, "-c", file, "-o")
-        return cached(f"{file.stem}.o", [*texts, name, code], lambda out: run(*command, out))
+        return cached(
+            f"{file.stem}.o", [*texts.values(), name, code], lambda out: run(*command, out)
+        )
 
     with ThreadPoolExecutor() as pool:
         return list(pool.map(compile_one, sorted(files)))
@@ -81,7 +83,7 @@ def build_host(
 def build(sanitize: bool = False, source: Path = SOURCE, metallib: str = METALLIB) -> Path:
     """The emulator's library, for the sources under `source`.
 
-    With `sanitize`, only a process that has AddressSanitizer's runtime preloaded can load it. An
+    With `sanitize`, only a process that tools.metal.sanitize has started can load it. An
     empty `metallib` is the build of a Mac without a Metal compiler.
     """
     kernels = source / "metal" / "kernels.metal"

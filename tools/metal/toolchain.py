@@ -50,7 +50,7 @@ def run(*command: str | Path, stdin: str = "") -> str:
     """What a command prints."""
     result = subprocess.run(command, input=stdin, capture_output=True, text=True)
     if result.returncode != 0:
-        raise CompileError(f"{Path(command[0]).name} failed:\n{result.stderr or result.stdout}")
+        raise CompileError(f"{Path(command[0]).name} failed:\n{result.stdout}{result.stderr}")
     return result.stdout
 
 
@@ -58,13 +58,13 @@ def mlx_folder() -> Path:
     return Path(str(importlib.metadata.distribution("mlx").locate_file("mlx")))
 
 
-def with_headers(source: Path, folders: Sequence[Path]) -> list[str]:
-    """The text of a file, and of every header under `folders` that it includes."""
+def with_headers(source: Path, folders: Sequence[Path]) -> dict[Path, str]:
+    """A file and every header under `folders` that it includes, each with its text."""
     paths = [source]
-    texts = []
+    texts = {}
     for path in paths:
-        texts.append(path.read_text(encoding="utf-8"))
-        for name in QUOTED_INCLUDE.findall(texts[-1]):
+        texts[path] = path.read_text(encoding="utf-8")
+        for name in QUOTED_INCLUDE.findall(texts[path]):
             candidates = (folder / name for folder in folders)
             paths += [c for c in candidates if c.exists() and c not in paths]
     return texts

@@ -91,15 +91,10 @@ class Execution {
   }
 
   void check(const Access& access, size_t alignment, bool atomic) {
-    if ((access.address & (alignment - 1)) != 0) {
-      stop(text("makes a misaligned access of ", access.size, " bytes"));
-    }
-    if (device_.allows(access)) return;
-    if (shared_.record(access, atomic ? GroupMemory::kAtomic : static_cast<int>(member_))) return;
-    const std::span image = dispatch_.pipeline->image;
-    const Range constants{reinterpret_cast<uintptr_t>(image.data()), image.size()};
-    if (!access.writes && constants.holds(access)) return;
-    if (!threads_[member_].fiber.on_stack(access.address)) stop(device_.explain(access));
+    const bool aligned = (access.address & (alignment - 1)) == 0;
+    if (aligned && (threads_[member_].fiber.on_stack(access.address) || device_.allows(access)))
+      return;
+    check_unusual(access, aligned, atomic);
   }
 
   bool fails_spuriously() { return ++exchanges_ % kSpuriousPeriod == 1; }
@@ -113,6 +108,15 @@ class Execution {
   [[noreturn]] void fail(size_t member, const std::string& what) const {
     throw Fault(text(dispatch_.pipeline->name, ": thread ", member, " of threadgroup ", group_, " ",
                      what, "."));
+  }
+
+  // Out of line, because `check` is most of a kernel's time.
+  [[gnu::noinline]] void check_unusual(const Access& access, bool aligned, bool atomic) {
+    if (!aligned) stop(text("makes a misaligned access of ", access.size, " bytes"));
+    if (shared_.record(access, atomic ? GroupMemory::kAtomic : static_cast<int>(member_))) return;
+    const std::span image = dispatch_.pipeline->image;
+    const Range constants{reinterpret_cast<uintptr_t>(image.data()), image.size()};
+    if (access.writes || !constants.holds(access)) stop(device_.explain(access));
   }
 
   void wait_for(Wait wait) {

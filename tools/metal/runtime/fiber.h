@@ -37,8 +37,9 @@ class Fiber {
   std::byte* stack_ = nullptr;
   const void* first_frame_ = nullptr;
   boost::context::detail::fcontext_t other_ = nullptr;  // whichever side is not running
-  const void* caller_stack_ = nullptr;
-  size_t caller_stack_bytes_ = 0;
+  // For AddressSanitizer.
+  [[maybe_unused]] const void* caller_stack_ = nullptr;
+  [[maybe_unused]] size_t caller_stack_bytes_ = 0;
 };
 
 }  // namespace emulator

@@ -51,6 +51,8 @@ void DeviceMemory::copy_in(std::span<const Binding> sharing) {
     const std::byte* from = binding.buffer != nullptr ? binding.buffer : binding.bytes.data();
     std::copy_n(from + binding.begin, size, start);
     views_.push_back({&binding, start, {reinterpret_cast<uintptr_t>(start), size}});
+    readable_.push_back(views_.back().range);
+    if (binding.writable) writable_.push_back(views_.back().range);
   }
 }
 
@@ -67,12 +69,6 @@ uintptr_t DeviceMemory::argument(int slot, size_t size, bool writable) const {
     return range.begin + (binding->first - binding->begin);
   }
   stop_kernel(text("takes buffer ", slot, ", which is not bound"));
-}
-
-bool DeviceMemory::allows(const Access& access) const {
-  return std::ranges::any_of(views_, [&](const View& view) {
-    return view.range.holds(access) && (view.binding->writable || !access.writes);
-  });
 }
 
 std::string DeviceMemory::explain(const Access& access) const {

@@ -20,7 +20,7 @@ struct Range {
   size_t size = 0;
 
   [[nodiscard]] bool holds(const Access& access) const {
-    return access.size <= size && access.address - begin <= size - access.size;
+    return access.address - begin <= size - access.size && access.size <= size;
   }
 };
 
@@ -40,7 +40,12 @@ class DeviceMemory {
   // The value of a kernel's parameter: see emulator_buffer.
   [[nodiscard]] uintptr_t argument(int slot, size_t size, bool writable) const;
 
-  [[nodiscard]] bool allows(const Access& access) const;
+  [[nodiscard]] bool allows(const Access& access) const {
+    for (const Range& range : access.writes ? writable_ : readable_) {
+      if (range.holds(access)) return true;
+    }
+    return false;
+  }
 
   // What is wrong with an access that is not allowed.
   [[nodiscard]] std::string explain(const Access& access) const;
@@ -58,6 +63,8 @@ class DeviceMemory {
 
   std::vector<Block> blocks_;
   std::vector<View> views_;
+  std::vector<Range> readable_;
+  std::vector<Range> writable_;
 };
 
 // Threadgroup variables. They start as NaNs, and remember who touched each byte since the last

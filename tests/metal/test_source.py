@@ -1,0 +1,103 @@
+"""The Metal source defines the host's kernels, and keeps to what Apple's compiler takes."""
+
+import pytest
+
+from tools.metal import names
+from tools.metal.compiler import compile_kernels
+from tools.metal.emulator import flatten
+from tools.metal.lint import lint
+from tools.metal.toolchain import SOURCE, CompileError
+
+pytestmark = pytest.mark.toolchain
+
+KERNELS = SOURCE / "metal/kernels.metal"
+
+
+def test_names_in_the_metallib():
+    assert names.defined(KERNELS) == names.asked_for() != set()
+
+
+def test_embedded_source_stands_alone():
+    embedded = flatten(KERNELS)
+    assert names.defined(embedded) == names.asked_for()
+    # Objects are cached by their tokens, so this is also the code that the suite runs.
+    assert compile_kernels(embedded) == compile_kernels(KERNELS)
+
+
+def test_lint():
+    assert lint(KERNELS) == []
+
+
+def findings(folder, declarations, body):
+    source = folder / "trap.metal"
+    source.write_text(
+        f"#include <metal_stdlib>\nusing namespace metal;\n{declarations}\n"
+        "[[kernel]] void k(device float* out [[buffer(0)]], constant float& c [[buffer(1)]]) {\n"
+        f"{body}\n}}\n"
+    )
+    try:
+        return "\n".join(lint(source))
+    except CompileError as error:
+        return str(error)
+
+
+def test_lint_accepts_what_metal_does(tmp_path):
+    declarations = """
+        constant constexpr float kHalf = 0x1p-1f;
+        struct Box {
+          float x;
+          thread float& at() thread { return x; }
+          static float one() { return 1.0f; }
+        };
+        template <int N> float sum(const thread Box& box) { return box.x + sum<N - 1>(box); }
+        template <> float sum<0>(const thread Box&) { return Box::one(); }
+    """
+    body = "constexpr int local = 2; Box box{c}; out[0] = box.at() * kHalf + sum<local>(box);"
+    assert findings(tmp_path, declarations, body) == ""
+
+
+TRAPS = [
+    ("", "auto f = [](float x) { return x; }; out[0] = f(c);", "trap.metal:5: a lambda"),
+    ("", "double x = c; out[0] = x;", "use of type 'double'"),
+    ("", "out[0] = c * 0.1;", "trap.metal:5: double precision constant"),
+    ("", "long long n = 1; out[0] = n;", "long long"),
+    ("", "out[0] = 1ULL << 40;", "long long"),
+    ("", "goto end; end:;", "goto"),
+    ("int f(int n) { return n ? f(n - 1) : 0; }", "", "trap.metal:3: recursion"),
+    ("int g(); int f() { return g(); } int g() { return f(); }", "", "recursion"),
+    ("struct A {}; struct B : A {};", "", "a derived class"),
+    ("struct A { virtual void f() thread {} };", "", "virtual functions are not supported"),
+    ("struct A { int a, b; };", "auto [a, b] = A{1, 2}; out[a] = b;", "before C++17"),
+    ("", "if constexpr (true) out[0] = 1;", "before C++17"),
+    ("namespace a::b {}", "", "before C++17"),
+    ("", "out[0] = std::exp(c);", "undeclared identifier 'std'"),
+    ("", "int half = 1;", "error"),
+    ("", "int kernel = 1;", "error"),
+    ("", "int vertex = 1;", "poisoned"),
+    ("", "int fragment = 1;", "poisoned"),
+    ("constexpr float kOne = 1;", "", "must reside in constant address space"),
+    ("struct A { static constexpr int n = 1; };", "", "must reside in constant address space"),
+    ("", "static int n = 0; out[0] = n;", "must reside in constant address space"),
+    ("void f(float* p) {}", "", "no address space"),
+    ("struct A { const float* p; };", "", "no address space"),
+    ("template <class T> T f(const T& x) { return x; }", "out[0] = f(1.0f);", "no address space"),
+    ("struct A { float x; float f() const { return x; } };", "", "a method with no address space"),
+    ("void f(thread float* p) {}", "f(out);", "no matching function"),
+    ("", "threadgroup float a[4]; out = (device float*)a;", "address space"),
+    ("void f() { threadgroup float a[4]; }", "", "non-kernel function variable"),
+    ("", "c = 1;", "read-only"),
+    ("", "bfloat x = c;", "undeclared identifier 'bfloat'"),
+    ("", "out[0] = erf(c);", "undeclared identifier 'erf'"),
+    ("", "out[0] = precise::expm1(c);", "no member named 'expm1'"),
+    ("", "out[0] = metal::exp2(c);", "no member named 'exp2'"),
+    ("", "out[0] = simd_sum(long(c));", "take float, int or uint"),
+    ("", "out[0] = simd_shuffle(c > 0, 0);", "take float, int or uint"),
+    ("", "threadgroup atomic<ulong> total;", "atomics are int or uint"),
+    ("constant uint n [[function_constant(0)]];", "float a[n];", "array size is not a constant"),
+    ("[[kernel]] void j(device float* a [[buffer(31)]]) {}", "", "taken or out of range"),
+]
+
+
+@pytest.mark.parametrize(("declarations", "body", "finding"), TRAPS)
+def test_lint_refuses_what_metal_does(tmp_path, declarations, body, finding):
+    assert finding in findings(tmp_path, declarations, body)

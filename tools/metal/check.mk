@@ -1,0 +1,24 @@
+# The checks of the Metal back end that need no Mac: see docs/metal.md.
+ACTIONLINT_HOME := $(abspath build/actionlint)
+KERNEL_LOG := $(abspath build/metal/kernels-run.txt)
+# The tests that run under AddressSanitizer. Those left out vary the values, not the addresses.
+SANITIZED_TESTS ?= -m "not toolchain and not large" -k "not accuracy and not instruction_sets"
+
+.PHONY: metal-check metal-requirements metal-toolchain metal-suite metal-sanitize
+
+metal-check: metal-toolchain metal-suite metal-sanitize
+
+metal-requirements:
+	@tools/metal/requirements.sh $(ACTIONLINT_HOME)
+
+metal-toolchain: metal-requirements install
+	PATH="$$PATH:$(ACTIONLINT_HOME)/bin" actionlint .github/workflows/*.yml
+	$(BIN)/pytest -q -n auto --dist loadgroup -m toolchain tests/metal
+
+metal-suite: metal-requirements install
+	rm -f $(KERNEL_LOG)
+	AXPBY_EMULATOR_LOG=$(KERNEL_LOG) $(BIN)/pytest -q -n auto --backend emulator
+	$(BIN)/python -m tools.metal.names $(KERNEL_LOG)
+
+metal-sanitize: metal-requirements install
+	$(BIN)/python -m tools.metal.sanitize $(BUILD) -q -n auto --backend cpu --backend emulator $(SANITIZED_TESTS)
