@@ -1,2 +1,44 @@
-// The entry points of the gather kernels.
+// The entry points of the gather and scatter kernels.
 #pragma once
+
+#include "gpu/kernels/gather.h"
+#include "gpu/kernels/scatter.h"
+#include "gpu/kernels/scatter_rows.h"
+
+using namespace ax::gpu;
+
+#define AX_GATHER_ARGUMENTS \
+  AX_INPUT(table, 0), AX_INPUT(indices, 1), AX_OUTPUT(list, 2), AX_PARAMS(IndexingParams, 3)
+#define AX_SCATTER_ARGUMENTS                                                      \
+  AX_INPUT(table, 0), AX_INPUT(indices, 1), AX_INPUT(list, 2), AX_OUTPUT(out, 3), \
+      AX_PARAMS(IndexingParams, 4)
+
+#define AX_INDEXING_KERNELS(bits)                                                                  \
+  AX_KERNEL gather_direct_##bits(AX_GATHER_ARGUMENTS) {                                            \
+    gather_direct<int##bits##_t>(GatherBuffers{table, indices, list}, params, AX_POSITION);        \
+  }                                                                                                \
+  AX_KERNEL gather_staged_##bits(AX_GATHER_ARGUMENTS) {                                            \
+    AX_SHARED Stage stage;                                                                         \
+    gather_staged<int##bits##_t>(GatherBuffers{table, indices, list}, params, stage, AX_POSITION); \
+  }                                                                                                \
+  AX_KERNEL scatter_direct_##bits(AX_SCATTER_ARGUMENTS) {                                          \
+    scatter_direct<int##bits##_t>(ScatterBuffers{table, indices, list, out}, params, AX_POSITION); \
+  }                                                                                                \
+  AX_KERNEL scatter_staged_##bits(AX_SCATTER_ARGUMENTS) {                                          \
+    AX_SHARED Stage stage;                                                                         \
+    scatter_staged<int##bits##_t>(ScatterBuffers{table, indices, list, out}, params, stage,        \
+                                  AX_POSITION);                                                    \
+  }                                                                                                \
+  AX_KERNEL scatter_rows_##bits(AX_SCATTER_ARGUMENTS) {                                            \
+    AX_SHARED BandSums sums;                                                                       \
+    AX_SHARED RowQueue queue;                                                                      \
+    scatter_rows<int##bits##_t>(ScatterBuffers{table, indices, list, out}, params, sums, queue,    \
+                                AX_POSITION);                                                      \
+  }                                                                                                \
+  AX_KERNEL scatter_convert_##bits(AX_SCATTER_ARGUMENTS) {                                         \
+    scatter_convert<int##bits##_t>(ScatterBuffers{table, indices, list, out}, params,              \
+                                   AX_POSITION);                                                   \
+  }
+
+AX_INDEXING_KERNELS(32)
+AX_INDEXING_KERNELS(64)

@@ -1,0 +1,14 @@
+// Queues a gather or a scatter on a CPU stream.
+#pragma once
+
+#include "cpu/run.h"
+#include "layout/gather.h"
+
+namespace ax::cpu {
+
+void run(const GatherJob& job, const Queue& queue);
+
+// Each cell's terms are added in the list's order, whatever the number of threads.
+void run(const ScatterJob& job, const Queue& queue);
+
+}  // namespace ax::cpu

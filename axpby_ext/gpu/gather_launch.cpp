@@ -1,0 +1,107 @@
+#include "gpu/gather_launch.h"
+
+#include <algorithm>
+
+#include "layout/limits.h"
+
+namespace ax::gpu {
+namespace {
+
+// A tile takes no more slabs than give it this many picks, so that there are enough threadgroups.
+constexpr int64_t kTilePicks = 1 << 13;
+
+// A strip's width is a multiple of this: one load for a SIMD group.
+constexpr int64_t kStripColumns = 32;
+
+}  // namespace
+
+int64_t stage_room(int cell_bytes) {
+  return std::min<int64_t>(limits.table_stage_bytes, kStageBytes) / cell_bytes;
+}
+
+Tiling tile_slabs(const Indexing& job, int cell_bytes) {
+  const int64_t picks = job.slab_picks();
+  int64_t slabs = std::min(stage_room(cell_bytes) / job.slab_cells(), ceil_div(kTilePicks, picks));
+  if (slabs > kPickRun) slabs -= slabs % kPickRun;  // so that tiles start on a run
+  const bool plenty = job.slabs >= kPlentyOfGroups;
+  return {slabs * job.slab_cells(), plenty || slabs > 1 ? 1 : ceil_div(picks, kMaxGroupPicks)};
+}
+
+IndexingLaunch::IndexingLaunch(const Indexing& job, const Queue& queue) : job_(job), queue_(queue) {
+  specialisation.function = job.clip ? kClipsIndices : 0;
+  params.length = job.length;
+  params.stride = job.pitch;
+}
+
+void IndexingLaunch::walk(int which, const Dims& dims, bool in_runs) {
+  const uint32_t width = in_runs && dims[0].size % kPickRun == 0 ? kPickRun : 1;
+  specialisation.width |= width << (which * kFieldBits);
+  specialisation.rank |= dims.size() << (which * kIndexingRankBits);
+  params.walk[which].size = volume(dims);
+  copy_dims(dims, params.walk[which].dims);
+  dims_[which] = dims;
+}
+
+void IndexingLaunch::walk_picks_in_strips(int cell_bytes, bool in_runs) {
+  Dims dims = job_.picks;
+  const int64_t columns = dims[0].size;
+  const int64_t fitting = limits.table_strip_bytes / std::max<int64_t>(job_.length * cell_bytes, 1);
+  const bool scattered = dims[0].stride[kCellSlot] == 1 && dims[0].stride[kIndexSlot] != 0;
+  const bool cuts = fitting >= kStripColumns / 2 && columns > std::max(fitting, kStripColumns);
+  if (!scattered || !cuts || dims.size() == 1 || dims.size() == kWalkDims) {
+    return walk(kPickWalk, dims, in_runs);
+  }
+  // Strips of nearly equal width leave few threads idle in the last.
+  const int64_t width = round_up(ceil_div(columns, ceil_div(columns, fitting)), kStripColumns);
+  dims[0].size = width;
+  dims[0].stride[kColumnSlot] = 1;
+  Dim strips = dims[0];
+  strips.size = ceil_div(columns, width);
+  for (int64_t& stride : strips.stride) stride *= width;
+  dims.push_back(strips);
+  specialisation.function |= kWalksInStrips;
+  params.columns = columns;
+  walk(kPickWalk, dims, in_runs && columns % kPickRun == 0);
+}
+
+int64_t IndexingLaunch::walk_tiles(Tiling tiling) {
+  params.tile_cells = tiling.cells;
+  params.slab_cells = divisor(job_.slab_cells());
+  params.slab_picks = job_.slab_picks();
+  params.shares = divisor(tiling.shares);
+  params.share_picks = kMaxGroupPicks;
+  params.groups = ceil_div(volume(job_.cells), tiling.cells) * tiling.shares;
+  if (tiling.shares > 1) specialisation.function |= kSharesTiles;
+  // Every tile's steps must start on a run.
+  const int64_t slabs =
+      tiling.cells % job_.slab_cells() == 0 ? tiling.cells / job_.slab_cells() : 1;
+  walk(kPickWalk, job_.picks_by_slab, slabs * params.slab_picks % kPickRun == 0);
+  walk(kCellWalk, job_.cells, tiling.cells % kPickRun == 0);
+  return params.groups;
+}
+
+void IndexingLaunch::bind(int slot, const mx::array& array, Type type, int along) {
+  const Dims& dims = dims_[along];
+  const bool vectors = width(along) == kPickRun && steps_in_vectors(dims, slot, 0, kPickRun) &&
+                       queue_.is_aligned(array, kPickRun);
+  const bool repeats = dims[0].stride[slot] == 0;
+  specialisation.describe_buffer(slot, type,
+                                 vectors   ? Access::vector
+                                 : repeats ? Access::repeated
+                                           : Access::strided);
+  arrays[slot] = &array;
+}
+
+int64_t IndexingLaunch::rounds(int which) const {
+  return ceil_div(params.walk[which].size, int64_t{kThreads} * kPickRuns * width(which));
+}
+
+void IndexingLaunch::launch(Kernel kernel_32, int output_slot, int64_t groups) {
+  const bool narrow = fits_32_bits(job_.cells) && std::ranges::all_of(dims_, fits_32_bits);
+  specialisation.kernel = static_cast<Kernel>(static_cast<int>(kernel_32) + (narrow ? 0 : 1));
+  const std::span buffers(arrays);
+  queue_.launch(specialisation, buffers.first(output_slot), buffers.subspan(output_slot, 1), params,
+                groups);
+}
+
+}  // namespace ax::gpu

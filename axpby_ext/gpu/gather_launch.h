@@ -1,0 +1,63 @@
+// What the launch plans of gathers and scatters have in common.
+#pragma once
+
+#include "gpu/gather.h"
+#include "gpu/kernels/gather_params.h"
+
+namespace ax::gpu {
+
+// How a staged kernel divides its work.
+struct Tiling {
+  int64_t cells;       // in a tile
+  int64_t shares = 1;  // threadgroups for each tile
+};
+
+// The most picks that a threadgroup should go through alone.
+constexpr int64_t kMaxGroupPicks = 1 << 15;
+
+// Enough threadgroups to fill a large GPU.
+constexpr int64_t kPlentyOfGroups = 1024;
+
+// Cells of this size that fit in threadgroup memory.
+int64_t stage_room(int cell_bytes);
+
+// Tiles of whole slabs, of which at least one must fit.
+Tiling tile_slabs(const Indexing& job, int cell_bytes);
+
+// One launch, put together step by step.
+class IndexingLaunch {
+ public:
+  IndexingLaunch(const Indexing& job, const Queue& queue);
+
+  // Sets a walk. It goes in runs if `in_runs` and its rows are whole runs.
+  void walk(int which, const Dims& dims, bool in_runs);
+
+  // The picks in an order that keeps the cells in use in the GPU's last cache.
+  void walk_picks_in_strips(int cell_bytes, bool in_runs);
+
+  // Sets both walks, and gives the threadgroups.
+  int64_t walk_tiles(Tiling tiling);
+
+  // Describes a buffer that is read or written along a walk.
+  void bind(int slot, const mx::array& array, Type type, int along);
+
+  // The threadgroups of a kernel that gives each one round of a walk.
+  [[nodiscard]] int64_t rounds(int which) const;
+
+  // `kernel_32` is the kernel's name with 32-bit offsets. Slots before `output_slot` are inputs.
+  void launch(Kernel kernel_32, int output_slot, int64_t groups);
+
+  [[nodiscard]] const Dims& dims(int which) const { return dims_[which]; }
+  [[nodiscard]] int width(int which) const { return field_of(specialisation.width, which); }
+
+  Specialisation specialisation;
+  IndexingParams params{};
+  Slots arrays{};
+
+ private:
+  const Indexing& job_;
+  const Queue& queue_;
+  std::array<Dims, 2> dims_;
+};
+
+}  // namespace ax::gpu

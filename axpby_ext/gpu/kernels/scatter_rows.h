@@ -1,0 +1,167 @@
+// The scatter of whole rows into a large table, as for the gradient of an embedding. A threadgroup
+// owns a band of places by a strip of columns. It goes through the slab's indices, one for each
+// row, queues the rows that fall in its band, and sums its strip of them in threadgroup memory. So
+// the list is read once and the output written once.
+#pragma once
+
+#include "gpu/kernels/scatter.h"
+
+namespace ax {
+namespace gpu {
+
+// A queued row is its number in the slab and, in these low bits, its place in the band.
+AX_CONST int kBandBits = 8;
+AX_CONST int kBandLines = kThreads / kBandThreads;
+AX_CONST int kQueuedRows = (kStageBytes - kBandBytes) / 4 - 1;
+
+struct RowQueue {
+  uint32_t count;  // may pass kQueuedRows, and then the rest are lost
+  uint32_t rows[kQueuedRows];
+};
+
+struct BandSums {
+  uint2 pairs[kBandBytes / 8];
+};
+
+template <class Index>
+struct Band {
+  Index first_row;  // of the slab's picks
+  Index first_place;
+  Index first_cell;  // of this thread's run
+  Index column;      // the same
+  int places;
+  bool live;  // whether the thread has a run
+};
+
+template <class Index>
+AX_FN Band<Index> own_band(AX_PARAM IndexingParams& p, Position at) {
+  const Index number = divide(Index(at.group), p.rows.strips);
+  const Index strip = Index(at.group) - number * Index(p.rows.strips.value);
+  const Index slab = divide(number, p.rows.bands);
+  const Index place = (number - slab * Index(p.rows.bands.value)) * p.rows.band_places;
+  const Index wanted = (strip * kBandThreads + at.member % kBandThreads) * width_of_walk(kCellWalk);
+  const bool live = wanted < Index(p.stride);
+  const Index column = live ? wanted : Index(0);
+  return {slab * p.rows.slab_rows,
+          place,
+          (slab * Index(p.length) + place) * Index(p.stride) + column,
+          column,
+          count_before(Index(p.length), place, p.rows.band_places),
+          live};
+}
+
+// Element `i` of each thread's run lies beside the other threads', in a bank of its own.
+AX_FN int band_cell(int place, int i, Position at) {
+  return (place * width_of_walk(kCellWalk) + i) * kBandThreads + at.member % kBandThreads;
+}
+
+template <class Index>
+AX_FN void start_band(Input table, AX_PARAM IndexingParams& p, Band<Index> band,
+                      AX_GROUP BandSums& sums, Position at) {
+  for (int place = at.member / kBandThreads; place < band.places; place += kBandLines) {
+    const Offsets<Index> offset = offsets_at(p.walk[kCellWalk].dims, rank_of_walk(kCellWalk),
+                                             band.first_cell + place * Index(p.stride));
+    const PickRun run = load_at(table, p, kCellWalk, kTableSlot, offset.of[kTableSlot]);
+    AX_UNROLL
+    for (int i = 0; i < kPickRun; ++i) {
+      if (i >= width_of_walk(kCellWalk)) continue;
+      set_staged(sums.pairs, sum_bytes(), band_cell(place, i, at),
+                 as_term(run.at[i], type_at(kTableSlot)));
+    }
+  }
+}
+
+template <class Index>
+AX_FN void queue_rows(Input indices, AX_PARAM IndexingParams& p, Band<Index> band, Steps<int> rows,
+                      AX_GROUP RowQueue& queue, Position at) {
+  const int in_flight = 8;
+  for (int first = rows.begin + at.member; first < rows.end; first += in_flight * kThreads) {
+    Bits index[in_flight];
+    AX_UNROLL
+    for (int r = 0; r < in_flight; ++r) {
+      const int row = first + r * kThreads < rows.end ? first + r * kThreads : first;
+      const Offsets<Index> offset =
+          offsets_at(p.walk[kPickWalk].dims + 1, rank_of_walk(kPickWalk) - 1, band.first_row + row);
+      index[r] = load(indices, type_at(kIndexSlot), offset.of[kIndexSlot]);
+    }
+    AX_UNROLL
+    for (int r = 0; r < in_flight; ++r) {
+      const int row = first + r * kThreads;
+      const uint64_t place = uint64_t(place_at<Index>(p, index[r])) - uint64_t(band.first_place);
+      if (!math::is_inside(Index(place), Index(band.places)) || row >= rows.end) continue;
+      const uint32_t turn = atomic_add(&queue.count, 1u);
+      if (turn < uint32_t(kQueuedRows)) queue.rows[turn] = row << kBandBits | uint32_t(place);
+    }
+  }
+}
+
+template <class Index>
+AX_FN void add_queued_rows(Input list, AX_PARAM IndexingParams& p, Band<Index> band,
+                           AX_GROUP RowQueue& queue, int count, AX_GROUP BandSums& sums,
+                           Position at) {
+  for (int first = at.member / kBandThreads; first < count; first += kPickRuns * kBandLines) {
+    uint32_t queued[kPickRuns];
+    PickRun values[kPickRuns];
+    AX_UNROLL
+    for (int r = 0; r < kPickRuns; ++r) {
+      queued[r] = queue.rows[first + r * kBandLines < count ? first + r * kBandLines : first];
+      const Index row = band.first_row + Index(queued[r] >> kBandBits);
+      const Offsets<Index> offset =
+          offsets_at(p.walk[kPickWalk].dims + 1, rank_of_walk(kPickWalk) - 1, row);
+      const Index along = band.column * Index(p.walk[kPickWalk].dims[0].stride[kListSlot]);
+      values[r] = load_at(list, p, kPickWalk, kListSlot, offset.of[kListSlot] + along);
+    }
+    AX_UNROLL
+    for (int k = 0; k < kPickRuns * kPickRun; ++k) {
+      const int r = k / kPickRun;
+      const int i = k % kPickRun;
+      if (first + r * kBandLines >= count || i >= width_of_walk(kCellWalk)) continue;
+      add_term(reinterpret_cast<AX_GROUP uint32_t*>(sums.pairs),
+               band_cell(queued[r] & ((1u << kBandBits) - 1u), i, at),
+               as_term(values[r].at[i], type_at(kListSlot)));
+    }
+  }
+}
+
+template <class Index>
+AX_FN void store_band(Output out, AX_PARAM IndexingParams& p, Band<Index> band,
+                      AX_GROUP BandSums& sums, Position at) {
+  for (int place = at.member / kBandThreads; place < band.places; place += kBandLines) {
+    PickRun run = {};
+    AX_UNROLL
+    for (int i = 0; i < kPickRun; ++i) {
+      if (i >= width_of_walk(kCellWalk)) continue;
+      run.at[i] = staged(sums.pairs, sum_bytes(), band_cell(place, i, at));
+    }
+    store_cells(out, band.first_cell + place * Index(p.stride), run);
+  }
+}
+
+template <class Index>
+AX_FN void scatter_rows(ScatterBuffers buffers, AX_PARAM IndexingParams& p, AX_GROUP BandSums& sums,
+                        AX_GROUP RowQueue& queue, Position at) {
+  if (int64_t(at.group) >= p.groups) return;
+  const Band<Index> band = own_band<Index>(p, at);
+  if (band.live) start_band(buffers.table, p, band, sums, at);
+  // Usually all the rows at once. If the queue overflows, only as many as it is sure to hold.
+  int at_once = p.rows.slab_rows;
+  for (int done = 0; done < p.rows.slab_rows;) {
+    const Steps<int> rows = {done, done + count_before(p.rows.slab_rows, done, at_once)};
+    if (at.member == 0) queue.count = 0u;
+    barrier();
+    queue_rows(buffers.indices, p, band, rows, queue, at);
+    barrier();
+    const int count = int(queue.count);
+    if (count > kQueuedRows) {
+      at_once = kQueuedRows;
+    } else {
+      if (band.live) add_queued_rows(buffers.list, p, band, queue, count, sums, at);
+      done = rows.end;
+    }
+    barrier();
+  }
+  if (band.live) store_band(buffers.out, p, band, sums, at);
+}
+
+}  // namespace gpu
+}  // namespace ax

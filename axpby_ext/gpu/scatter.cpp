@@ -1,0 +1,146 @@
+// The launch plans of the scatter.
+#include <optional>
+
+#include "gpu/gather_launch.h"
+
+namespace ax::gpu {
+namespace {
+
+// An addition in device memory costs about as much as reading and writing this many cells.
+constexpr int64_t kCellsPerAtomic = 16;
+
+// A tile of a larger slab goes through all of the slab's picks: at most this many for each cell.
+constexpr int64_t kMaxSkippedPicks = 4;
+
+// If every index is the same, one band gets all rows: this bounds the time that it takes.
+constexpr int64_t kMaxBandRows = 1 << 16;
+
+class ScatterPlan {
+ public:
+  ScatterPlan(const ScatterJob& job, const Queue& queue)
+      : job_(job), queue_(queue), sum_bytes_(job.out->itemsize() == 8 ? 8 : 4) {
+    const Type type = sum_type(type_of(*job.out));
+    const bool counts = is_integer(type) && type != Type::b8;
+    domain_ = !counts ? type : sum_bytes_ == 8 ? Type::u64 : Type::u32;
+  }
+
+  void run() const {
+    if (volume(job_.picks) == 0) return start(*job_.out);
+    // A few picks should not rewrite all of an output that is already there.
+    const bool sparse = job_.slab_picks() * kCellsPerAtomic < job_.slab_cells();
+    if (sparse && job_.in_place && out_holds_sums()) return add(*job_.out, std::nullopt);
+    const std::optional<Tiling> tiling = choose_tiling();
+    if (tiling && tiling->shares == 1) return add(*job_.out, tiling);
+    if (!tiling && bands_pay()) return add_in_bands();
+    if (out_holds_sums()) {
+      start(*job_.out);
+      return add(*job_.out, tiling);
+    }
+    mx::array sums(job_.out->shape(), domain_ == Type::f32 ? mx::float32 : mx::uint32, nullptr, {});
+    queue_.launcher.allocate(sums, queue_.stream);
+    start(sums);
+    add(sums, tiling);
+    Dim all{static_cast<int64_t>(sums.size())};
+    all.stride[kTableSlot] = all.stride[kCellSlot] = 1;
+    convert(sums, {all}, *job_.out);
+    queue_.launcher.keep(sums, queue_.stream);
+  }
+
+ private:
+  [[nodiscard]] bool out_holds_sums() const { return job_.out->itemsize() >= sizeof(uint32_t); }
+
+  // Nothing if the picks are too many and their slab too large.
+  [[nodiscard]] std::optional<Tiling> choose_tiling() const {
+    const int64_t room = stage_room(sum_bytes_);
+    if (job_.slab_cells() <= room) return tile_slabs(job_, sum_bytes_);
+    if (job_.slab_picks() <= kMaxSkippedPicks * room) return Tiling{room};
+    return {};
+  }
+
+  [[nodiscard]] bool bands_pay() const {
+    const Dims& picks = job_.picks_by_slab;
+    if (!picks_whole_rows(picks) || picks[0].size != job_.pitch || job_.pitch < kBandThreads)
+      return false;
+    const int64_t rows = job_.slab_picks() / job_.pitch;
+    const int64_t bands = ceil_div(job_.slab_cells() * sum_bytes_, kBandBytes);
+    const bool spread =
+        bands * job_.slabs >= kPlentyOfGroups || job_.slab_picks() <= bands * kMaxGroupPicks;
+    // Reading an index costs about as much as moving a byte. Sums in device memory are read and
+    // written for every pick, and once more for every cell if they are not the output.
+    const int64_t saved =
+        2 * sum_bytes_ * (job_.slab_picks() + (out_holds_sums() ? 0 : job_.slab_cells()));
+    return rows <= kMaxBandRows && spread && bands * rows <= saved;
+  }
+
+  [[nodiscard]] IndexingLaunch new_launch() const {
+    IndexingLaunch launch(job_, queue_);
+    launch.specialisation.domain = static_cast<uint32_t>(domain_);
+    return launch;
+  }
+
+  void start(const mx::array& sums) const {
+    if (&sums != job_.out || !job_.in_place) convert(*job_.table, job_.cells, sums);
+  }
+
+  void convert(const mx::array& from, const Dims& cells, const mx::array& to) const {
+    IndexingLaunch launch = new_launch();
+    launch.specialisation.function = 0;
+    launch.walk(kCellWalk, cells, true);
+    launch.bind(kTableSlot, from, type_of(from), kCellWalk);
+    launch.bind(kCellSlot, to, type_of(to), kCellWalk);
+    launch.launch(Kernel::scatter_convert_32, kCellSlot, launch.rounds(kCellWalk));
+  }
+
+  void add(const mx::array& to, const std::optional<Tiling>& tiling) const {
+    IndexingLaunch launch = new_launch();
+    if (tiling) {
+      const int64_t groups = launch.walk_tiles(*tiling);
+      bind_cells(launch, to);
+      return launch_on_picks(launch, Kernel::scatter_staged_32, groups);
+    }
+    // Neighbouring threads should add to neighbouring cells.
+    launch.walk_picks_in_strips(sum_bytes_, !picks_whole_rows(job_.picks));
+    launch.params.walk[kCellWalk].size = volume(job_.cells);
+    launch.arrays[kCellSlot] = &to;
+    launch_on_picks(launch, Kernel::scatter_direct_32, launch.rounds(kPickWalk));
+  }
+
+  void add_in_bands() const {
+    IndexingLaunch launch = new_launch();
+    const bool in_runs = job_.pitch % kPickRun == 0 && job_.cells[0].size % kPickRun == 0;
+    launch.walk(kPickWalk, job_.picks_by_slab, in_runs);
+    launch.walk(kCellWalk, job_.cells, in_runs);
+    const int64_t columns = kBandThreads * launch.width(kCellWalk);
+    const int64_t room = std::min<int64_t>(stage_room(sum_bytes_), kBandBytes / sum_bytes_);
+    const int64_t places = std::max<int64_t>(room / columns, 1);
+    const int64_t strips = ceil_div(job_.pitch, columns);
+    const int64_t bands = ceil_div(job_.length, places);
+    launch.params.rows = {divisor(strips), divisor(bands), static_cast<int32_t>(places),
+                          static_cast<int32_t>(job_.slab_picks() / job_.pitch)};
+    launch.params.groups = strips * bands * job_.slabs;
+    bind_cells(launch, *job_.out);
+    launch_on_picks(launch, Kernel::scatter_rows_32, launch.params.groups);
+  }
+
+  void bind_cells(IndexingLaunch& launch, const mx::array& to) const {
+    launch.bind(kTableSlot, *job_.table, type_of(*job_.table), kCellWalk);
+    launch.bind(kCellSlot, to, type_of(to), kCellWalk);
+  }
+
+  void launch_on_picks(IndexingLaunch& launch, Kernel kernel, int64_t groups) const {
+    launch.bind(kIndexSlot, *job_.indices, type_of(*job_.indices), kPickWalk);
+    launch.bind(kListSlot, *job_.list, type_of(*job_.list), kPickWalk);
+    launch.launch(kernel, kCellSlot, groups);
+  }
+
+  const ScatterJob& job_;
+  const Queue& queue_;
+  int sum_bytes_;
+  Type domain_;
+};
+
+}  // namespace
+
+void run(const ScatterJob& job, const Queue& queue) { ScatterPlan(job, queue).run(); }
+
+}  // namespace ax::gpu

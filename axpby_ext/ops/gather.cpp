@@ -1,0 +1,238 @@
+#include "ops/gather.h"
+
+#include "cpu/gather.h"
+#include "gpu/gather.h"
+#include "mlx/backend/common/utils.h"
+#include "mlx/ops.h"
+#include "ops/elementwise.h"
+#include "ops/gather_checks.h"
+
+namespace ax {
+namespace {
+
+constexpr const char* kTake = "take_along_axis";
+constexpr const char* kScatter = "scatter_add_along_axis";
+
+bool is_inexact(const mx::array& a) { return !is_integer(type_of(a)); }
+
+// A zero gradient would flow on into whatever made the integers, which may refuse it.
+mx::array detach_integers(const mx::array& a, mx::Stream stream) {
+  return !is_inexact(a) && a.has_primitive() ? mx::stop_gradient(a, stream) : a;
+}
+
+// Gives every input a first axis for the batch, of length 1 where it is not mapped.
+Arrays batch_first(const Arrays& inputs, const std::vector<int>& axes, mx::Stream stream) {
+  Arrays batched;
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    batched.push_back(axes[i] < 0 ? mx::expand_dims(inputs[i], 0, stream)
+                                  : mx::moveaxis(inputs[i], axes[i], 0, stream));
+  }
+  return batched;
+}
+
+// The gradient of `x`, from that of `x` broadcast and converted.
+mx::array reduce_to(const mx::array& x, mx::array gradient, mx::Stream s) {
+  if (x.dtype() != mx::complex64) gradient = mx::real(gradient, s);
+  if (gradient.shape() == x.shape()) return mx::astype(gradient, x.dtype(), s);
+  return sum_like(mx::astype(gradient, mx::promote_types(gradient.dtype(), mx::float32), s), x, s);
+}
+
+// Gives `out` the memory of an input that is laid out alike and needed no more, or else its own.
+bool reuse_or_allocate(const mx::array& input, mx::array& out, const Backend& backend) {
+  const bool reuses = out.size() != 0 && mx::is_donatable(input, out) &&
+                      input.flags().row_contiguous && input.shape() == out.shape();
+  reuses ? out.copy_shared_buffer(input) : backend.allocate(out);
+  return reuses;
+}
+
+// Its inputs are the table and the indices.
+class TakeAlongAxis final : public Primitive {
+ public:
+  TakeAlongAxis(mx::Stream stream, IndexedAxis along, uint64_t fill)
+      : Primitive(stream), along_(along), fill_(fill) {}
+
+  static mx::array apply(const Arrays& inputs, IndexedAxis along, uint64_t fill,
+                         mx::Stream stream) {
+    const auto take = std::make_shared<TakeAlongAxis>(stream, along, fill);
+    return {take->output_shapes(inputs)[0], inputs[0].dtype(), take, inputs};
+  }
+
+  Arrays vjp(const Arrays& primals, const Arrays& cotangents, const std::vector<int>& argnums,
+             const Arrays& outputs) override;
+
+  Arrays jvp(const Arrays& primals, const Arrays& tangents,
+             const std::vector<int>& argnums) override {
+    const bool moves = argnums[0] == 0 && is_inexact(primals[0]);
+    const mx::array tangent = moves ? mx::astype(tangents[0], primals[0].dtype(), stream())
+                                    : zeros_view(primals[0], stream());
+    return {apply({tangent, primals[1]}, along_, 0, stream())};
+  }
+
+  std::pair<Arrays, std::vector<int>> vmap(const Arrays& inputs,
+                                           const std::vector<int>& axes) override {
+    const IndexedAxis along{along_.axis + 1, along_.flat, along_.clip};
+    return {{apply(batch_first(inputs, axes, stream()), along, fill_, stream())}, {0}};
+  }
+
+  std::vector<mx::Shape> output_shapes(const Arrays& inputs) override {
+    return {pick_shape(kTake, inputs[0].shape(), inputs[1].shape(), along_)};
+  }
+
+  [[nodiscard]] bool is_equivalent(const mx::Primitive& other) const override {
+    const auto& that = static_cast<const TakeAlongAxis&>(other);
+    return along_ == that.along_ && fill_ == that.fill_;
+  }
+
+  [[nodiscard]] const char* name() const override { return "TakeAlongAxis"; }
+
+ private:
+  void evaluate(const Arrays& inputs, Arrays& outputs, const Backend& backend) override {
+    mx::array& out = outputs[0];
+    reuse_or_allocate(inputs[1], out, backend);
+    if (out.size() == 0) return;
+    GatherJob job{{&inputs[0], &inputs[1], &out, along_.clip}, fill_};
+    plan_indexing(job, inputs[0].shape(), out.shape(), along_.axis);
+    backend.execute(job);
+  }
+
+  IndexedAxis along_;
+  uint64_t fill_;
+};
+
+// Its inputs are the table, the indices and the values, which have the indices' rank. Where the
+// table has length 1 and the indices more, it sums, except on the first `batch` axes: vmap added
+// those, and there all inputs broadcast.
+class ScatterAddAlongAxis final : public Primitive {
+ public:
+  ScatterAddAlongAxis(mx::Stream stream, IndexedAxis along, int batch)
+      : Primitive(stream), along_(along), batch_(batch) {}
+
+  static mx::array apply(const Arrays& inputs, IndexedAxis along, int batch, mx::Stream stream) {
+    const auto scatter = std::make_shared<ScatterAddAlongAxis>(stream, along, batch);
+    return {scatter->output_shapes(inputs)[0], inputs[0].dtype(), scatter, inputs};
+  }
+
+  Arrays vjp(const Arrays& primals, const Arrays& cotangents, const std::vector<int>& argnums,
+             const Arrays& /*outputs*/) override {
+    Arrays gradients;
+    for (const int i : argnums) {
+      if (!is_inexact(primals[i])) {
+        gradients.push_back(mx::zeros_like(primals[i], stream()));
+        continue;
+      }
+      const mx::array spread =
+          i == 0 ? cotangents[0]
+                 : TakeAlongAxis::apply({cotangents[0], primals[1]}, along_, 0, stream());
+      gradients.push_back(reduce_to(primals[i], spread, stream()));
+    }
+    return gradients;
+  }
+
+  Arrays jvp(const Arrays& primals, const Arrays& tangents,
+             const std::vector<int>& argnums) override {
+    Arrays inputs = {zeros_view(primals[0], stream()), primals[1],
+                     zeros_view(primals[2], stream())};
+    for (size_t k = 0; k < argnums.size(); ++k) {
+      const mx::array& primal = primals[argnums[k]];
+      if (is_inexact(primal))
+        inputs[argnums[k]] = mx::astype(tangents[k], primal.dtype(), stream());
+    }
+    if (argnums.back() == 0 && batch_ == 0) return {inputs[0]};
+    return {apply(inputs, along_, batch_, stream())};
+  }
+
+  std::pair<Arrays, std::vector<int>> vmap(const Arrays& inputs,
+                                           const std::vector<int>& axes) override {
+    const IndexedAxis along{along_.axis + 1, along_.flat, along_.clip};
+    return {{apply(batch_first(inputs, axes, stream()), along, batch_ + 1, stream())}, {0}};
+  }
+
+  std::vector<mx::Shape> output_shapes(const Arrays& inputs) override {
+    mx::Shape shape = inputs[0].shape();
+    for (int axis = 0; axis < batch_; ++axis) {
+      for (const mx::array& input : inputs) {
+        if (shape[axis] == 1) shape[axis] = input.shape(axis);
+      }
+    }
+    check_rank(kScatter, "a", shape);
+    check_values_shape(kScatter, inputs[2].shape(),
+                       pick_shape(kScatter, shape, inputs[1].shape(), along_));
+    return {shape};
+  }
+
+  [[nodiscard]] bool is_equivalent(const mx::Primitive& other) const override {
+    const auto& that = static_cast<const ScatterAddAlongAxis&>(other);
+    return along_ == that.along_ && batch_ == that.batch_;
+  }
+
+  [[nodiscard]] const char* name() const override { return "ScatterAddAlongAxis"; }
+
+ private:
+  void evaluate(const Arrays& inputs, Arrays& outputs, const Backend& backend) override {
+    mx::array& out = outputs[0];
+    const bool in_place = reuse_or_allocate(inputs[0], out, backend);
+    if (out.size() == 0) return;
+    ScatterJob job{{&inputs[0], &inputs[1], &inputs[2], along_.clip}, &out, in_place};
+    plan_indexing(job, out.shape(), pick_shape(kScatter, out.shape(), inputs[1].shape(), along_),
+                  along_.axis);
+    backend.execute(job);
+  }
+
+  IndexedAxis along_;
+  int batch_;
+};
+
+Arrays TakeAlongAxis::vjp(const Arrays& primals, const Arrays& cotangents,
+                          const std::vector<int>& argnums, const Arrays& /*outputs*/) {
+  Arrays gradients;
+  for (const int i : argnums) {
+    const mx::array zeros = zeros_view(primals[i], stream());
+    gradients.push_back(
+        is_inexact(primals[i])
+            ? ScatterAddAlongAxis::apply({zeros, primals[1], cotangents[0]}, along_, 0, stream())
+            : zeros);
+  }
+  return gradients;
+}
+
+// Bool, integer, real or complex.
+int kind_of(mx::Dtype dtype) {
+  return dtype == mx::bool_ ? 0 : is_integer(type_of(dtype)) ? 1 : dtype != mx::complex64 ? 2 : 3;
+}
+
+}  // namespace
+
+mx::array zeros_view(const mx::array& a, mx::Stream stream) {
+  return mx::broadcast_arrays({a, mx::array(0, a.dtype())}, stream)[1];
+}
+
+mx::array take_along_axis(const mx::array& a, const mx::array& indices, std::optional<int> axis,
+                          IndexMode mode, const FillValue& fill_value, mx::Stream stream) {
+  const IndexedAxis along = check_indexing(kTake, a, indices, axis, mode, stream);
+  const uint64_t fill = fill_bits(kTake, fill_value, a.dtype());
+  if (mode == IndexMode::raise) check_range(kTake, a, indices, along, stream);
+  return TakeAlongAxis::apply({detach_integers(a, stream), detach_integers(indices, stream)}, along,
+                              fill, stream);
+}
+
+mx::array scatter_add_along_axis(const mx::array& a, const mx::array& indices,
+                                 const mx::array& values, std::optional<int> axis, IndexMode mode,
+                                 mx::Stream stream) {
+  const IndexedAxis along = check_indexing(kScatter, a, indices, axis, mode, stream);
+  check_input(kScatter, "values", values, stream);
+  if (kind_of(values.dtype()) > kind_of(a.dtype())) {
+    fail<TypeError>(kScatter, "values of dtype ", values.dtype(), " cannot be added to a of dtype ",
+                    a.dtype(), ".");
+  }
+  check_values_shape(kScatter, values.shape(),
+                     pick_shape(kScatter, a.shape(), indices.shape(), along));
+  if (mode == IndexMode::raise) check_range(kScatter, a, indices, along, stream);
+
+  mx::array terms = is_inexact(a) ? values : mx::astype(values, a.dtype(), stream);
+  while (terms.ndim() < indices.ndim()) terms = mx::expand_dims(terms, 0, stream);
+  return ScatterAddAlongAxis::apply({detach_integers(a, stream), detach_integers(indices, stream),
+                                     detach_integers(terms, stream)},
+                                    along, 0, stream);
+}
+
+}  // namespace ax

@@ -1,0 +1,32 @@
+// The gather along an axis, and its transpose. Each is the other's vjp.
+#pragma once
+
+#include <complex>
+#include <optional>
+#include <variant>
+
+#include "ops/primitive.h"
+
+namespace ax {
+
+// What becomes of an index that is out of range, once a negative one has been counted from the end.
+enum class IndexMode : uint8_t { fill, clip, raise };
+
+// A number, held exactly. Nothing stands for NaN, the lowest signed value, the highest unsigned or
+// true.
+using FillValue = std::variant<std::monostate, int64_t, uint64_t, double, std::complex<double>>;
+
+// With no axis, `a` is indexed as if flattened.
+mx::array take_along_axis(const mx::array& a, const mx::array& indices, std::optional<int> axis,
+                          IndexMode mode, const FillValue& fill_value, mx::Stream stream);
+
+// The result has the shape and type of `a`. `values` broadcasts to the shape of the gather.
+mx::array scatter_add_along_axis(const mx::array& a, const mx::array& indices,
+                                 const mx::array& values, std::optional<int> axis, IndexMode mode,
+                                 mx::Stream stream);
+
+// Zeros in the shape and type of `a` that take no memory, and follow its shape under shapeless
+// compilation. Scattering into them takes one pass.
+mx::array zeros_view(const mx::array& a, mx::Stream stream);
+
+}  // namespace ax
