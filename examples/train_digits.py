@@ -9,12 +9,11 @@ import math
 from functools import partial
 from pathlib import Path
 
+import digits
 import mlx.core as mx
 import mlx.nn as nn
 from matplotlib.figure import Figure
 from mlx.utils import tree_map
-from sklearn.datasets import load_digits
-from sklearn.model_selection import train_test_split
 from tqdm import trange
 
 import mlx_axpby as ax
@@ -38,13 +37,6 @@ class GatedBlock(nn.Module):
         return ax.axpby(x, nn.relu(self.linear(self.norm(x))), self.keep, self.add)
 
 
-def load() -> list[mx.array]:
-    """Training images, test images, training labels and test labels."""
-    images, labels = load_digits(return_X_y=True)
-    parts = train_test_split(images / 16, labels, test_size=0.2, random_state=0, stratify=labels)
-    return [mx.array(part) for part in parts]
-
-
 def train(model: nn.Module, images: mx.array, labels: mx.array, epochs: int) -> list[float]:
     """The mean loss of each epoch."""
     velocity = [tree_map(mx.zeros_like, model.parameters())]
@@ -64,15 +56,15 @@ def train(model: nn.Module, images: mx.array, labels: mx.array, epochs: int) -> 
         return loss
 
     losses = []
-    batches = len(images) // BATCH
     for epoch in (progress := trange(epochs, unit="epoch")):
         rate = mx.array(LEARNING_RATE * (1 + math.cos(math.pi * epoch / epochs)) / 2)
         total = 0.0
-        for batch in mx.random.permutation(len(images))[: batches * BATCH].reshape(batches, -1):
+        batches = digits.shuffled_batches(len(images), BATCH)
+        for batch in batches:
             loss = step(images[batch], labels[batch], rate)
             mx.eval(loss, state)
             total += loss.item()
-        losses.append(total / batches)
+        losses.append(total / len(batches))
         progress.set_postfix(loss=f"{losses[-1]:.4f}")
     return losses
 
@@ -93,15 +85,19 @@ def main() -> None:
 
     print(f"training on {mx.default_device()} with {ax.info()}", flush=True)
     mx.random.seed(0)
-    train_images, test_images, train_labels, test_labels = load()
+    train_images, test_images, train_labels, test_labels = digits.load()
     blocks = [GatedBlock() for _ in range(BLOCKS)]
-    model = nn.Sequential(nn.Linear(64, WIDTH), *blocks, nn.LayerNorm(WIDTH), nn.Linear(WIDTH, 10))
+    model = nn.Sequential(
+        nn.Linear(digits.PIXELS, WIDTH),
+        *blocks,
+        nn.LayerNorm(WIDTH),
+        nn.Linear(WIDTH, digits.CLASSES),
+    )
     plot(train(model, train_images, train_labels, args.epochs), args.plot)
 
     print("learned gates:", *(f"({b.keep.item():.2f}, {b.add.item():.2f})" for b in blocks))
     print(f"loss plot: {args.plot}")
-    accuracy = (model(test_images).argmax(axis=1) == test_labels).mean()
-    print(f"test accuracy: {accuracy.item():.3f}")
+    print(f"test accuracy: {digits.accuracy(model, test_images, test_labels):.3f}")
 
 
 if __name__ == "__main__":
