@@ -6,8 +6,10 @@
 #include "cpu/float64.h"
 #include "cpu/loops/convert.h"
 #include "cpu/loops/map.h"
+#include "cpu/loops/reduce.h"
 
-#define AX_TABLE_OF(isa) extern const Kernels isa##_kernels = {#isa, find_map, find_converter}
+#define AX_TABLE_OF(isa) \
+  extern const Kernels isa##_kernels = {#isa, find_map, find_converter, find_reducer}
 #define AX_TABLE(isa) AX_TABLE_OF(isa)
 
 namespace ax::cpu {

@@ -5,7 +5,7 @@
 
 #include <cstdint>
 
-#include "math/types.h"
+#include "math/reduction.h"
 
 namespace ax {
 enum class Map : uint32_t;
@@ -19,10 +19,34 @@ constexpr int kPack = 16;
 using MapKernel = void (*)(const void* const* operands, void* out, int64_t n);
 using Converter = void (*)(const void* from, void* to, int64_t n);
 
+// A reducer's states, one for each lane, stored field by field: `pitch` numbers apart.
+struct States {
+  void* first;
+  int64_t pitch;
+};
+
+// Rows of elements, which a kernel may read or only ask the memory for.
+struct Rows {
+  uintptr_t first;
+  int64_t pitch;  // in bytes
+  int64_t item_size;
+};
+
+// The functions of math/reducers.h, for `n` lanes. While `step` computes, it has the memory fetch
+// as many `upcoming` elements, which need not exist.
+struct ReducerKernels {
+  void (*start)(States states, int64_t n);
+  void (*step)(States states, Rows terms, Rows upcoming, int64_t rows, int64_t n);
+  void (*merge)(States states, States others, int64_t n);
+  void (*finish)(States states, Reduction reduction, double divisor, void* const* results,
+                 int64_t n);
+};
+
 struct Kernels {
   const char* isa;
   MapKernel (*map)(Map map, Type domain);
   Converter (*converter)(Type from, Type to);  // null if the types are the same
+  ReducerKernels (*reducer)(Reducer reducer, Type accumulator);
 };
 
 // The kernels of the best instruction set that the processor has, or of AXPBY_CPU_ISA's.

@@ -19,7 +19,14 @@
   /* The same for a GPU threadgroup. All of Metal's threadgroup memory, and the most allowed. */ \
   X(table_stage_bytes, 1 << 15)                                                                  \
   /* The same for a whole GPU, in its last cache. */                                             \
-  X(table_strip_bytes, 1 << 23)
+  X(table_strip_bytes, 1 << 23)                                                                  \
+  /* Threadgroups that a reduction aims for. More even out the load, but leave more to merge. */ \
+  X(reduce_groups, 2048)                                                                         \
+  /* The fewest terms that repay a partial result: of a GPU thread, and of a lane on the CPU. */ \
+  X(min_thread_terms, 32)                                                                        \
+  X(min_lane_terms, 512)                                                                         \
+  /* The fewest elements of a CPU reduction's task. Its results' last bits depend on it. */      \
+  X(reduce_grain, 1 << 16)
 
 namespace ax {
 

@@ -6,19 +6,27 @@
 // There are few entry points. Each is specialised by these constants, X(name, index), when it is
 // first used: they are function constants in Metal and constexpr values in CUDA, so the branches on
 // them cost nothing, and no binary holds the product of functions, types and layouts.
-#define AX_CONSTANTS(X)                                                 \
-  X(function, 0) /* a Map */                                            \
-  X(domain, 1)   /* the Type that it computes in */                     \
-  X(types, 2)    /* each buffer's Type, a field for each */             \
-  X(accesses, 3) /* each buffer's Access, a field for each */           \
-  X(width, 4)    /* consecutive elements that a thread takes at once */ \
-  X(rank, 5)     /* dimensions in use */
+#define AX_CONSTANTS(X)                                                       \
+  X(function, 0)   /* a Map */                                                \
+  X(domain, 1)     /* the Type that it computes in */                         \
+  X(types, 2)      /* each buffer's Type, a field for each */                 \
+  X(accesses, 3)   /* each buffer's Access, a field for each */               \
+  X(width, 4)      /* consecutive elements that a thread takes at once */     \
+  X(rank, 5)       /* dimensions in use */                                    \
+  X(reducer, 6)    /* a Reducer */                                            \
+  X(reduction, 7)  /* a Reduction */                                          \
+  X(inner_rank, 8) /* dimensions in use by a second walk, inside the first */ \
+  X(method, 9)     /* a family's own choices, a field for each */
 
 namespace ax {
 namespace gpu {
 
 // Threads in every threadgroup. Metal pipelines may allow well under 1024.
 AX_CONST int kThreads = 256;
+
+// Threads that run in step, on every GPU that MLX supports.
+AX_CONST int kSimdWidth = 32;
+AX_CONST int kSimdGroups = kThreads / kSimdWidth;
 
 // The widest load or store, in bytes.
 AX_CONST int kVectorBytes = 16;

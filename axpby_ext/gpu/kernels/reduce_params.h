@@ -1,4 +1,61 @@
 // The names and parameters of the reduce kernels.
 #pragma once
 
-#define AX_REDUCE_KERNELS(X)
+#include "gpu/kernels/interface.h"
+#include "math/reduction.h"
+
+#define AX_REDUCE_KERNELS(X) X(reduce_32) X(reduce_64) X(reduce_partials) X(reduce_fill)
+
+namespace ax {
+namespace gpu {
+
+// Elements in a load, where a reduction's loads are vectors.
+AX_CONST int kReduceRun = 4;
+
+// Partial states that a thread loads before it merges them.
+AX_CONST int kPartialsInFlight = 4;
+
+// The operands and the map's result have their usual slots among the types, and this one follows.
+AX_CONST int kResultSlot = kWalkSlots;
+
+// The fields of spec::method.
+enum class Choice : uint32_t {
+  destination,  // a Destination
+  depth,        // loads that a thread has in flight: kStepTerms, or all that it makes
+  along_rows,   // whether a vector's elements belong to one result
+  ragged,       // whether rows have loose elements before and after their aligned vectors
+  whole_group,  // whether more threads than a SIMD group share a result
+};
+
+enum class Destination : uint32_t {
+  results,
+  partials,  // the states, word by word, for reduce_partials
+  atomics,   // results that reduce_fill has started
+};
+
+// A unit is what one load gives: a result, or kReduceRun neighbours if vectors run across results.
+// Threads form teams of 2^team_bits, in which 2^across_bits neighbours take as many units and the
+// rest take later steps of the same ones. A threadgroup is a tile of teams, for one part of the
+// steps.
+struct ReduceParams {
+  int64_t units;
+  int64_t steps;
+  int64_t part_steps;
+  int64_t parts;
+  Divisor tiles;
+  int32_t across_bits;
+  int32_t team_bits;
+  int32_t leader;        // the slot by which ragged rows are aligned
+  int32_t misalignment;  // of its first element, in elements
+  float divisor;
+  uint32_t padding;
+  WalkDim dims[kWalkDims + 2];  // kept, then reduced; either may be one dimension of size 1
+};
+
+struct FillParams {
+  int64_t words;
+  uint64_t value;
+};
+
+}  // namespace gpu
+}  // namespace ax

@@ -1,0 +1,249 @@
+// Reductions on the CPU. Every loop hands the reducer rows of terms with a lane for each column;
+// layout/reduce_tiles.h says what the rows and the columns are.
+#include "cpu/reduce.h"
+
+#include <algorithm>
+#include <cstring>
+#include <memory>
+
+#include "cpu/pool.h"
+#include "cpu/reduce_results.h"
+#include "cpu/reduce_terms.h"
+#include "layout/reduce_tiles.h"
+#include "mlx/backend/cpu/encoder.h"
+
+namespace ax::cpu {
+namespace {
+
+constexpr int64_t kWidestItem = 8;
+
+// Columns that go through the map and the reducer together, a step's worth of rows at a time.
+constexpr int64_t kStagedColumns = 256;
+
+// How far ahead of its reads a reducer asks for memory, over all the rows of a step.
+constexpr int64_t kLookaheadBytes = 8192;
+
+// Runs of tiles for each thread: enough that one that is interrupted holds up little.
+constexpr int64_t kTasksPerThread = 8;
+
+// Kernels run past the lanes in use, to the end of a pack. The slack also keeps fields and rows
+// from sharing cache sets.
+template <int64_t kLanes>
+struct StateBlock {
+  static constexpr int64_t kPitch = kLanes + 2 * kPack;
+  alignas(64) std::byte bytes[kMaxStateFields * kPitch * kWidestItem];
+
+  operator States() { return {bytes, kPitch}; }
+};
+
+struct TermBlock {
+  alignas(64) std::byte bytes[kStepTerms * (kMaxFoldedLanes + 2 * kPack) * kWidestItem];
+};
+
+// One thread's memory.
+struct Workspace {
+  StateBlock<kMaxTileLanes> states;
+  StateBlock<kMaxFoldedLanes> transposed_states;
+  StateBlock<0> spared_states;
+  TermBlock terms;
+  TermBlock transposed_terms;
+  TermReader::Scratch reading;
+  ResultWriter::Scratch writing;
+};
+
+Workspace& workspace() {
+  thread_local const auto space = std::make_unique<Workspace>();
+  return *space;
+}
+
+// Some results, and a range of the terms of each.
+struct Tile {
+  int64_t first;
+  int64_t results;
+  int64_t begin;
+  int64_t end;
+};
+
+Rows shifted(Rows rows, int64_t bytes) { return {rows.first + bytes, rows.pitch, rows.item_size}; }
+
+class ReduceLoop {
+ public:
+  explicit ReduceLoop(const ReduceJob& job)
+      : results_(volume(job.kept)),
+        terms_(job.terms),
+        threads_(threads_for(results_ * std::max<int64_t>(terms_, 1))),
+        down_{job.reduced[0].size, {job.reduced[0].stride[job.leader]}},
+        tiling_(choose_tiling(job, kPack, threads_)),
+        reader_(job, tiling_.walk),
+        ops_(job),
+        writer_(job) {}
+
+  void operator()() const {
+    const int64_t pitch = round_up(results_, kPack);
+    const int64_t part_lanes = pitch * ops_.fields();
+    std::vector<std::byte> memory(tiling_.parts > 1 ? tiling_.parts * pitch * ops_.state_bytes()
+                                                    : 0);
+    const auto partials = [&](int64_t part, int64_t first) {
+      return ops_.from({memory.data(), pitch}, part * part_lanes + first);
+    };
+
+    for_each(ceil_div(results_, tiling_.tile_results) * tiling_.parts, [&](int64_t item) {
+      const int64_t part = item % tiling_.parts;
+      const int64_t first = item / tiling_.parts * tiling_.tile_results;
+      const int64_t begin = part * tiling_.part_terms;
+      const Tile tile{first, std::min(tiling_.tile_results, results_ - first), begin,
+                      std::min(begin + tiling_.part_terms, terms_)};
+      Workspace& space = workspace();
+      const States states = reduce(tile, space);
+      if (tiling_.parts > 1) return ops_.copy(states, partials(part, first), tile.results);
+      writer_.write(states, first, tile.results, space.writing);
+    });
+    if (tiling_.parts == 1) return;
+
+    parallel_for(ceil_div(results_, kBlock), threads_for(results_ * tiling_.parts),
+                 [&](int64_t block) {
+                   const int64_t first = block * kBlock;
+                   const int64_t n = std::min(kBlock, results_ - first);
+                   for (int64_t part = 1; part < tiling_.parts; ++part) {
+                     ops_.merge(partials(0, first), partials(part, first), round_up(n, kPack));
+                   }
+                   writer_.write(partials(0, first), first, n, workspace().writing);
+                 });
+  }
+
+ private:
+  template <class F>
+  void for_each(int64_t items, F body) const {
+    const int64_t share = ceil_div(items, threads_ * kTasksPerThread);
+    parallel_for(ceil_div(items, share), threads_, [&](int64_t task) {
+      for (int64_t i = task * share; i < std::min((task + 1) * share, items); ++i) body(i);
+    });
+  }
+
+  // The states of a tile's results, in order.
+  States reduce(const Tile& tile, Workspace& space) const {
+    const int64_t lanes = round_up(tile.results * tiling_.fold, kPack);
+    ops_.start(space.states, lanes);
+    switch (tiling_.loop) {
+      case Tiling::Loop::columns:
+        for (int64_t row = tile.begin; row < tile.end; row += kStepTerms) {
+          take_columns(tile, row, std::min<int64_t>(kStepTerms, tile.end - row), space);
+        }
+        return space.states;
+      case Tiling::Loop::short_rows: take_short_rows(tile, space); return space.states;
+      default:
+        for (int64_t done = 0; done < tile.results; done += tiling_.columns) {
+          take_folded(tile, done, space);
+        }
+        return unfold(tile.results / tiling_.columns, space);
+    }
+  }
+
+  [[nodiscard]] Rows rows_at(const std::byte* first, int64_t pitch) const {
+    const int size = reader_.term_size();
+    return {reinterpret_cast<uintptr_t>(first), pitch * size, size};
+  }
+
+  // One step of every result of the tile.
+  void take_columns(const Tile& tile, int64_t row, int64_t rows, Workspace& space) const {
+    constexpr int64_t kPitch = kStagedColumns + kPack;
+    const int64_t start = row * results_ + tile.first;
+    const Rows source = reader_.source(start, down_.stride[0]);
+    const bool evenly_spaced = row % down_.size + rows <= down_.size;
+    const uintptr_t highest = source.first + std::max<int64_t>(source.pitch, 0) * (rows - 1);
+    const bool in_place = reader_.is_direct() && evenly_spaced && is_contiguous(tile) &&
+                          reader_.holds(highest, tile.results);
+    const int64_t row_bytes = tile.results * source.item_size;
+
+    for (int64_t done = 0; done < tile.results; done += kStagedColumns) {
+      const int64_t n = std::min(kStagedColumns, tile.results - done);
+      Rows terms = shifted(source, done * source.item_size);
+      if (!in_place) {
+        for (int64_t r = 0; r < rows; ++r) {
+          std::byte* to = space.terms.bytes + r * kPitch * reader_.term_size();
+          const std::byte* from = reader_.read(start + r * results_ + done, n, to, space.reading);
+          if (from != to) std::memcpy(to, from, n * reader_.term_size());
+        }
+        terms = rows_at(space.terms.bytes, kPitch);
+      }
+      // Past the end of these rows come the next ones.
+      int64_t ahead = done * source.item_size + kLookaheadBytes / kStepTerms;
+      if (ahead >= row_bytes) ahead += kStepTerms * source.pitch - row_bytes;
+      ops_.step(ops_.from(space.states, done), terms, shifted(source, ahead), rows,
+                round_up(n, kPack));
+    }
+  }
+
+  [[nodiscard]] bool is_contiguous(const Tile& tile) const {
+    const Dim& across = tiling_.walk[0];
+    return across.stride[0] == 1 && tile.first % across.size + tile.results <= across.size;
+  }
+
+  void take_short_rows(const Tile& tile, Workspace& space) const {
+    const int64_t lanes = round_up(tile.results, kPack);
+    const int64_t start = tile.first * terms_;
+    const int64_t n = tile.results * terms_;
+    const std::byte* terms = reader_.read(start, n, space.terms.bytes, space.reading);
+    transpose(terms, terms_, terms_, tile.results, reader_.term_size(),
+              space.transposed_terms.bytes, lanes);
+    const Rows source = reader_.source(start, lanes);
+    ops_.step(space.states, rows_at(space.transposed_terms.bytes, lanes),
+              shifted(source, n * source.item_size), terms_, lanes);
+  }
+
+  // The terms of `columns` results, which follow one another in the walk.
+  void take_folded(const Tile& tile, int64_t result, Workspace& space) const {
+    const int64_t width = tiling_.fold * tiling_.columns;
+    const int64_t most_rows = round_up(ceil_div(kStepTerms * kStagedColumns, width), kStepTerms);
+    const States states = ops_.from(space.states, result * tiling_.fold);
+    const int64_t origin = (tile.first + result) * terms_;
+    const int64_t end = origin + tile.end * tiling_.columns;
+    for (int64_t start = origin + tile.begin * tiling_.columns; start < end;) {
+      const int64_t n = std::min(most_rows * width, end - start);
+      const Rows terms = rows_at(reader_.read(start, n, space.terms.bytes, space.reading), width);
+      const Rows source = reader_.source(start, width);
+      const Rows upcoming = shifted(source, std::max(kLookaheadBytes, n * source.item_size));
+      ops_.step(states, terms, upcoming, n / width, width);
+      if (const int64_t loose = n % width) {
+        // The last pack runs over into lanes that have no term in this row.
+        const Rows last = shifted(terms, n / width * terms.pitch);
+        ops_.copy(ops_.from(states, loose), space.spared_states, kPack);
+        ops_.step(states, last, last, 1, round_up(loose, kPack));
+        ops_.copy(space.spared_states, ops_.from(states, loose), kPack);
+      }
+      start += n;
+    }
+  }
+
+  // Merges the lanes of each result. Transposed, the lanes to be merged are the two halves.
+  States unfold(int64_t runs, Workspace& space) const {
+    if (tiling_.fold == 1) return space.states;
+    const int64_t columns = tiling_.columns;
+    const States states = space.transposed_states;
+    ops_.transpose(space.states, states, runs, tiling_.fold * columns);
+    for (int64_t half = tiling_.fold / 2; half > 0; half /= 2) {
+      const int64_t lanes = half * columns * runs;
+      ops_.merge(states, ops_.from(states, lanes), round_up(lanes, kPack));
+    }
+    if (columns == 1) return states;
+    ops_.transpose(states, space.states, columns, runs);
+    return space.states;
+  }
+
+  int64_t results_;
+  int64_t terms_;
+  int threads_;
+  Dim down_;  // the first reduced dimension, with the leading operand's stride
+  Tiling tiling_;
+  TermReader reader_;
+  StateOps ops_;
+  ResultWriter writer_;
+};
+
+}  // namespace
+
+void run(const ReduceJob& job, const Queue& queue) {
+  mx::cpu::get_command_encoder(queue.stream).dispatch(ReduceLoop(job));
+}
+
+}  // namespace ax::cpu

@@ -1,0 +1,224 @@
+// The launch plans of reductions. They depend on the arrays alone and not on the GPU, so neither do
+// the results' bits.
+#include "gpu/reduce.h"
+
+#include <algorithm>
+#include <bit>
+#include <optional>
+
+#include "gpu/kernels/reduce_params.h"
+#include "layout/limits.h"
+
+namespace ax::gpu {
+namespace {
+
+// The least that memory delivers at once.
+constexpr int64_t kSectorBytes = 32;
+
+// The second pass has little to read, so its teams are narrow, to be many.
+constexpr int64_t kPartialsAcross = kSectorBytes / sizeof(uint32_t);
+
+int64_t power_at_least(int64_t n) {
+  return static_cast<int64_t>(std::bit_ceil(static_cast<uint64_t>(n)));
+}
+
+struct Team {
+  int64_t across;  // neighbouring units
+  int64_t rows;    // threads that share a unit
+
+  [[nodiscard]] bool is_whole_group() const { return across * rows == kThreads; }
+  [[nodiscard]] int64_t tiles(int64_t units) const { return ceil_div(units, kThreads / rows); }
+};
+
+// A thread works alone, or with its SIMD group, where that keeps the GPU busy and its loads
+// coalesced: merging within a threadgroup costs as much as several batches of loads.
+Team choose_team(int64_t units, int64_t neighbours, int64_t steps, int64_t load_bytes) {
+  const int64_t across = power_at_least(std::min<int64_t>(neighbours, kSimdWidth));
+  const int64_t to_fill_sector = std::min(steps, kSectorBytes / (across * load_bytes));
+  const int64_t rows = std::min(
+      kSimdWidth / across, power_at_least(std::max(ceil_div(steps, kStepTerms), to_fill_sector)));
+  const Team small{across, rows};
+  const bool is_short = steps <= 2 * kStepTerms * rows;
+  if (is_short || small.tiles(units) >= limits.reduce_groups / 2) return small;
+  return {across, kThreads / across};
+}
+
+class ReduceLaunch {
+ public:
+  ReduceLaunch(const ReduceJob& job, const Queue& queue)
+      : job_(job), queue_(queue), out_(*job.results[0]), results_(volume(job.kept)) {
+    all_ = job.kept;
+    all_.insert(all_.end(), job.reduced.begin(), job.reduced.end());
+    along_ = job.along_rows ? job.kept.size() : 0;
+    std::ranges::transform(all_, params_.dims, walk_dim);
+    params_.divisor = static_cast<float>(job.divisor());
+    common_.reducer = static_cast<uint32_t>(job.reducer());
+    common_.reduction = static_cast<uint32_t>(job.reduction);
+    common_.rank = job.kept.size();
+  }
+
+  void operator()() {
+    Specialisation terms = describe_loads();
+    const int64_t unit = job_.along_rows ? 1 : terms.width;
+    const int64_t units = results_ / unit;
+    const int64_t steps = job_.terms / (terms.width / unit);
+    const int64_t neighbours = job_.along_rows           ? 1
+                               : rows_are_adjacent(job_) ? job_.kept[0].size / unit
+                                                         : units;
+    const int64_t item = job_.terms == 0 ? 1 : size_of(type_of(*job_.operands[job_.leader]));
+    const Team team = choose_team(units, neighbours, steps, terms.width * item);
+
+    const int64_t most_parts =
+        team.is_whole_group() ? steps / (team.rows * limits.min_thread_terms) : 1;
+    const int64_t wanted = std::min(limits.reduce_groups / team.tiles(units), most_parts);
+    arrange(terms, team, units, steps, std::max<int64_t>(wanted, 1));
+    const int64_t per_thread = ceil_div(params_.part_steps, team.rows);
+    choose(terms, Choice::depth, power_at_least(std::min<int64_t>(per_thread, kStepTerms)));
+
+    const int64_t parts = params_.parts;
+    if (parts == 1) return launch(terms, Destination::results, job_.operands, job_.results);
+    if (const auto word = start_for_atomics()) {
+      fill_results(*word);
+      return launch(terms, Destination::atomics, job_.operands, job_.results);
+    }
+    const int words = state_size(job_.reducer(), job_.accumulator).bytes / 4;
+    mx::array partials({int(parts), words, int(results_)}, mx::uint32, nullptr, {});
+    queue_.launcher.allocate(partials, queue_.stream);
+    launch(terms, Destination::partials, job_.operands, {&partials});
+    merge_partials(partials, parts);
+    queue_.launcher.keep(partials, queue_.stream);
+  }
+
+ private:
+  static void choose(Specialisation& specialisation, Choice choice, int64_t value) {
+    specialisation.method |= static_cast<uint32_t>(value)
+                             << (static_cast<int>(choice) * kFieldBits);
+  }
+
+  [[nodiscard]] int misalignment(int slot) const {
+    const mx::array& operand = *job_.operands[slot];
+    return static_cast<int>(queue_.launcher.address(operand) / operand.itemsize() % kReduceRun);
+  }
+
+  [[nodiscard]] bool has_vectors(int slot) const {
+    return all_[along_].size % kReduceRun == 0 && misalignment(slot) == 0 &&
+           steps_in_vectors(all_, slot, along_, kReduceRun);
+  }
+
+  // Whether an operand's rows reach an aligned vector at the same term as the leader's do.
+  [[nodiscard]] bool aligns_with_leader(int slot) const {
+    return job_.reduced[0].stride[slot] == 1 && misalignment(slot) == misalignment(job_.leader) &&
+           std::ranges::all_of(job_.kept, [&](const Dim& dim) {
+             return (dim.stride[slot] - dim.stride[job_.leader]) % kReduceRun == 0;
+           });
+  }
+
+  Specialisation describe_loads() {
+    // Wider elements fill the bus one at a time, and a batch of their vectors would spill.
+    const bool narrow =
+        job_.terms > 0 && std::ranges::all_of(job_.operands, [](const mx::array* a) {
+          return a == nullptr || a->itemsize() <= 4;
+        });
+    const bool aligned = narrow && has_vectors(job_.leader);
+    ragged_ = narrow && !aligned && job_.along_rows && job_.reduced.size() == 1 &&
+              job_.terms >= kSimdWidth * kReduceRun && aligns_with_leader(job_.leader);
+
+    Specialisation terms = common_;
+    terms.kernel = fits_32_bits(all_) ? Kernel::reduce_32 : Kernel::reduce_64;
+    terms.function = static_cast<uint32_t>(job_.map);
+    terms.domain = static_cast<uint32_t>(job_.domain);
+    terms.inner_rank = job_.reduced.size();
+    terms.width = aligned || ragged_ ? kReduceRun : 1;
+    choose(terms, Choice::along_rows, job_.along_rows);
+    choose(terms, Choice::ragged, ragged_);
+    for (int slot = 0; slot < kMaxOperands; ++slot) {
+      if (slot >= kReduceOperands || job_.operands[slot] == nullptr) {
+        terms.describe_buffer(slot, Type::f32, Access::number);
+        continue;
+      }
+      const bool vectors = ragged_ ? aligns_with_leader(slot) : aligned && has_vectors(slot);
+      const Access other = all_[along_].stride[slot] == 0 ? Access::repeated : Access::strided;
+      terms.describe_buffer(slot, type_of(*job_.operands[slot]), vectors ? Access::vector : other);
+    }
+    // Only logical_not takes floats to an integer accumulator.
+    const bool truths = is_integer(job_.accumulator) && !is_integer(job_.domain);
+    terms.describe_buffer(kOutputSlot, truths ? Type::b8 : job_.accumulator, Access::number);
+    params_.leader = job_.leader;
+    params_.misalignment = ragged_ ? misalignment(job_.leader) : 0;
+    return terms;
+  }
+
+  void arrange(Specialisation& specialisation, Team team, int64_t units, int64_t steps,
+               int64_t parts) {
+    params_.units = units;
+    params_.steps = steps;
+    params_.part_steps =
+        parts == 1 ? steps : round_up(ceil_div(steps, parts), team.rows * kStepTerms);
+    params_.parts = parts == 1 ? 1 : ceil_div(steps, params_.part_steps);
+    params_.tiles = divisor(team.tiles(units));
+    params_.across_bits = std::countr_zero(static_cast<uint64_t>(team.across));
+    params_.team_bits = std::countr_zero(static_cast<uint64_t>(team.across * team.rows));
+    choose(specialisation, Choice::whole_group, team.is_whole_group());
+  }
+
+  // What every word of the results starts as, if parts can be combined with 32-bit atomics.
+  [[nodiscard]] std::optional<uint32_t> start_for_atomics() const {
+    const Type type = type_of(out_);
+    if (type == Type::b8 && results_ % 4 == 0) {
+      if (job_.reduction == Reduction::all) return 0x01010101;
+      if (job_.reduction == Reduction::any) return 0;
+    }
+    if (type != Type::i32 && type != Type::u32) return {};
+    if (job_.reduction == Reduction::sum) return 0;
+    // A mapped term, or the extreme of a ragged row's empty part, may not fit the word.
+    if (job_.map != Map::identity || ragged_) return {};
+    if (job_.reduction == Reduction::min) return type == Type::i32 ? INT32_MAX : UINT32_MAX;
+    if (job_.reduction == Reduction::max) return type == Type::i32 ? uint32_t{1} << 31 : 0;
+    return {};
+  }
+
+  void fill_results(uint32_t word) const {
+    const FillParams params{static_cast<int64_t>(out_.nbytes() / sizeof(word)), word};
+    queue_.launch({Kernel::reduce_fill}, {}, std::span(job_.results).first(1), params,
+                  ceil_div(params.words, kThreads));
+  }
+
+  void merge_partials(const mx::array& partials, int64_t parts) {
+    Specialisation states = common_;
+    states.kernel = Kernel::reduce_partials;
+    states.width = 1;
+    const int64_t across = results_ >= kPartialsAcross * kSimdWidth ? kPartialsAcross : 1;
+    const int64_t rows = power_at_least(ceil_div(parts, kPartialsInFlight));
+    arrange(states, {across, across * rows > kSimdWidth ? kThreads / across : rows}, results_,
+            parts, 1);
+    launch(states, Destination::results, std::array{&partials}, job_.results);
+  }
+
+  void launch(Specialisation specialisation, Destination destination,
+              std::span<const mx::array* const> inputs,
+              const std::array<const mx::array*, kMaxResults>& outputs) const {
+    choose(specialisation, Choice::destination, static_cast<int64_t>(destination));
+    const bool vectors = destination == Destination::results &&
+                         steps_in_vectors(job_.kept, kOutputSlot, 0, kReduceRun);
+    specialisation.describe_buffer(kResultSlot, type_of(out_),
+                                   vectors ? Access::vector : Access::strided);
+    queue_.launch(specialisation, inputs, outputs, params_,
+                  static_cast<int64_t>(params_.tiles.value) * params_.parts);
+  }
+
+  const ReduceJob& job_;
+  const Queue& queue_;
+  const mx::array& out_;
+  int64_t results_;
+  Dims all_;      // kept, then reduced
+  size_t along_;  // the one of them that vectors run along
+  bool ragged_ = false;
+  Specialisation common_;
+  ReduceParams params_{};
+};
+
+}  // namespace
+
+void run(const ReduceJob& job, const Queue& queue) { ReduceLaunch(job, queue)(); }
+
+}  // namespace ax::gpu

@@ -1,0 +1,74 @@
+// The names of the reductions, and of the reducers that kernels compute them with.
+#pragma once
+
+#include "math/types.h"
+
+// clang-format off
+
+// Rows are X(name, state), where V holds floats and W 64-bit unsigned integers.
+#define AX_FLOAT_REDUCERS(X)            \
+  X(total, math::Total<V>)              \
+  X(product, math::Product<V>)          \
+  X(least, math::Extreme<V, false>)     \
+  X(greatest, math::Extreme<V, true>)   \
+  X(every, math::Witness<V, false>)     \
+  X(some, math::Witness<V, true>)       \
+  X(moments, math::Moments<V>)          \
+  X(log_total, math::LogTotal<V>)
+
+#define AX_INTEGER_REDUCERS(X)                                \
+  X(wrapping_total, math::Wrapping<W, false>)                 \
+  X(wrapping_product, math::Wrapping<W, true>)                \
+  X(least_signed, math::IntegerExtreme<W, false, true>)       \
+  X(greatest_signed, math::IntegerExtreme<W, true, true>)     \
+  X(least_unsigned, math::IntegerExtreme<W, false, false>)    \
+  X(greatest_unsigned, math::IntegerExtreme<W, true, false>)  \
+  X(every_integer, math::Witness<W, false>)                   \
+  X(some_integer, math::Witness<W, true>)
+
+#define AX_COMPLEX_REDUCERS(X) X(complex_total, math::ComplexTotal<V>)
+
+// clang-format on
+
+namespace ax {
+
+#define AX_REDUCER_NAME(name, ...) name,
+enum class Reducer : uint32_t {
+  AX_FLOAT_REDUCERS(AX_REDUCER_NAME) AX_INTEGER_REDUCERS(AX_REDUCER_NAME)
+      AX_COMPLEX_REDUCERS(AX_REDUCER_NAME)
+};
+
+enum class Reduction : uint32_t {
+  sum,
+  mean,
+  prod,
+  min,
+  max,
+  all,
+  any,
+  var,
+  std_dev,
+  logsumexp,
+  moments,  // the mean and the variance
+  // What gradients are made from. Unlike the results above, these lose nothing to rounding:
+  centering,  // mean - center, the variance, and center: a float near the mean
+  softmax,    // the sum of exp(x - shift), and shift
+  factors,    // a product's mantissa, and its packed scale
+};
+
+// The most operands that a reduction's map takes, and the most results that it has.
+AX_CONST int kReduceOperands = 2;
+AX_CONST int kMaxResults = 3;
+
+AX_FN constexpr int results_of(Reduction reduction) {
+  return reduction == Reduction::centering ? 3 : reduction >= Reduction::moments ? 2 : 1;
+}
+
+// The most terms that a reducer takes in one step. What a step does to keep its state accurate is
+// shared among them.
+AX_CONST int kStepTerms = 8;
+
+// The most numbers in a state.
+AX_CONST int kMaxStateFields = 5;
+
+}  // namespace ax

@@ -1,0 +1,170 @@
+#include "ops/reduce.h"
+
+#include <algorithm>
+#include <numeric>
+
+#include "mlx/ops.h"
+#include "ops/checks.h"
+#include "ops/linear.h"
+#include "ops/reduce_primitive.h"
+#include "ops/unary.h"
+
+namespace ax {
+namespace {
+
+Axes check_axes(const char* op, const ReduceOptions& options, size_t dimensions) {
+  const int rank = static_cast<int>(dimensions);
+  Axes axes(options.axes ? 0 : rank);
+  std::iota(axes.begin(), axes.end(), -rank);
+  if (!options.axes) return axes;
+  for (const int64_t axis : *options.axes) {
+    if (axis < -rank || axis >= rank) {
+      const std::string valid =
+          rank == 0 ? "None" : "from " + std::to_string(-rank) + " to " + std::to_string(rank - 1);
+      fail<std::out_of_range>(op, "axis ", axis, " is out of bounds for array with ", rank,
+                              " dimensions. It must be ", valid, ".");
+    }
+    const int from_end = static_cast<int>(axis < 0 ? axis : axis - rank);
+    if (std::ranges::find(axes, from_end) != axes.end()) {
+      fail(op, "axis names axis ", from_end + rank, " more than once. Give each axis once.");
+    }
+    axes.push_back(from_end);
+  }
+  std::ranges::sort(axes);
+  return axes;
+}
+
+// MLX's. Over no axes it leaves a narrow integer as it is.
+mx::Dtype usual_dtype(Reduction reduction, mx::Dtype term, const Axes& axes) {
+  switch (reduction) {
+    case Reduction::sum:
+    case Reduction::prod:
+      if (!is_integer(type_of(term)) || term.size() >= 4 || axes.empty()) return term;
+      return mx::issubdtype(term, mx::unsignedinteger) ? mx::uint32 : mx::int32;
+    case Reduction::min:
+    case Reduction::max: return term;
+    case Reduction::all:
+    case Reduction::any: return mx::bool_;
+    default: return at_least_float(term);
+  }
+}
+
+mx::Dtype check_result(const char* op, mx::Dtype usual, const ReduceOptions& options,
+                       mx::Stream stream) {
+  if (!options.dtype) return usual;
+  const mx::Dtype dtype = *options.dtype;
+  check_dtype(op, "dtype", dtype, stream);
+  if (usual == mx::complex64 ? dtype != usual : !mx::issubdtype(dtype, mx::floating)) {
+    fail<TypeError>(op, "dtype must be ",
+                    usual == mx::complex64 ? "complex64 for a complex result" : "a float type",
+                    ", got ", dtype, ".");
+  }
+  return dtype;
+}
+
+// MLX's own op, for complex terms that we have no reducer for.
+mx::array pass_on(Reduction reduction, const mx::array& a, const Axes& axes,
+                  const ReduceOptions& options, mx::Stream s) {
+  const bool keepdims = options.keepdims;
+  const auto ddof = static_cast<int>(std::clamp<int64_t>(options.ddof, INT32_MIN, INT32_MAX));
+  try {
+    switch (reduction) {
+      case Reduction::prod: return mx::prod(a, axes, keepdims, s);
+      case Reduction::min: return mx::min(a, axes, keepdims, s);
+      case Reduction::max: return mx::max(a, axes, keepdims, s);
+      case Reduction::all: return mx::all(a, axes, keepdims, s);
+      case Reduction::any: return mx::any(a, axes, keepdims, s);
+      case Reduction::std_dev: return mx::std(a, axes, keepdims, ddof, s);
+      case Reduction::logsumexp: return mx::logsumexp(a, axes, keepdims, s);
+      default: return mx::var(a, axes, keepdims, ddof, s);
+    }
+  } catch (const std::invalid_argument& error) {
+    fail(name_of(reduction),
+         "a is complex64, which goes to MLX's op, and that refuses it: ", error.what());
+  }
+}
+
+}  // namespace
+
+const char* name_of(Reduction reduction) {
+  static constexpr std::array kNames = {"sum",     "mean",      "prod",    "min",    "max",
+                                        "all",     "any",       "var",     "std",    "logsumexp",
+                                        "moments", "centering", "softmax", "factors"};
+  static_assert(kNames.size() == static_cast<size_t>(Reduction::factors) + 1);
+  return kNames.at(static_cast<size_t>(reduction));
+}
+
+Arrays reduce(Reduction reduction, const mx::array& a, const ReduceOptions& options,
+              mx::Stream stream) {
+  const char* op = name_of(reduction);
+  check_input(op, "a", a, stream);
+  if (options.map == Map::negative && a.dtype() == mx::bool_) {
+    fail(op, "map is negative, but a is bool, which has no negative. Use logical_not.");
+  }
+  const Axes axes = check_axes(op, options, a.ndim());
+  const mx::Dtype term = unary_dtype(options.map, a.dtype());
+  const bool is_ours =
+      term != mx::complex64 || reduction == Reduction::sum || reduction == Reduction::mean;
+
+  if (a.dtype() == mx::complex64 && options.map != Map::identity &&
+      (!is_ours || !has_kernel(options.map, Type::c64) || term == mx::bool_)) {
+    ReduceOptions unmapped = options;
+    unmapped.map = Map::identity;
+    return reduce(reduction, unary(options.map, a, stream), unmapped, stream);
+  }
+  if (!is_ours) {
+    const mx::array usual = pass_on(reduction, a, axes, options, stream);
+    const mx::array result =
+        mx::astype(usual, check_result(op, usual.dtype(), options, stream), stream);
+    if (reduction != Reduction::moments) return {result};
+    return {reduce(Reduction::mean, a, {options.axes, options.keepdims}, stream)[0], result};
+  }
+  const mx::Dtype dtype = check_result(op, usual_dtype(reduction, term, axes), options, stream);
+  return Reducing{reduction, axes,        options.keepdims,
+                  dtype,     options.map, static_cast<double>(options.ddof)}({a}, stream);
+}
+
+mx::array vecdot(const mx::array& a, const mx::array& b, mx::Dtype promoted,
+                 const ReduceOptions& options, mx::Stream stream) {
+  check_input("vecdot", "a", a, stream);
+  check_input("vecdot", "b", b, stream);
+  const mx::Shape shape = check_broadcast("vecdot", "a", a.shape(), "b", b.shape());
+  const Axes axes = check_axes("vecdot", options, shape.size());
+  const mx::Dtype dtype =
+      check_result("vecdot", usual_dtype(Reduction::sum, promoted, axes), options, stream);
+  return Reducing{Reduction::sum, axes, options.keepdims, dtype, Map::conj_product}({a, b},
+                                                                                    stream)[0];
+}
+
+mx::array pull_back_product(const mx::array& x, const Operand& factor, const mx::array& cotangent,
+                            mx::Stream s) {
+  const mx::array* array = factor.array();
+  const mx::Shape shape =
+      array ? mx::broadcast_shapes(array->shape(), cotangent.shape()) : cotangent.shape();
+  const int rank = static_cast<int>(x.ndim());
+  Axes added;
+  Axes axes;
+  for (int axis = -static_cast<int>(shape.size()); axis < 0; ++axis) {
+    if (axis < -rank) added.push_back(axis);
+    if (axis < -rank || x.shape(axis) != shape.end()[axis]) axes.push_back(axis);
+  }
+  const bool complex =
+      cotangent.dtype() == mx::complex64 || (array && array->dtype() == mx::complex64);
+  if (axes.empty() && !complex) return scale(cotangent, factor, x.dtype(), s);
+
+  Arrays operands = {cotangent};
+  if (array != nullptr) {
+    operands = {*array, cotangent};
+  } else if (factor.number() != 1) {
+    const mx::Dtype precision = cotangent.dtype() == mx::float64 ? mx::float64 : mx::float32;
+    operands = {mx::array(factor.number(), precision), cotangent};
+  }
+  const bool keepdims = added != axes;
+  const Reducing how{Reduction::sum, axes, keepdims, complex ? mx::complex64 : x.dtype(),
+                     operands.size() == 2 ? Map::conj_product : Map::identity};
+  const mx::array sum = how(operands, s)[0];
+  const mx::array shaped = keepdims ? mx::squeeze(sum, added, s) : sum;
+  return x.dtype() == mx::complex64 ? shaped : mx::astype(mx::real(shaped, s), x.dtype(), s);
+}
+
+}  // namespace ax

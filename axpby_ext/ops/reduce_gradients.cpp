@@ -1,0 +1,197 @@
+// A gradient takes a pass for statistics that have lost nothing to rounding, and one elementwise
+// pass. Those statistics are reductions with gradients of their own, which gives every higher
+// order.
+#include "ops/reduce_gradients.h"
+
+#include "mlx/ops.h"
+#include "ops/derivatives.h"
+#include "ops/reduce.h"
+#include "ops/reduce_weights.h"
+#include "ops/unary.h"
+
+namespace ax {
+namespace {
+
+using Maybe = std::optional<mx::array>;
+
+mx::array broadcast_like(const mx::array& a, const mx::array& like, mx::Stream s) {
+  // Unlike broadcast_to, this follows the shape under shapeless compilation.
+  return mx::broadcast_arrays({a, mx::stop_gradient(like, s)}, s)[0];
+}
+
+bool is_linear(Reduction reduction) {
+  return reduction == Reduction::sum || reduction == Reduction::mean;
+}
+
+// The derivatives of a reduction of one operand by its terms. Arrays keep their reduced axes.
+class Slopes {
+ public:
+  Slopes(const Reducing& how, const mx::array& x, mx::Stream stream)
+      : how_(how),
+        stream_(stream),
+        wide_(mx::promote_types(mx::promote_types(unary_dtype(how.map, x.dtype()), mx::float32),
+                                x.dtype() == mx::complex64 ? mx::float32 : how.dtype)),
+        terms_(how.map == Map::identity || is_linear(how.reduction)
+                   ? x
+                   : Function{how.map}(x, float_domain(mx::promote_types(x.dtype(), wide_)), wide_,
+                                       stream)) {}
+
+  [[nodiscard]] mx::Dtype wide() const { return wide_; }
+
+  [[nodiscard]] mx::array number(double n) const { return mx::array(n, wide_); }
+
+  // The terms' gradient, of type `dtype`, for the cotangents of the first two results. That of a
+  // sum or a mean is not yet broadcast. `extreme` is the result of min or max, if it is known
+  // exactly.
+  [[nodiscard]] mx::array weigh(const Maybe& first, const Maybe& second, mx::Dtype dtype,
+                                const Maybe& extreme = {}) const {
+    const mx::Stream s = stream_;
+    const mx::array g = first ? mx::astype(*first, wide_, s) : number(0);
+    switch (how_.reduction) {
+      case Reduction::sum: return mx::astype(first.value(), dtype, s);
+      case Reduction::mean: return mx::astype(mx::divide(g, count(), s), dtype, s);
+      case Reduction::min:
+      case Reduction::max:
+        return share_ties(g, extreme ? *extreme : statistics(how_.reduction)[0], dtype);
+      case Reduction::prod: {
+        const Arrays factors = statistics(Reduction::factors);
+        return weighted(Map::other_factors, {terms_, g, constant(factors[0]), constant(factors[1])},
+                        dtype);
+      }
+      case Reduction::logsumexp:
+      case Reduction::softmax: {
+        const Arrays softmax = statistics(Reduction::softmax);
+        const bool of_sum = how_.reduction == Reduction::softmax;
+        return weighted(Map::shifted_exp,
+                        {terms_, of_sum ? g : mx::divide(g, softmax[0], s), constant(softmax[1])},
+                        dtype);
+      }
+      case Reduction::var:
+      case Reduction::std_dev: return spread({}, g, dtype);
+      default: return spread(g, second ? mx::astype(*second, wide_, s) : number(0), dtype);
+    }
+  }
+
+ private:
+  [[nodiscard]] mx::array constant(const mx::array& a) const {
+    return mx::stop_gradient(a, stream_);
+  }
+
+  [[nodiscard]] mx::array count() const {
+    return mx::number_of_elements(terms_, how_.axes, false,
+                                  wide_ == mx::float64 ? wide_ : mx::float32, stream_);
+  }
+
+  [[nodiscard]] Arrays statistics(Reduction reduction) const {
+    return Reducing{reduction, how_.axes, true, wide_, Map::identity, how_.ddof}({terms_}, stream_);
+  }
+
+  [[nodiscard]] mx::array weighted(Map map, const Operands& operands, mx::Dtype dtype) const {
+    return apply_weights(map, operands, how_.axes, dtype, stream_);
+  }
+
+  [[nodiscard]] mx::array share_ties(const mx::array& g, const mx::array& result,
+                                     mx::Dtype dtype) const {
+    const mx::array extreme = constant(result);
+    const mx::array ties = Reducing{Reduction::sum, how_.axes, true, wide_, Map::is_tie}(
+        {constant(terms_), extreme}, stream_)[0];
+    return weighted(Map::at_ties, {terms_, mx::divide(g, ties, stream_), extreme}, dtype);
+  }
+
+  // For the cotangents of the mean and of the variance, or of the standard deviation. Where that is
+  // 0 it has a kink, and its gradient is taken to be 0.
+  [[nodiscard]] mx::array spread(const Maybe& of_mean, const mx::array& of_spread,
+                                 mx::Dtype dtype) const {
+    const mx::Stream s = stream_;
+    const Arrays centering = statistics(Reduction::centering);
+    const mx::array& variance = centering[1];
+    mx::array degrees = mx::maximum(mx::subtract(count(), number(how_.ddof), s), number(0), s);
+    if (of_mean && how_.ddof > 0) {
+      // A variance with no degrees of freedom must not spoil the mean's gradient if it goes unused.
+      const mx::array unused = mx::logical_not(mx::logical_or(degrees, of_spread, s), s);
+      degrees = mx::where(unused, number(1), degrees, s);
+    }
+    const mx::array per_slope =
+        how_.reduction == Reduction::std_dev
+            ? unary(Map::sqrt,
+                    mx::where(mx::equal(variance, number(0), s), number(INFINITY), variance, s), s)
+            : number(0.5);
+    const mx::array slope = mx::divide(mx::divide(of_spread, degrees, s), per_slope, s);
+    const mx::array offset = mx::subtract(of_mean ? mx::divide(*of_mean, count(), s) : number(0),
+                                          mx::multiply(slope, centering[0], s), s);
+    return weighted(Map::centered, {terms_, slope, constant(centering[2]), offset}, dtype);
+  }
+
+  const Reducing& how_;
+  mx::Stream stream_;
+  mx::Dtype wide_;
+  mx::array terms_;
+};
+
+Arrays push_forward_products(const Reducing& how, const Arrays& operands, const Maybe& da,
+                             const Maybe& db, mx::Stream s) {
+  if (!db) return how({da.value(), operands[1]}, s);
+  if (!da) return how({operands[0], *db}, s);
+  Reducing wide = how;
+  wide.dtype = mx::promote_types(how.dtype, mx::float32);
+  const mx::array sum = mx::add(wide({*da, operands[1]}, s)[0], wide({operands[0], *db}, s)[0], s);
+  return {mx::astype(sum, how.dtype, s)};
+}
+
+}  // namespace
+
+mx::array pull_back(const Reducing& how, const Arrays& operands, int slot, const Arrays& cotangents,
+                    const Arrays& results, mx::Stream s) {
+  const auto with_axes = [&](const mx::array& a) {
+    return how.keepdims ? a : mx::expand_dims(a, how.axes, s);
+  };
+  const mx::array& x = operands[slot];
+  const mx::array g = with_axes(cotangents[0]);
+  if (how.map == Map::conj_product) {
+    const mx::array everywhere = broadcast_like(broadcast_like(g, operands[0], s), operands[1], s);
+    if (slot == 0) return pull_back_product(x, everywhere, operands[1], s);
+    return pull_back_product(x, unary(Map::conj, operands[0], s), everywhere, s);
+  }
+
+  const Slopes slopes(how, x, s);
+  const Maybe second = cotangents.size() > 1 ? with_axes(cotangents[1]) : Maybe();
+  if (how.map == Map::identity) {
+    const bool exact = is_extreme(how.reduction) && how.dtype == x.dtype();
+    return broadcast_like(
+        slopes.weigh(g, second, x.dtype(), exact ? with_axes(results[0]) : Maybe()), x, s);
+  }
+  const mx::Dtype dtype = how.reduction == Reduction::sum ? g.dtype() : slopes.wide();
+  return broadcast_like(unary_grad(how.map, x, slopes.weigh(g, second, dtype), x.dtype(), s), x, s);
+}
+
+Arrays push_forward(const Reducing& how, const Arrays& operands,
+                    const std::array<Maybe, kReduceOperands>& tangents, mx::Stream s) {
+  if (how.map == Map::conj_product) {
+    return push_forward_products(how, operands, tangents[0], tangents[1], s);
+  }
+  const Slopes slopes(how, operands[0], s);
+  const mx::array t =
+      how.map == Map::identity
+          ? tangents[0].value()
+          : Function{how.map}.push_forward(operands[0], tangents[0].value(), slopes.wide(), s);
+  const auto reduced = [&](Reduction reduction, Map map, Arrays terms) {
+    return Reducing{reduction, how.axes, how.keepdims, how.dtype, map}(std::move(terms), s)[0];
+  };
+  const auto along = [&](const Maybe& first, const Maybe& second) {
+    return reduced(Reduction::sum, Map::conj_product,
+                   {slopes.weigh(first, second, slopes.wide()), t});
+  };
+  if (is_linear(how.reduction)) return {reduced(how.reduction, Map::identity, {t})};
+
+  const mx::array one = slopes.number(1);
+  const bool has_mean =
+      how.reduction == Reduction::moments || how.reduction == Reduction::centering;
+  Arrays moved = has_mean ? Arrays{reduced(Reduction::mean, Map::identity, {t}), along({}, one)}
+                          : Arrays{along(one, {})};
+  // The others are statistics that are held constant.
+  while (std::ssize(moved) < results_of(how.reduction))
+    moved.push_back(mx::zeros_like(moved[0], s));
+  return moved;
+}
+
+}  // namespace ax
