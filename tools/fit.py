@@ -90,6 +90,7 @@ FITS = [
     Fit("expm1", "expm1(t) = t + t^2 P", 5, -HALF_LN2, HALF_LN2,
         lambda r: remainder(mp.expm1(r), r, r * r)),
     Fit("exp2", "2^t = 1 + t P", 5, -0.5, 0.5, lambda r: remainder(2**r, 1, r)),
+    Fit("power", "The same, more precisely", 6, -0.5, 0.5, lambda r: remainder(2**r, 1, r)),
     Fit("sinh", "sinh(x) = x + x^3 P, t = x^2", 3, 0, HALF_LN2**2, odd(mp.sinh)),
     Fit("cosh", "cosh(x) = 1 + x^2 / 2 + x^4 P, t = x^2", 2, 0, HALF_LN2**2, even(mp.cosh, 0.5)),
     Fit("tanh", "tanh(x) = x + x^3 P, t = x^2", 5, 0, 0.6875**2, odd(mp.tanh)),
@@ -97,6 +98,8 @@ FITS = [
         lambda f: remainder(mp.log1p(f), f, f * f)),
     Fit("log2", "log2(1 + t) = kLog2E t + t P", 10, *MANTISSA, logarithm(2)),
     Fit("log10", "log10(1 + t) = kLog10E t + t P", 10, *MANTISSA, logarithm(10)),
+    Fit("long_log", "2 arctanh(u / 2) = u + u^3 P, t = u^2", 3, 0, 0.3432**2,
+        odd(lambda u: 2 * mp.atanh(u / 2))),
     Fit("precise_log", "2 arctanh(u / 2) = u + kTwelfth u^3 + u^3 P, t = u^2", 4, 0, 0.3432**2,
         precise_log),
     Fit("arctanh", "arctanh(x) = x + x^3 P, t = x^2", 5, 0, 0.36**2, odd(mp.atanh)),
@@ -124,8 +127,7 @@ FITS = [
 with mp.workprec(PRECISION):
     CONSTANTS = [
         ("Ln2", mp.log(2), [24, 24]),
-        ("ShortLn2", mp.log(2), [15, 24]),
-        ("Log2E", 1 / mp.log(2), [24]),
+        ("Log2E", 1 / mp.log(2), [24, 24]),
         ("Log10E", 1 / mp.log(10), [24]),
         ("Log10Of2", mp.log10(2), [24, 24]),
         ("Twelfth", mpf(1) / 12, [24]),

@@ -121,4 +121,7 @@ AX_FN double power_grad(double x, double g, double p) {
   return g * (__builtin_isnormal(slope) ? slope * power(abs(x), lost) : slope);
 }
 
+AX_FN double moderate_power(double x, double p) { return power(x, p); }
+AX_FN double moderate_power_grad(double x, double g, double p) { return power_grad(x, g, p); }
+
 }  // namespace ax::math

@@ -9,9 +9,8 @@ namespace math {
 // kNameLow is what rounding took from kName, and kNameLowest what it took from both.
 AX_CONST float kLn2 = 0x1.62e43p-1f;
 AX_CONST float kLn2Low = -0x1.05c61p-29f;
-AX_CONST float kShortLn2 = 0x1.62e4p-1f;
-AX_CONST float kShortLn2Low = 0x1.7f7d1cp-20f;
 AX_CONST float kLog2E = 0x1.715476p0f;
+AX_CONST float kLog2ELow = 0x1.4ae0cp-26f;
 AX_CONST float kLog10E = 0x1.bcb7b2p-2f;
 AX_CONST float kLog10Of2 = 0x1.344136p-2f;
 AX_CONST float kLog10Of2Low = -0x1.ec10cp-27f;
@@ -49,6 +48,14 @@ AX_FN V expm1_polynomial(V t) {
 template <class V>
 AX_FN V exp2_polynomial(V t) {
   return horner(t, 0x1.62e42ap-1f, 0x1.ebf9bcp-3f, 0x1.c6b6bp-5f, 0x1.3cea64p-7f, 0x1.5bf05cp-10f);
+}
+
+// The same, more precisely.
+// Relative error 3.7e-09 for t in [-0.5, 0.5].
+template <class V>
+AX_FN V power_polynomial(V t) {
+  return horner(t, 0x1.62e43p-1f, 0x1.ebfbd8p-3f, 0x1.c6af72p-5f, 0x1.3b308cp-7f, 0x1.5f0e64p-10f,
+                0x1.3fbfdep-13f);
 }
 
 // sinh(x) = x + x^3 P, t = x^2.
@@ -95,6 +102,13 @@ AX_FN V log10_polynomial(V t) {
   return horner(t, -0x1.5bcf42p-27f, -0x1.bcb7aap-3f, 0x1.287a72p-3f, -0x1.bcbf2ap-4f,
                 0x1.63cf42p-4f, -0x1.276f54p-4f, 0x1.f883b8p-5f, -0x1.d761bcp-5f, 0x1.cb691cp-5f,
                 -0x1.0f077ep-5f);
+}
+
+// 2 arctanh(u / 2) = u + u^3 P, t = u^2.
+// Relative error 8.1e-10 for t in [0, 0.1178].
+template <class V>
+AX_FN V long_log_polynomial(V t) {
+  return horner(t, 0x1.55557ap-4f, 0x1.995ed6p-7f, 0x1.31e098p-9f);
 }
 
 // 2 arctanh(u / 2) = u + kTwelfth u^3 + u^3 P, t = u^2.

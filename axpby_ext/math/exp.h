@@ -13,6 +13,10 @@ AX_CONST float kExpHighest = 89.0f;
 // Beyond this magnitude, exp(x) times any float other than 0 is 0 or infinite.
 AX_CONST float kExpSaturated = 250.0f;
 
+// The largest |n| for which 2^n splits into two normal factors, and into three.
+AX_CONST float kMostOctavesByHalves = 252.0f;
+AX_CONST float kMostOctavesByThirds = 374.0f;
+
 // Below this, exp(x) is lost in a sum with 1.
 AX_CONST float kExpNegligible = -17.5f;
 
@@ -36,18 +40,29 @@ AX_FN V expm1_reduced(V r) {
   return fmadd(r * r, exp_polynomial(r), r);
 }
 
-// 2^n (1 + expm1(r)). The scale goes in as two factors, so that results near overflow and in the
-// subnormal range need no other path. Within 1.1 ULP.
+// 2^n as two factors, so that results near overflow and in the subnormal range need no other path.
+template <class V>
+struct Halved {
+  V first;
+  V second;
+};
+
+template <class V>
+AX_FN Halved<V> halved_power_of_two(V rounded) {
+  const auto both = to_bits(rounded + 2 * kExponentBias);
+  const auto first = (both << (kFractionWidth - 1)) & kExponentBits;
+  return {from_bits(first), from_bits((both << kFractionWidth) - first)};
+}
+
+// 2^n (1 + expm1(r)). Within 1.1 ULP.
 template <class V>
 AX_FN V exp(V x) {
   const Octaves<V> o = octaves(clamp(x, kExpLowest, kExpHighest));
-  const auto both = to_bits(o.rounded + 2 * kExponentBias);
-  const auto first = (both << (kFractionWidth - 1)) & kExponentBits;
-  const V s = from_bits(first);
-  return fmadd(s, expm1_reduced(o.r), s) * from_bits((both << kFractionWidth) - first);
+  const Halved<V> s = halved_power_of_two(o.rounded);
+  return fmadd(s.first, expm1_reduced(o.r), s.first) * s.second;
 }
 
-// factor * m * 2^n for m near 1 and |n| < 375, given n + kRounder. The scale goes in by thirds, so
+// factor * m * 2^n for m near 1, given n + kRounder. The scale goes in by thirds, so
 // nothing overflows or underflows unless the result does.
 template <class V>
 AX_FN V scaled_product(V factor, V m, V rounded) {
