@@ -62,10 +62,9 @@ FUNCTIONS = sorted(
         *(Function(name, value=0.5) for name in ("sqrt", "square")),
         Function("tan", value=3),
         Function("erfinv", value=3, gradient=64),
-        # The second alpha is SELU's.
-        *(Function("elu", alpha) for alpha in (1.0, 1.67326)),
-        # p - 1 is inexact; a shortcut; odd and negative; large enough to magnify the log's error.
-        *(Function("powf", p, value=3) for p in (0.1, 4.0, -7.0, 255.5)),
+        *(Function("elu", alpha) for alpha in (1.0, 1.67326)),  # the second is SELU's
+        # p - 1 is inexact; and for each of the two logarithms, a p that magnifies its error most.
+        *(Function("powf", p, value=3) for p in (0.1, -15.0, 255.5)),
     ],
     key=lambda function: function.name,
 )

@@ -18,7 +18,7 @@ import numpy as np
 from tools.accuracy.functions import Function
 
 #: Inputs at a time: few enough to stay in the cache between the op and its judge.
-CHUNK = 2**20
+CHUNK = 2**19
 WORST_KEPT = 8
 THREADS = os.cpu_count() or 1
 
@@ -75,8 +75,10 @@ def _chunks(dtype: mx.Dtype, stride: int) -> Iterator[mx.array]:
         return
     count = input_count(dtype, stride)
     steps = np.arange(min(CHUNK, count), dtype=np.uint32) * np.uint32(stride)
+    patterns = np.empty_like(steps)
     for done in range(0, count, CHUNK):
-        yield mx.array((steps[: count - done] + np.uint32(done * stride)).view(np.float32))
+        np.add(steps, np.uint32(done * stride), out=patterns)
+        yield mx.array(patterns[: count - done].view(np.float32))
 
 
 def _as_float32(a: mx.array) -> np.ndarray:
@@ -104,11 +106,13 @@ def sweep(
             raise LookupError(f"reference.cpp has no row for {function.name}")
         return Miss(ulps, int(inputs.view(np.uint32)[place.value]))
 
-    misses: list[Miss] = []
+    # Earlier chunks are judged while the next is computed.
+    judged = []
     with ThreadPoolExecutor(THREADS) as pool:
         for x in _chunks(dtype, stride):
             y = function.evaluate(x, kind, plain)
-            parts = [np.array_split(_as_float32(a), min(THREADS, x.size)) for a in (x, y)]
-            misses.append(max(pool.map(worst, *parts)))
+            judged.append(pool.submit(worst, _as_float32(x), _as_float32(y)))
+            if len(judged) > THREADS:
+                judged[-1 - THREADS].result()
             progress(x.size)
-    return heapq.nlargest(WORST_KEPT, misses)
+    return heapq.nlargest(WORST_KEPT, (future.result() for future in judged))
