@@ -63,8 +63,8 @@ FUNCTIONS = sorted(
         Function("tan", value=3),
         Function("erfinv", value=3, gradient=64),
         *(Function("elu", alpha) for alpha in (1.0, 1.67326)),  # the second is SELU's
-        # p - 1 is inexact; and for each of the two logarithms, a p that magnifies its error most.
-        *(Function("powf", p, value=3) for p in (0.1, -15.0, 255.5)),
+        # For each of its two logarithms, an exponent that magnifies the error most.
+        *(Function("powf", p, value=3) for p in (-15.9, 255.0)),
     ],
     key=lambda function: function.name,
 )
