@@ -38,7 +38,11 @@ class CudaLauncher final : public Launcher {
   // neither counted, cached nor donated. But its unary ops give a strided input's result device
   // memory of the result's own size, and launch nothing when that input is empty.
   void allocate(mx::array& out, mx::Stream stream) override {
-    mx::Exp(stream).eval_gpu(nothing_, out);
+    if (out.has_primitive()) return mx::Exp(stream).eval_gpu(nothing_, out);
+    // They take the stream from the result's primitive, which a temporary lacks.
+    mx::array like(out.shape(), out.dtype(), std::make_shared<mx::Exp>(stream), {});
+    allocate(like, stream);
+    out.copy_shared_buffer(like);
   }
 
   [[nodiscard]] uint64_t address(const mx::array& array) const override {
