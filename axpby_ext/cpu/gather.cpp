@@ -1,9 +1,9 @@
-// The gather on the CPU. The list may have the indices' memory, so a patch is located before it is
-// written.
+// The gather on the CPU. The list may have the indices' memory: each is read before it is replaced.
 #include "cpu/gather.h"
 
 #include <cstring>
 
+#include "cpu/gather_places.h"
 #include "cpu/gather_strips.h"
 #include "cpu/gather_tasks.h"
 #include "mlx/backend/cpu/encoder.h"
@@ -25,15 +25,16 @@ class GatherLoop {
         length_(job.length),
         source_{Elements(*job.table), kTableSlot, job.axis[0].stride[kTableSlot]},
         list_(*job.list),
-        locator_(job),
+        indices_(job),
         fill_(job.fill) {
     const int threads = threads_for(volume(picks_));
     if (job.axis.size() > 1) {
       cells_ = job.cells;
       source_ = {source_.elements, kCellSlot, job.pitch};
-    } else if (length_ > 0 && !goes_by_rows(picks_)) {
+    } else if (length_ > 0 && !(goes_by_rows(picks_) && picks_[0].stride[kTableSlot] == 1)) {
       strips_ = Strips::plan(job, kTableSlot, source_.elements, list_.item_size(), threads);
     }
+    warms_lanes_ = !strips_ && cells_.empty() && is_worth_warming();
     tasks_ = strips_
                  ? Tasks(strips_->count(), threads, strips_->width() * length_ * list_.item_size())
                  : Tasks(volume(picks_), threads, 0);
@@ -47,6 +48,13 @@ class GatherLoop {
   }
 
  private:
+  // Picks that will touch most of a contiguous lane find it sooner if it is first fetched in order.
+  [[nodiscard]] bool is_worth_warming() const {
+    const int64_t bytes = length_ * list_.item_size();
+    return source_.stride == 1 && !crosses_lanes(picks_[0]) && bytes >= kPrefetchedBytes &&
+           bytes <= limits.table_cache_bytes && picks_[0].size >= 2 * bytes / kCacheLine;
+  }
+
   void gather_strip(const Strips& strips, int64_t number, std::byte* buffer) const {
     const Strips::Strip strip = strips.at(number);
     const Elements staged(buffer, list_.type);
@@ -57,52 +65,58 @@ class GatherLoop {
   }
 
   void gather(const Stretch& stretch, const Source& source) const {
-    std::array<int64_t, kBlock> offsets;
-    const bool by_rows = goes_by_rows(stretch.dims) && cells_.empty();
-    stretch.for_each_patch(
-        by_rows ? kBlock * stretch.dims[0].size : kBlock, [&](const Patch& patch) {
-          locator_.locate(by_rows ? patch.heads() : patch, source.slot, source.stride,
-                          offsets.data());
-          if (by_rows) return copy_rows(patch, source, offsets.data());
-          if (!cells_.empty()) find_cells(std::span(offsets).first(patch.size()));
-          with_word_of_size(list_.item_size(), [&]<class T>(T) {
-            copy_elements(patch, reinterpret_cast<const T*>(source.elements.data), offsets.data());
+    if (goes_by_rows(stretch.dims) && cells_.empty()) {
+      return stretch.for_each_patch(kBlock * stretch.dims[0].size,
+                                    [&](const Patch& patch) { copy_rows(patch, source); });
+    }
+    with_word_of_size(list_.item_size(), [&]<class T>(T) {
+      const auto* from = reinterpret_cast<const T*>(source.elements.data);
+      stretch.for_each_patch(INT64_MAX, [&](const Patch& patch) {
+        if (cells_.empty()) {
+          copy_elements<T>(patch, source, [from](int64_t offset) { return from[offset]; });
+        } else {
+          copy_elements<T>(patch, source, [&](int64_t cell) {
+            return from[offsets_at(cells_, cell)[kTableSlot]];
           });
-        });
+        }
+      });
+    });
   }
 
-  void find_cells(std::span<int64_t> offsets) const {
-    for (int64_t& offset : offsets) {
-      if (offset != kOutside) offset = offsets_at(cells_, offset)[kTableSlot];
-    }
-  }
-
-  template <class T>
-  void copy_elements(const Patch& patch, const T* from, const int64_t* offsets) const {
+  template <class T, class Read>
+  void copy_elements(const Patch& patch, const Source& source, Read read) const {
     const Sheet to = list_.sheet(patch, kListSlot);
-    const int64_t columns = patch.columns.size;
-    const auto fill = static_cast<T>(fill_);
-    for (int64_t r = 0; r < patch.rows.size; ++r, offsets += columns) {
-      to.prefetch_after(r, columns);
-      T* row = to.row<T>(r);
-      for (int64_t c = 0; c < columns; ++c) {
-        row[c * to.step] = offsets[c] != kOutside ? from[offsets[c]] : fill;
-      }
-    }
+    indices_.for_each(patch, [&](int64_t r) {
+      const int64_t lane = patch.start[source.slot] + r * patch.rows.stride[source.slot];
+      to.prefetch_after(r, patch.columns.size);
+      if (warms_lanes_) warm(source.elements.at(lane), length_ * sizeof(T));
+      return [row = to.row<T>(r), step = to.step, lane, across = patch.columns.stride[source.slot],
+              along = source.stride, fill = static_cast<T>(fill_), read](int64_t c, int64_t place) {
+        row[c * step] = place != kOutside ? read(lane + c * across + place * along) : fill;
+      };
+    });
   }
 
-  void copy_rows(const Patch& patch, const Source& source, const int64_t* offsets) const {
-    constexpr int64_t kRowsAhead = 8;
+  [[gnu::always_inline]] static void warm(const std::byte* start, int64_t bytes) {
+    for (int64_t i = 0; i < bytes; i += kCacheLine) __builtin_prefetch(start + i);
+  }
+
+  void copy_rows(const Patch& patch, const Source& source) const {
+    std::array<int64_t, kBlock> places;
+    indices_.row_places(patch, places.data());
     const Sheet to = list_.sheet(patch, kListSlot);
     uint64_t fill = fill_;
-    const Sheet filler{reinterpret_cast<std::byte*>(&fill), to.item_size, 0, 0};
+    const auto source_of = [&](int64_t r) -> Sheet {
+      if (places[r] == kOutside) return {reinterpret_cast<std::byte*>(&fill), to.item_size, 0, 0};
+      const int64_t lane = patch.start[source.slot] + r * patch.rows.stride[source.slot];
+      return source.elements.sheet(lane + places[r] * source.stride,
+                                   patch.columns.stride[source.slot], 0);
+    };
     for (int64_t r = 0; r < patch.rows.size; ++r) {
-      if (r + kRowsAhead < patch.rows.size && offsets[r + kRowsAhead] != kOutside) {
-        __builtin_prefetch(source.elements.at(offsets[r + kRowsAhead]));
-      }
-      const int64_t step = patch.columns.stride[source.slot];
-      copy(offsets[r] != kOutside ? source.elements.sheet(offsets[r], step, 0) : filler,
-           {to.row(r), to.item_size, to.step, 0}, patch.columns.size, 1);
+      if (r + kRowsAhead < patch.rows.size)
+        source_of(r + kRowsAhead).prefetch(0, patch.columns.size);
+      to.prefetch_after(r, patch.columns.size);
+      copy(source_of(r), {to.row(r), to.item_size, to.step, 0}, patch.columns.size, 1);
     }
   }
 
@@ -111,8 +125,9 @@ class GatherLoop {
   int64_t length_;
   Source source_;
   Elements list_;
-  Locator locator_;
+  Indices indices_;
   uint64_t fill_;
+  bool warms_lanes_;
   std::optional<Strips> strips_;
   Tasks tasks_;
 };

@@ -1,5 +1,5 @@
-// Gathers and scatters go through a walk in patches, and through each in two steps: from indices
-// to offsets, then from offsets to elements. So code grows with index types plus element types.
+// Gathers and scatters go through a walk in patches: rectangles in which every array has two
+// strides.
 #pragma once
 
 #include <algorithm>
@@ -12,11 +12,12 @@ namespace ax::cpu {
 
 using Offsets = std::array<int64_t, kSlots>;
 
-// The offset of an index that is out of range.
-constexpr int64_t kOutside = INT64_MIN;
-
 // Shorter rows are quicker to take element by element.
 constexpr int64_t kMinRow = 8;
+
+// How far ahead rows are asked for, and how much of each: the hardware fetches the rest.
+constexpr int64_t kRowsAhead = 4;
+constexpr int64_t kPrefetchedBytes = 512;
 
 inline bool goes_by_rows(const Dims& picks) {
   return picks_whole_rows(picks) && picks[0].size >= kMinRow;
@@ -43,17 +44,21 @@ struct Sheet {
     return reinterpret_cast<T*>(start + r * pitch * item_size);
   }
 
-  // Asks for a later row, if rows are too short and far apart for the hardware to predict.
-  void prefetch_after(int64_t r, int64_t columns) const {
-    constexpr int64_t kRowsAhead = 12;
-    constexpr int64_t kLongRow = 1024;
-    const int64_t bytes = columns * item_size;
-    if (step != 1 || bytes > kLongRow || pitch * item_size < bytes + 2 * kCacheLine) return;
-    // An integer, since the row may lie past the end of the array.
-    const uintptr_t first = reinterpret_cast<uintptr_t>(row(r)) + kRowsAhead * pitch * item_size;
-    for (uintptr_t line = first - first % kCacheLine; line < first + bytes; line += kCacheLine) {
-      __builtin_prefetch(reinterpret_cast<const void*>(line));  // NOLINT(performance-no-int-to-ptr)
+  // Asks for the start of a row, which need not exist. GCC would drop a call to a function that
+  // only prefetches.
+  [[gnu::always_inline]] void prefetch(int64_t r, int64_t columns) const {
+    if (step != 1) return;
+    const uintptr_t first = reinterpret_cast<uintptr_t>(start) + r * pitch * item_size;
+    const uintptr_t end = first + std::min(columns * item_size, kPrefetchedBytes);
+    for (uintptr_t line = first - first % kCacheLine; line < end; line += kCacheLine) {
+      __builtin_prefetch(reinterpret_cast<const void*>(line), 0,
+                         2);  // NOLINT(performance-no-int-to-ptr)
     }
+  }
+
+  // Asks for a later row, if the gaps between rows would keep the hardware from predicting it.
+  [[gnu::always_inline]] void prefetch_after(int64_t r, int64_t columns) const {
+    if ((pitch - columns) * item_size > kCacheLine) prefetch(r + kRowsAhead, columns);
   }
 };
 
@@ -64,9 +69,6 @@ struct Patch {
   Dim rows;
 
   [[nodiscard]] int64_t size() const { return columns.size * rows.size; }
-
-  // The first column, as a row.
-  [[nodiscard]] Patch heads() const { return {start, rows, Dim{}}; }
 };
 
 // An array's memory. It does not keep the array alive.
@@ -109,24 +111,6 @@ struct Stretch {
       step += patch.size();
     }
   }
-};
-
-// Turns indices into offsets.
-class Locator {
- public:
-  explicit Locator(const Indexing& job)
-      : indices_(*job.indices), length_(job.length), clip_(job.clip) {}
-
-  // For each pick, its lane's offset in `slot` plus `stride` times its place, or kOutside.
-  void locate(const Patch& patch, int slot, int64_t stride, int64_t* offsets) const;
-
- private:
-  template <class I, bool kClip>
-  void locate_as(const Patch& patch, int slot, int64_t stride, int64_t* offsets) const;
-
-  Elements indices_;
-  int64_t length_;
-  bool clip_;
 };
 
 }  // namespace ax::cpu

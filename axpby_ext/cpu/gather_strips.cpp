@@ -10,8 +10,11 @@ constexpr int64_t kMaxCellsPerPick = 8;
 
 // Narrow strips waste the memory's bandwidth, so long lanes may take this many times the usual
 // room, in the last cache.
-constexpr int64_t kMinStripBytes = 128;
+constexpr int64_t kMinStripBytes = 256;
 constexpr int64_t kMaxOverflow = 32;
+
+// Shorter lanes are few cache lines, however they lie.
+constexpr int64_t kMinLaneBytes = 256;
 
 // Whole rows are read from memory in order, which only a wide strip can match.
 constexpr int64_t kMinRowStripBytes = 1024;
@@ -23,9 +26,13 @@ std::optional<Strips> Strips::plan(const Indexing& job, int slot, const Elements
   const auto distance = [slot](const Dim& dim) {
     return dim.stride[slot] != 0 ? std::abs(dim.stride[slot]) : INT64_MAX;
   };
-  const auto nearest = std::ranges::min_element(job.picks, {}, distance);
+  // The lanes that the list's rows cross, or else those that are nearer than a lane's elements.
+  const bool crossed = job.picks[0].stride[slot] != 0 && slot == kTableSlot &&
+                       job.length * item_size >= kMinLaneBytes;
+  const auto nearest =
+      crossed ? job.picks.begin() : std::ranges::min_element(job.picks, {}, distance);
   const int64_t along = slot == kCellSlot ? job.pitch : std::abs(job.axis[0].stride[slot]);
-  if (distance(*nearest) >= along || nearest->size < kMinRow) return {};
+  if ((!crossed && distance(*nearest) >= along) || nearest->size < kMinRow) return {};
 
   Strips plan;
   plan.strips_.push_back(*nearest);
@@ -44,7 +51,8 @@ std::optional<Strips> Strips::plan(const Indexing& job, int slot, const Elements
   const int64_t shared = round_up(ceil_div(nearest->size, threads), line);
   plan.width_ = std::max(std::min({fitting, shared, kBlock}), kMinStripBytes / item_size);
   if (plan.width_ * lane_bytes > kMaxOverflow * limits.table_cache_bytes) return {};
-  if (goes_by_rows(job.picks) && plan.width_ * item_size < kMinRowStripBytes) return {};
+  const bool streams = goes_by_rows(job.picks) && nearest->stride[slot] == 1;
+  if (streams && plan.width_ * item_size < kMinRowStripBytes) return {};
 
   if (nearest->stride[slot] == 1 && nearest->size > plan.width_) {
     plan.lead_ = reinterpret_cast<uintptr_t>(memory.data) / memory.item_size() % line % plan.width_;

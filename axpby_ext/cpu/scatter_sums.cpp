@@ -16,18 +16,6 @@ void add_to(T& sum, T term) {
 }
 
 template <class T>
-void add_elements(T* sums, int64_t count, const int64_t* offsets, const T* terms, int64_t n) {
-  // What is left out goes here, in turn: a branch would be mispredicted, and one sum would be a
-  // chain.
-  std::array<T, 16> spare{};
-  for (int64_t i = 0; i < n; ++i) {
-    const std::array<T*, 2> bases = {spare.data(), sums};
-    const bool inside = math::is_inside(offsets[i], count);
-    add_to(bases[inside][inside ? offsets[i] : i & 15], terms[i]);
-  }
-}
-
-template <class T>
 void add_run(T* __restrict sums, const T* __restrict terms, int64_t n) {
   for (int64_t i = 0; i < n; ++i) add_to(sums[i], terms[i]);
 }
@@ -50,7 +38,7 @@ void convert_run(Converter convert, const Elements& from, const Elements& to, in
 }
 
 Adder::Adder(const ScatterJob& job)
-    : locator_(job),
+    : indices_(job),
       list_(*job.list),
       sum_type_(sum_type(type_of(*job.out))),
       widen_(kernels().converter(list_.type, sum_type_)) {}
@@ -68,36 +56,61 @@ const std::byte* Adder::terms(Sheet values, int64_t columns, int64_t rows,
 }
 
 template <class T>
-void Adder::add_as(const Stretch& picks, int64_t stride, T* sums, int64_t count) const {
-  std::array<int64_t, kBlock> offsets;
+void Adder::add_elements(const Patch& patch, int64_t stride, T* sums, int64_t count) const {
   std::array<Block, 2> scratch;
-  const auto read = [&](Sheet values, int64_t columns, int64_t rows) {
-    return reinterpret_cast<const T*>(terms(values, columns, rows, scratch));
-  };
-  if (!goes_by_rows(picks.dims)) {
-    return picks.for_each_patch(kBlock, [&](const Patch& patch) {
-      locator_.locate(patch, kCellSlot, stride, offsets.data());
-      const T* terms = read(list_.sheet(patch, kListSlot), patch.columns.size, patch.rows.size);
-      add_elements(sums, count, offsets.data(), terms, patch.size());
-    });
-  }
-  picks.for_each_patch(kBlock * picks.dims[0].size, [&](const Patch& patch) {
-    locator_.locate(patch.heads(), kCellSlot, stride, offsets.data());
-    const Sheet values = list_.sheet(patch, kListSlot);
-    for (int64_t r = 0; r < patch.rows.size; ++r) {
-      if (!math::is_inside(offsets[r], count)) continue;
-      for (int64_t c = 0; c < patch.columns.size; c += kBlock) {
-        const int64_t n = std::min(kBlock, patch.columns.size - c);
-        Sheet part = values;
-        part.start = values.row(r) + c * values.step * values.item_size;
-        add_run(sums + offsets[r] + c, read(part, n, 1), n);
-      }
-    }
+  const int64_t columns = patch.columns.size;
+  const auto* all = reinterpret_cast<const T*>(
+      terms(list_.sheet(patch, kListSlot), columns, patch.rows.size, scratch));
+  indices_.for_each(patch, [&](int64_t r) {
+    return [=, row = all + r * columns,
+            lane = patch.start[kCellSlot] + r * patch.rows.stride[kCellSlot],
+            across = patch.columns.stride[kCellSlot]](int64_t c, int64_t place) {
+      const int64_t cell = lane + c * across + place * stride;
+      if (place != kOutside && math::is_inside(cell, count)) add_to(sums[cell], row[c]);
+    };
   });
 }
 
+template <class T>
+void Adder::add_rows(const Patch& patch, int64_t stride, T* sums, int64_t count) const {
+  std::array<Block, 2> scratch;
+  std::array<int64_t, kBlock> cells;
+  std::array<int64_t, kBlock> rows;
+  indices_.row_places(patch, cells.data());
+  // The rows that fall among the sums, found with no branch to mispredict.
+  int64_t found = 0;
+  const int64_t first = patch.start[kCellSlot];
+  for (int64_t r = 0; r < patch.rows.size; ++r) {
+    const int64_t place = cells[r];
+    const int64_t cell = first + r * patch.rows.stride[kCellSlot] + place * stride;
+    cells[found] = cell;
+    rows[found] = r;
+    found += (place != kOutside) & math::is_inside(cell, count);
+  }
+  const Sheet values = list_.sheet(patch, kListSlot);
+  const Sheet all_sums{reinterpret_cast<std::byte*>(sums), sizeof(T), 1, 1};
+  for (int64_t k = 0; k < found; ++k) {
+    if (k + kRowsAhead < found) {
+      values.prefetch(rows[k + kRowsAhead], patch.columns.size);
+      all_sums.prefetch(cells[k + kRowsAhead], patch.columns.size);
+    }
+    for (int64_t c = 0; c < patch.columns.size; c += kBlock) {
+      const int64_t n = std::min(kBlock, patch.columns.size - c);
+      Sheet part = values;
+      part.start = values.row(rows[k]) + c * values.step * values.item_size;
+      add_run(sums + cells[k] + c, reinterpret_cast<const T*>(terms(part, n, 1, scratch)), n);
+    }
+  }
+}
+
 void Adder::add(const Stretch& picks, int64_t stride, std::byte* sums, int64_t count) const {
-  const auto as = [&]<class T>(T) { add_as(picks, stride, reinterpret_cast<T*>(sums), count); };
+  const bool by_rows = goes_by_rows(picks.dims);
+  const auto as = [&]<class T>(T) {
+    picks.for_each_patch(by_rows ? kBlock * picks.dims[0].size : kBlock, [&](const Patch& patch) {
+      auto* typed = reinterpret_cast<T*>(sums);
+      by_rows ? add_rows(patch, stride, typed, count) : add_elements(patch, stride, typed, count);
+    });
+  };
   switch (sum_type_) {
     case Type::b8: return as(bool{});
     case Type::f32: return as(float{});

@@ -1,7 +1,7 @@
 // Adds a scatter's picks to the sums of some of its cells.
 #pragma once
 
-#include "cpu/gather_patch.h"
+#include "cpu/gather_places.h"
 
 namespace ax::cpu {
 
@@ -17,13 +17,16 @@ class Adder {
 
  private:
   template <class T>
-  void add_as(const Stretch& picks, int64_t stride, T* sums, int64_t count) const;
+  void add_elements(const Patch& patch, int64_t stride, T* sums, int64_t count) const;
+
+  template <class T>
+  void add_rows(const Patch& patch, int64_t stride, T* sums, int64_t count) const;
 
   // At most a block of the list, as contiguous terms of the sums' type.
   const std::byte* terms(Sheet values, int64_t columns, int64_t rows,
                          std::array<Block, 2>& scratch) const;
 
-  Locator locator_;
+  Indices indices_;
   Elements list_;
   Type sum_type_;
   Converter widen_;

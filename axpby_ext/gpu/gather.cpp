@@ -18,7 +18,6 @@ Type word_of_size(size_t bytes) {
 
 bool is_worth_staging(const GatherJob& job, int cell_bytes) {
   const int64_t cells = job.slab_cells();
-  // The stage takes runs of the list only along its rows.
   return cells <= stage_room(cell_bytes) && cells * cell_bytes >= kMinStagedBytes &&
          cells <= job.slab_picks() * kCellsPerPick && !picks_whole_rows(job.picks) &&
          job.picks_by_slab[0].stride[kListSlot] == 1;
@@ -27,17 +26,17 @@ bool is_worth_staging(const GatherJob& job, int cell_bytes) {
 // The table is read in vectors if one index serves a run and every row starts on a vector.
 void bind_table_directly(IndexingLaunch& launch, const GatherJob& job, const Queue& queue,
                          Type word) {
+  if (job.length == 0)
+    return launch.specialisation.describe_buffer(kTableSlot, word, Access::number);
+  launch.arrays[kTableSlot] = job.table;
   bool vectors = false;
-  if (job.length > 0) {
-    launch.arrays[kTableSlot] = job.table;
-    if (job.axis.size() > 1) {
-      launch.walk(kCellWalk, job.cells, false);
-    } else {
-      launch.params.stride = job.axis[0].stride[kTableSlot];
-      vectors = launch.width(kPickWalk) == kPickRun && picks_whole_rows(job.picks) &&
-                steps_in_vectors(job.picks, kTableSlot, 0, kPickRun) &&
-                launch.params.stride % kPickRun == 0 && queue.is_aligned(*job.table, kPickRun);
-    }
+  if (job.axis.size() > 1) {
+    launch.walk(kCellWalk, job.cells, false);
+  } else {
+    launch.params.stride = job.axis[0].stride[kTableSlot];
+    vectors = launch.width(kPickWalk) == kPickRun && picks_whole_rows(job.picks) &&
+              steps_in_vectors(job.picks, kTableSlot, 0, kPickRun) &&
+              launch.params.stride % kPickRun == 0 && queue.is_aligned(*job.table, kPickRun);
   }
   launch.specialisation.describe_buffer(kTableSlot, word,
                                         vectors ? Access::vector : Access::scattered);

@@ -86,9 +86,10 @@ void IndexingLaunch::bind(int slot, const mx::array& array, Type type, int along
                        queue_.is_aligned(array, kPickRun);
   const bool repeats = dims[0].stride[slot] == 0;
   specialisation.describe_buffer(slot, type,
-                                 vectors   ? Access::vector
-                                 : repeats ? Access::repeated
-                                           : Access::strided);
+                                 is_uniform(dims, slot) ? Access::uniform
+                                 : vectors              ? Access::vector
+                                 : repeats              ? Access::repeated
+                                                        : Access::strided);
   arrays[slot] = &array;
 }
 

@@ -86,8 +86,7 @@ class ScatterPlan {
     IndexingLaunch launch = new_launch();
     launch.specialisation.function = 0;
     launch.walk(kCellWalk, cells, true);
-    launch.bind(kTableSlot, from, type_of(from), kCellWalk);
-    launch.bind(kCellSlot, to, type_of(to), kCellWalk);
+    bind_cells(launch, from, to);
     launch.launch(Kernel::scatter_convert_32, kCellSlot, launch.rounds(kCellWalk));
   }
 
@@ -95,7 +94,7 @@ class ScatterPlan {
     IndexingLaunch launch = new_launch();
     if (tiling) {
       const int64_t groups = launch.walk_tiles(*tiling);
-      bind_cells(launch, to);
+      bind_cells(launch, *job_.table, to);
       return launch_on_picks(launch, Kernel::scatter_staged_32, groups);
     }
     // Neighbouring threads should add to neighbouring cells.
@@ -118,12 +117,16 @@ class ScatterPlan {
     launch.params.rows = {divisor(strips), divisor(bands), static_cast<int32_t>(places),
                           static_cast<int32_t>(job_.slab_picks() / job_.pitch)};
     launch.params.groups = strips * bands * job_.slabs;
-    bind_cells(launch, *job_.out);
+    bind_cells(launch, *job_.table, *job_.out);
     launch_on_picks(launch, Kernel::scatter_rows_32, launch.params.groups);
   }
 
-  void bind_cells(IndexingLaunch& launch, const mx::array& to) const {
-    launch.bind(kTableSlot, *job_.table, type_of(*job_.table), kCellWalk);
+  void bind_cells(IndexingLaunch& launch, const mx::array& from, const mx::array& to) const {
+    if (&from == job_.table && job_.from_zeros) {
+      launch.specialisation.describe_buffer(kTableSlot, type_of(from), Access::number);
+    } else {
+      launch.bind(kTableSlot, from, type_of(from), kCellWalk);
+    }
     launch.bind(kCellSlot, to, type_of(to), kCellWalk);
   }
 

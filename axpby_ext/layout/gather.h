@@ -36,6 +36,7 @@ struct GatherJob : Indexing {
 struct ScatterJob : Indexing {
   const mx::array* out;  // row-major; it may have taken over the table's memory
   bool in_place;         // whether it has
+  bool from_zeros;       // whether the table is known to be all zeros, and need not be read
 };
 
 // The table is broadcast to `cell_shape`, and the indices and the list to `pick_shape`. Where the

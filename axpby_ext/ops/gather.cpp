@@ -4,8 +4,8 @@
 #include "gpu/gather.h"
 #include "mlx/backend/common/utils.h"
 #include "mlx/ops.h"
-#include "ops/elementwise.h"
 #include "ops/gather_checks.h"
+#include "ops/reduce.h"
 
 namespace ax {
 namespace {
@@ -28,13 +28,6 @@ Arrays batch_first(const Arrays& inputs, const std::vector<int>& axes, mx::Strea
                                   : mx::moveaxis(inputs[i], axes[i], 0, stream));
   }
   return batched;
-}
-
-// The gradient of `x`, from that of `x` broadcast and converted.
-mx::array reduce_to(const mx::array& x, mx::array gradient, mx::Stream s) {
-  if (x.dtype() != mx::complex64) gradient = mx::real(gradient, s);
-  if (gradient.shape() == x.shape()) return mx::astype(gradient, x.dtype(), s);
-  return sum_like(mx::astype(gradient, mx::promote_types(gradient.dtype(), mx::float32), s), x, s);
 }
 
 // Gives `out` the memory of an input that is laid out alike and needed no more, or else its own.
@@ -104,11 +97,12 @@ class TakeAlongAxis final : public Primitive {
 // those, and there all inputs broadcast.
 class ScatterAddAlongAxis final : public Primitive {
  public:
-  ScatterAddAlongAxis(mx::Stream stream, IndexedAxis along, int batch)
-      : Primitive(stream), along_(along), batch_(batch) {}
+  ScatterAddAlongAxis(mx::Stream stream, IndexedAxis along, int batch, bool from_zeros)
+      : Primitive(stream), along_(along), batch_(batch), from_zeros_(from_zeros) {}
 
-  static mx::array apply(const Arrays& inputs, IndexedAxis along, int batch, mx::Stream stream) {
-    const auto scatter = std::make_shared<ScatterAddAlongAxis>(stream, along, batch);
+  static mx::array apply(const Arrays& inputs, IndexedAxis along, int batch, bool from_zeros,
+                         mx::Stream stream) {
+    const auto scatter = std::make_shared<ScatterAddAlongAxis>(stream, along, batch, from_zeros);
     return {scatter->output_shapes(inputs)[0], inputs[0].dtype(), scatter, inputs};
   }
 
@@ -123,7 +117,7 @@ class ScatterAddAlongAxis final : public Primitive {
       const mx::array spread =
           i == 0 ? cotangents[0]
                  : TakeAlongAxis::apply({cotangents[0], primals[1]}, along_, 0, stream());
-      gradients.push_back(reduce_to(primals[i], spread, stream()));
+      gradients.push_back(pull_back_product(primals[i], 1.0, spread, stream()));
     }
     return gradients;
   }
@@ -138,13 +132,14 @@ class ScatterAddAlongAxis final : public Primitive {
         inputs[argnums[k]] = mx::astype(tangents[k], primal.dtype(), stream());
     }
     if (argnums.back() == 0 && batch_ == 0) return {inputs[0]};
-    return {apply(inputs, along_, batch_, stream())};
+    return {apply(inputs, along_, batch_, argnums[0] != 0, stream())};
   }
 
   std::pair<Arrays, std::vector<int>> vmap(const Arrays& inputs,
                                            const std::vector<int>& axes) override {
     const IndexedAxis along{along_.axis + 1, along_.flat, along_.clip};
-    return {{apply(batch_first(inputs, axes, stream()), along, batch_ + 1, stream())}, {0}};
+    return {{apply(batch_first(inputs, axes, stream()), along, batch_ + 1, from_zeros_, stream())},
+            {0}};
   }
 
   std::vector<mx::Shape> output_shapes(const Arrays& inputs) override {
@@ -162,7 +157,7 @@ class ScatterAddAlongAxis final : public Primitive {
 
   [[nodiscard]] bool is_equivalent(const mx::Primitive& other) const override {
     const auto& that = static_cast<const ScatterAddAlongAxis&>(other);
-    return along_ == that.along_ && batch_ == that.batch_;
+    return along_ == that.along_ && batch_ == that.batch_ && from_zeros_ == that.from_zeros_;
   }
 
   [[nodiscard]] const char* name() const override { return "ScatterAddAlongAxis"; }
@@ -172,7 +167,7 @@ class ScatterAddAlongAxis final : public Primitive {
     mx::array& out = outputs[0];
     const bool in_place = reuse_or_allocate(inputs[0], out, backend);
     if (out.size() == 0) return;
-    ScatterJob job{{&inputs[0], &inputs[1], &inputs[2], along_.clip}, &out, in_place};
+    ScatterJob job{{&inputs[0], &inputs[1], &inputs[2], along_.clip}, &out, in_place, from_zeros_};
     plan_indexing(job, out.shape(), pick_shape(kScatter, out.shape(), inputs[1].shape(), along_),
                   along_.axis);
     backend.execute(job);
@@ -180,6 +175,7 @@ class ScatterAddAlongAxis final : public Primitive {
 
   IndexedAxis along_;
   int batch_;
+  bool from_zeros_;
 };
 
 Arrays TakeAlongAxis::vjp(const Arrays& primals, const Arrays& cotangents,
@@ -187,10 +183,10 @@ Arrays TakeAlongAxis::vjp(const Arrays& primals, const Arrays& cotangents,
   Arrays gradients;
   for (const int i : argnums) {
     const mx::array zeros = zeros_view(primals[i], stream());
-    gradients.push_back(
-        is_inexact(primals[i])
-            ? ScatterAddAlongAxis::apply({zeros, primals[1], cotangents[0]}, along_, 0, stream())
-            : zeros);
+    gradients.push_back(is_inexact(primals[i])
+                            ? ScatterAddAlongAxis::apply({zeros, primals[1], cotangents[0]}, along_,
+                                                         0, true, stream())
+                            : zeros);
   }
   return gradients;
 }
@@ -232,7 +228,7 @@ mx::array scatter_add_along_axis(const mx::array& a, const mx::array& indices,
   while (terms.ndim() < indices.ndim()) terms = mx::expand_dims(terms, 0, stream);
   return ScatterAddAlongAxis::apply({detach_integers(a, stream), detach_integers(indices, stream),
                                      detach_integers(terms, stream)},
-                                    along, 0, stream);
+                                    along, 0, false, stream);
 }
 
 }  // namespace ax

@@ -5,6 +5,7 @@
 
 #include "mlx/ops.h"
 #include "mlx/transforms.h"
+#include "ops/reduce.h"
 
 namespace ax {
 namespace {
@@ -21,8 +22,8 @@ bool is_in_range(T index, int64_t length) {
 template <class T>
 void check_range_as(const char* op, const mx::array& indices, int64_t length, mx::Stream s) {
   const mx::Dtype wide = mx::TypeToDtype<T>();
-  mx::array lowest = mx::astype(mx::min(indices, s), wide, s);
-  mx::array highest = mx::astype(mx::max(indices, s), wide, s);
+  mx::array lowest = mx::astype(reduce(Reduction::min, indices, {}, s)[0], wide, s);
+  mx::array highest = mx::astype(reduce(Reduction::max, indices, {}, s)[0], wide, s);
   try {
     mx::eval(lowest, highest);
   } catch (const std::invalid_argument& error) {

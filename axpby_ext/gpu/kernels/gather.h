@@ -8,10 +8,14 @@ namespace ax {
 namespace gpu {
 
 struct GatherBuffers {
-  Input table;
-  Input indices;
+  Readable table;
+  Readable indices;
   Output list;
 };
+
+AX_FN GatherBuffers gather_buffers(Input table, Input indices, Output list) {
+  return {readable(table, kTableSlot), readable(indices, kIndexSlot), list};
+}
 
 template <class Index>
 struct PickRound {
@@ -20,7 +24,7 @@ struct PickRound {
 };
 
 template <class Index>
-AX_FN PickRound<Index> load_indices(Input indices, AX_PARAM IndexingParams& p, Index round,
+AX_FN PickRound<Index> load_indices(Readable indices, AX_PARAM IndexingParams& p, Index round,
                                     Index end, Position at) {
   PickRound<Index> picks;
   AX_UNROLL
@@ -41,25 +45,26 @@ AX_FN void store_picks(Output list, Spot<Index> spot, PickRun run) {
             spot.offset.of[kListSlot], width_of_walk(kPickWalk), run);
 }
 
+// An index out of range reads the start of its lane, so that no load waits behind a branch.
 template <class Index>
 AX_FN PickRun read_picks(Input table, AX_PARAM IndexingParams& p, Spot<Index> spot, PickRun index) {
   const Type type = type_at(kTableSlot);
   PickRun run = repeat<kPickRun>(fill_bits(p));
-  // One index for a whole row.
-  if (access_at(kTableSlot) == Access::vector) {
-    const Target<Index> row = target_of(p, kTableSlot, spot, 0, index.at[0]);
-    if (row.inside) run = load_vector<kPickRun>(table, type, row.offset);
-    return run;
-  }
+  if (access_at(kTableSlot) == Access::number) return run;  // the table is empty
   // There is a walk of cells only if no one stride goes along a lane.
   const int rank = rank_of_walk(kCellWalk);
+  const bool whole_row = access_at(kTableSlot) == Access::vector;
+  if (whole_row) {
+    run = load_vector<kPickRun>(table, type, target_of(p, kTableSlot, spot, 0, index.at[0]).offset);
+  }
   AX_UNROLL
   for (int i = 0; i < kPickRun; ++i) {
     if (i >= width_of_walk(kPickWalk)) continue;
     const Target<Index> to = target_of(p, rank > 0 ? kCellSlot : kTableSlot, spot, i, index.at[i]);
     const Index offset =
         rank > 0 ? offsets_at(p.walk[kCellWalk].dims, rank, to.offset).of[kTableSlot] : to.offset;
-    if (to.inside) run.at[i] = load(table, type, offset);
+    if (!whole_row) run.at[i] = load(table, type, offset);
+    if (!to.inside) run.at[i] = fill_bits(p);
   }
   return run;
 }
@@ -72,7 +77,7 @@ AX_FN void gather_direct(GatherBuffers buffers, AX_PARAM IndexingParams& p, Posi
   PickRun values[kPickRuns];
   AX_UNROLL
   for (int r = 0; r < kPickRuns; ++r) {
-    values[r] = read_picks(buffers.table, p, picks.spot[r], picks.index[r]);
+    values[r] = read_picks(buffers.table.data, p, picks.spot[r], picks.index[r]);
   }
   AX_UNROLL
   for (int r = 0; r < kPickRuns; ++r) store_picks(buffers.list, picks.spot[r], values[r]);

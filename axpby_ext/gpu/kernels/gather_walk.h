@@ -61,12 +61,24 @@ AX_FN Spot<Index> spot_at(AX_PARAM IndexingParams& p, int walk, Index round, Ind
   return {live, step, offset};
 }
 
+// An input. If it is one element throughout, that is read here, once: on CUDA, MLX keeps scalars in
+// the host's memory. As a number it is zero.
+struct Readable {
+  Input data;
+  Bits only;
+};
+
+AX_FN Readable readable(Input from, int slot) {
+  return {from, access_at(slot) == Access::uniform ? load(from, type_at(slot), 0) : Bits{0u, 0u}};
+}
+
 template <class Index>
-AX_FN PickRun load_at(Input from, AX_PARAM IndexingParams& p, int walk, int slot, Index offset) {
+AX_FN PickRun load_at(Readable from, AX_PARAM IndexingParams& p, int walk, int slot, Index offset) {
+  if (access_at(slot) <= Access::uniform) return repeat<kPickRun>(from.only);
   if (access_at(slot) == Access::repeated) {
-    return repeat<kPickRun>(load(from, type_at(slot), offset));
+    return repeat<kPickRun>(load(from.data, type_at(slot), offset));
   }
-  return load_run<kPickRun>(from, type_at(slot), access_at(slot) == Access::vector, offset,
+  return load_run<kPickRun>(from.data, type_at(slot), access_at(slot) == Access::vector, offset,
                             Index(p.walk[walk].dims[0].stride[slot]), width_of_walk(walk));
 }
 
@@ -151,7 +163,7 @@ AX_FN Bits as_term(Bits x, Type type) {
 
 // Copies cells of the table to the stage, where each takes `size` bytes.
 template <class Index>
-AX_FN void stage_cells(Input table, AX_PARAM IndexingParams& p, Steps<Index> cells,
+AX_FN void stage_cells(Readable table, AX_PARAM IndexingParams& p, Steps<Index> cells,
                        AX_GROUP Stage& stage, int size, Position at) {
   const int width = width_of_walk(kCellWalk);
   const int count = int(cells.end - cells.begin);

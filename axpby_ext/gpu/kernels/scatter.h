@@ -9,11 +9,16 @@ namespace ax {
 namespace gpu {
 
 struct ScatterBuffers {
-  Input table;
-  Input indices;
-  Input list;
+  Readable table;
+  Readable indices;
+  Readable list;
   Output out;
 };
+
+AX_FN ScatterBuffers scatter_buffers(Input table, Input indices, Input list, Output out) {
+  return {readable(table, kTableSlot), readable(indices, kIndexSlot), readable(list, kListSlot),
+          out};
+}
 
 AX_FN int sum_bytes() { return size_of(Type(spec::domain)) == 8 ? 8 : 4; }
 

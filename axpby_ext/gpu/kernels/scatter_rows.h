@@ -56,7 +56,7 @@ AX_FN int band_cell(int place, int i, Position at) {
 }
 
 template <class Index>
-AX_FN void start_band(Input table, AX_PARAM IndexingParams& p, Band<Index> band,
+AX_FN void start_band(Readable table, AX_PARAM IndexingParams& p, Band<Index> band,
                       AX_GROUP BandSums& sums, Position at) {
   for (int place = at.member / kBandThreads; place < band.places; place += kBandLines) {
     const Offsets<Index> offset = offsets_at(p.walk[kCellWalk].dims, rank_of_walk(kCellWalk),
@@ -96,7 +96,7 @@ AX_FN void queue_rows(Input indices, AX_PARAM IndexingParams& p, Band<Index> ban
 }
 
 template <class Index>
-AX_FN void add_queued_rows(Input list, AX_PARAM IndexingParams& p, Band<Index> band,
+AX_FN void add_queued_rows(Readable list, AX_PARAM IndexingParams& p, Band<Index> band,
                            AX_GROUP RowQueue& queue, int count, AX_GROUP BandSums& sums,
                            Position at) {
   for (int first = at.member / kBandThreads; first < count; first += kPickRuns * kBandLines) {
@@ -149,7 +149,7 @@ AX_FN void scatter_rows(ScatterBuffers buffers, AX_PARAM IndexingParams& p, AX_G
     const Steps<int> rows = {done, done + count_before(p.rows.slab_rows, done, at_once)};
     if (at.member == 0) queue.count = 0u;
     barrier();
-    queue_rows(buffers.indices, p, band, rows, queue, at);
+    queue_rows(buffers.indices.data, p, band, rows, queue, at);
     barrier();
     const int count = int(queue.count);
     if (count > kQueuedRows) {
