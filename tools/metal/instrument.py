@@ -10,8 +10,9 @@ _POINTER = r"ptr addrspace\(\d\)"
 _LOAD = re.compile(
     rf"^  %\S+ = load (?:volatile )?(.+), {_POINTER} (%[\w.]+), align (\d+).*$", re.MULTILINE
 )
+_TYPE = rf"<.+?>|{{.+?}}|\[.+?\]|{_POINTER}|\S+"
 _STORE = re.compile(
-    rf"^  store (?:volatile )?(<.+?>|{_POINTER}|\w+) .+, {_POINTER} (%[\w.]+), align (\d+).*$",
+    rf"^  store (?:volatile )?({_TYPE}) .+, {_POINTER} (%[\w.]+), align (\d+).*$",
     re.MULTILINE,
 )
 _BLOCK_CALL = re.compile(
