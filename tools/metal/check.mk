@@ -1,8 +1,9 @@
 # The checks of the Metal back end that need no Mac: see docs/metal.md.
 ACTIONLINT_HOME := $(abspath build/actionlint)
 KERNEL_LOG := $(abspath build/metal/kernels-run.txt)
-# The tests that run under AddressSanitizer. Those left out vary the values, not the addresses.
-SANITIZED_TESTS ?= -m "not toolchain and not large" -k "not accuracy and not instruction_sets"
+# The tests that run under AddressSanitizer. Those left out vary the values, not the addresses,
+# or start a process that imports the ordinary extension.
+SANITIZED_TESTS ?= -m "not toolchain and not large" -k "not accuracy and not instruction_sets and not test_train"
 
 .PHONY: metal-check metal-requirements metal-toolchain metal-suite metal-sanitize
 
