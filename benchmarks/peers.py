@@ -31,14 +31,14 @@ def repeat(call: Callable[[], Any], wait: Callable[[], Any] = lambda: None) -> R
     return run
 
 
-def numpy_runner(function: Formula, inputs: list[mx.array], backward: bool) -> Runner | None:
-    if backward or inputs[0].dtype == mx.bfloat16:
+def numpy_runner(function: Formula, inputs: list[mx.array], case: Case) -> Runner | None:
+    if case.forward or inputs[0].dtype == mx.bfloat16:
         return None
     arrays = [to_numpy(a) for a in inputs]
     return repeat(lambda: function(*arrays))
 
 
-def torch_runner(function: Formula, inputs: list[mx.array], backward: bool) -> Runner | None:
+def torch_runner(function: Formula, inputs: list[mx.array], case: Case) -> Runner | None:
     import torch
 
     device = "cuda" if on_gpu() else "cpu"
@@ -51,17 +51,20 @@ def torch_runner(function: Formula, inputs: list[mx.array], backward: bool) -> R
         for a, name in zip(inputs, names, strict=True)
     ]
     wait = getattr(torch, device).synchronize
-    if not backward:
+    if not case.forward:
         return repeat(lambda: function(*tensors), wait)
-    # The forward pass is not timed, and the backward pass may use what it saved.
-    result = function(tensors[0].requires_grad_(), *tensors[1:-1])
-    cotangent = tensors[-1].to(result.dtype)
-    return repeat(
-        lambda: torch.autograd.grad(result, tensors[0], cotangent, retain_graph=True), wait
-    )
+    first, *others, cotangent = tensors
+    saved = function(first.requires_grad_(), *others)
+    cotangent = cotangent.to(saved.dtype)
+
+    def backward() -> None:
+        result = function(first, *others) if case.times_forward else saved
+        torch.autograd.grad(result, first, cotangent, retain_graph=True)
+
+    return repeat(backward, wait)
 
 
-def jax_runner(function: Formula, inputs: list[mx.array], backward: bool) -> Runner | None:
+def jax_runner(function: Formula, inputs: list[mx.array], case: Case) -> Runner | None:
     import jax
 
     # JAX has no views, so a transposed input is transposed inside the compiled function.
@@ -75,7 +78,7 @@ def jax_runner(function: Formula, inputs: list[mx.array], backward: bool) -> Run
     @jax.jit
     def compiled(*stored: Any) -> Any:
         first, *others = (x.T if flip else x for x, flip in zip(stored, flipped, strict=True))
-        if not backward:
+        if not case.forward:
             return function(first, *others)
         result, pull_back = jax.vjp(lambda a: function(a, *others[:-1]), first)
         return pull_back(others[-1].astype(result.dtype))
@@ -90,7 +93,7 @@ def peers(case: Case, inputs: list[mx.array]) -> dict[str, Runner]:
     runners = {}
     for library, make in makers.items():
         function = importlib.util.find_spec(library) and formula(case.forward or case, library)
-        if function and (runner := make(function, inputs, case.forward is not None)):
+        if function and (runner := make(function, inputs, case)):
             runners[library] = runner
     return runners
 

@@ -10,11 +10,13 @@ from op_table import each_op
 
 
 def prefix(op):
-    return rf"^\[{op.name.partition('-')[0]}\] \w+ "
+    return rf"^\[{op.name.partition('-')[0]}\] [\w.]+ "
 
 
 @each_op()
-@pytest.mark.parametrize("wrong", ["1.5", None, [[1.0], [2.0, 3.0]], {}], ids=repr)
+@pytest.mark.parametrize(
+    "wrong", ["1.5", [[1.0], [2.0, 3.0]], object()], ids=["str", "ragged", "object"]
+)
 def test_what_is_no_array_is_refused(op, wrong):
     inputs = op.sample((2, 2, 2), op.dtypes[0])
     for i in range(len(inputs)):
@@ -22,7 +24,7 @@ def test_what_is_no_array_is_refused(op, wrong):
             op.call(*inputs[:i], wrong, *inputs[i + 1 :])
 
 
-@each_op()
+@each_op(lambda op: op.converts)
 def test_numpy_input(op):
     inputs = op.sample((2, 3, 4), op.dtypes[0])
     converted = [a if a.dtype == mx.bfloat16 else np.array(a) for a in inputs]

@@ -8,6 +8,7 @@ import pytest
 
 import mlx_axpby as ax
 from arrays import FLOATS, HALVES, INTEGERS, assert_identical, from_numpy, name_of, to_numpy
+from memory import peak_bytes_of
 from views import VIEWS
 
 
@@ -118,14 +119,6 @@ def test_tiles(backend, shape, dtype):
     flip, crop = VIEWS["transposed"], VIEWS["transposed_slice"]
     for a, b in [(flip(x), y), (x, crop(y)), (crop(x), flip(y)), (flip(x), flip(y))]:
         assert_identical(ax.axpby(a, b, 2, 3), expected)
-
-
-def peak_bytes_of(build):
-    mx.synchronize()
-    before = mx.get_active_memory()
-    mx.reset_peak_memory()
-    mx.eval(build())
-    return mx.get_peak_memory() - before
 
 
 @pytest.mark.large

@@ -136,7 +136,7 @@ def test_gradient_is_differentiable_in_the_cotangent(backend, op):
         f.assert_dots_agree([back], [cotangent], cotangent, f.slope(u))
 
 
-@each_op(lambda op: op.differentiable and mx.bfloat16 in op.dtypes)
+@each_op(lambda op: op.differentiable and op.fused_gradient and mx.bfloat16 in op.dtypes)
 def test_half_gradients_are_float32_gradients_rounded(backend, op):
     for dtype in HALVES:
         f = Problem(op, dtype)

@@ -18,7 +18,7 @@ def assert_same_but_for_order(result, expected):
 
 def gradient_of(op):
     """The gradient of the first input, for a cotangent that differs from element to element."""
-    return mx.grad(lambda *inputs: mx.sin(op.call(*inputs)).sum())
+    return mx.grad(lambda *inputs: mx.square(op.call(*inputs)).sum())
 
 
 def batch(op, size):
@@ -69,7 +69,7 @@ def test_vmap_of_grad_and_grad_of_vmap(backend, op):
     for axes in axis_choices(samples[0]):
         check_vmap(gradient_of(op), samples, axes)
     stacked = [mx.stack(parts) for parts in zip(*samples, strict=True)]
-    outer = mx.grad(lambda *inputs: mx.sin(mx.vmap(op.call)(*inputs)).sum())(*stacked)
+    outer = mx.grad(lambda *inputs: mx.square(mx.vmap(op.call)(*inputs)).sum())(*stacked)
     assert_same_but_for_order(outer, mx.stack([gradient_of(op)(*s) for s in samples]))
 
 
@@ -110,7 +110,7 @@ def test_gradient_under_shapeless_compile(backend, op):
 @each_op(lambda op: op.differentiable)
 def test_checkpoint(backend, op):
     (inputs,) = batch(op, 1)
-    checkpointed = mx.grad(lambda *a: mx.sin(mx.checkpoint(op.call)(*a)).sum())
+    checkpointed = mx.grad(lambda *a: mx.square(mx.checkpoint(op.call)(*a)).sum())
     assert_same_but_for_order(checkpointed(*inputs), gradient_of(op)(*inputs))
 
 

@@ -21,7 +21,25 @@ pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 WORST = json.loads((Path(__file__).parent / "data/worst_inputs.json").read_text())
 EDGES = [0, 1e-45, 1e-38, 1e-20, 0.5, 1 - 2**-24, 1, 1 + 2**-23, 88.72, 89.4, 103.9, 3e38, np.inf]
 STEPS = [op for op in OPS if op.name in ("abs", "ceil", "floor", "round", "sign", "square")]
-EXPONENTS = [0, 1, 2, -1, -2, 0.5, -0.5, 7, -7, 0.1, 1e-10, 37.3, 2**24, 2**24 - 1, -(2**50)]
+EXPONENTS = [
+    0,
+    1,
+    2,
+    -1,
+    -2,
+    0.5,
+    -0.5,
+    7,
+    -7,
+    0.1,
+    1e-10,
+    -15.9,
+    37.3,
+    255,
+    2**24,
+    2**24 - 1,
+    -(2**50),
+]
 POWERS = [power(f"powf-{p}", float(np.float32(p))) for p in EXPONENTS]
 
 

@@ -15,13 +15,16 @@ HEADER = '''\
 """Written by `make stubs` from the bindings."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, Literal, TypeAlias, overload
+from typing import Any, Literal, TypeAlias, TypeVar, overload
 
 from mlx.core import Device, DeviceType, Dtype, Stream, ThreadLocalStream, array
+from mlx.core.distributed import Group
 
 #: An array, or anything that ``mx.array`` takes.
 ArrayLike: TypeAlias = array | Any
 StreamOrDevice: TypeAlias = Stream | ThreadLocalStream | Device | DeviceType | None
+#: Any nesting of dicts, lists and tuples of arrays.
+Tree = TypeVar("Tree")
 '''
 
 

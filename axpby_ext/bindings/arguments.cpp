@@ -67,6 +67,11 @@ int64_t Arguments::integer(const char* name, nb::handle value) const {
   return n;
 }
 
+bool Arguments::flag(const char* name, nb::handle value) const {
+  if (!nb::isinstance<nb::bool_>(value)) wrong_type(name, "True or False", value);
+  return value.ptr() == Py_True;
+}
+
 std::optional<mx::Dtype> Arguments::dtype(const char* name, nb::handle value) const {
   if (value.is_none()) return std::nullopt;
   if (!nb::isinstance<mx::Dtype>(value)) wrong_type(name, "an MLX dtype or None", value);

@@ -27,6 +27,8 @@ class Arguments {
 
   [[nodiscard]] int64_t integer(const char* name, nb::handle value) const;
 
+  [[nodiscard]] bool flag(const char* name, nb::handle value) const;
+
   // Empty for None.
   [[nodiscard]] std::optional<mx::Dtype> dtype(const char* name, nb::handle value) const;
 

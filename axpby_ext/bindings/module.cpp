@@ -24,5 +24,7 @@ NB_MODULE(_ext, m) {
   bind_unary(m);
   bind_reduce(m);
   bind_gather(m);
+  bind_loss(m);
+  bind_tree(m);
   bind_runtime(m);
 }

@@ -5,11 +5,12 @@
 // The overloads above must precede math/.
 #include "cpu/float64.h"
 #include "cpu/loops/convert.h"
+#include "cpu/loops/loss.h"
 #include "cpu/loops/map.h"
 #include "cpu/loops/reduce.h"
 
 #define AX_TABLE_OF(isa) \
-  extern const Kernels isa##_kernels = {#isa, find_map, find_converter, find_reducer}
+  extern const Kernels isa##_kernels = {#isa, find_map, find_converter, find_reducer, find_loss}
 #define AX_TABLE(isa) AX_TABLE_OF(isa)
 
 namespace ax::cpu {

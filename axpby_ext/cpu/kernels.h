@@ -5,6 +5,7 @@
 
 #include <cstdint>
 
+#include "cpu/loss_kernels.h"
 #include "math/reduction.h"
 
 namespace ax {
@@ -47,6 +48,7 @@ struct Kernels {
   MapKernel (*map)(Map map, Type domain);
   Converter (*converter)(Type from, Type to);  // null if the types are the same
   ReducerKernels (*reducer)(Reducer reducer, Type accumulator);
+  LossKernels (*loss)(Loss loss, Type domain);
 };
 
 // The kernels of the best instruction set that the processor has, or of AXPBY_CPU_ISA's.

@@ -9,17 +9,6 @@
 namespace ax::cpu {
 namespace {
 
-// Calls `f` with a zero of the unsigned type of this size.
-template <class F>
-void visit_size(int item_size, F f) {
-  switch (item_size) {
-    case 1: return f(uint8_t{});
-    case 2: return f(uint16_t{});
-    case 4: return f(uint32_t{});
-    default: return f(uint64_t{});
-  }
-}
-
 template <class T>
 void copy_rows(const T* from, Dim columns, Dim rows, T* __restrict to) {
   const auto copy = [&](auto stride) {

@@ -17,6 +17,17 @@ struct Block {
   alignas(64) std::byte bytes[kBlock * 8];
 };
 
+// Calls `f` with a zero of the unsigned type of this size.
+template <class F>
+void visit_size(int item_size, F f) {
+  switch (item_size) {
+    case 1: return f(uint8_t{});
+    case 2: return f(uint16_t{});
+    case 4: return f(uint32_t{});
+    default: return f(uint64_t{});
+  }
+}
+
 // An array in the order of a walk. It does not keep the array alive.
 class View {
  public:

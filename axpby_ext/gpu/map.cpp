@@ -16,12 +16,14 @@ class MapLaunch {
     std::ranges::transform(job.numbers, params_.numbers, [](double x) { return float(x); });
   }
 
-  void in_order() {
+  // Describes the buffers for a walk in the output's order. `contiguous` says if it needs no
+  // offsets.
+  ContiguousMap plan_in_order(bool& contiguous) {
     const bool narrow = std::ranges::all_of(job_.arrays, [](const mx::array* a) {
       return a == nullptr || a->itemsize() <= 2 || a->data_size() == 1;
     });
     const int width = narrow ? 8 : 4;
-    bool contiguous = true;
+    contiguous = true;
     describe_buffers(
         width,
         [&](int slot) {
@@ -30,7 +32,12 @@ class MapLaunch {
           return access;
         },
         true);
-    const int64_t groups = ceil_div(params_.size, int64_t{kThreads} * kMapRuns * width);
+    return {specialisation_, params_, ceil_div(params_.size, int64_t{kThreads} * kMapRuns * width)};
+  }
+
+  void in_order() {
+    bool contiguous = false;
+    const int64_t groups = plan_in_order(contiguous).groups;
     if (contiguous) return launch(Kernel::map_contiguous, params_, groups);
 
     StridedMapParams params{params_, {}};
@@ -113,6 +120,12 @@ class MapLaunch {
 };
 
 }  // namespace
+
+std::optional<ContiguousMap> plan_if_contiguous(const MapJob& job, const Queue& queue) {
+  bool contiguous = false;
+  const ContiguousMap plan = MapLaunch(job, queue).plan_in_order(contiguous);
+  return contiguous ? std::optional(plan) : std::nullopt;
+}
 
 void run(const MapJob& job, const Queue& queue) {
   MapLaunch launch(job, queue);

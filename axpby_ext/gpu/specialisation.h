@@ -6,11 +6,14 @@
 #include <string>
 
 #include "gpu/kernels/gather_params.h"
+#include "gpu/kernels/loss_params.h"
 #include "gpu/kernels/map_params.h"
 #include "gpu/kernels/reduce_params.h"
+#include "gpu/kernels/tree_params.h"
 
 // The entry points of gpu/kernels/entries.h.
-#define AX_KERNELS(X) AX_MAP_KERNELS(X) AX_REDUCE_KERNELS(X) AX_GATHER_KERNELS(X)
+#define AX_KERNELS(X) \
+  AX_MAP_KERNELS(X) AX_REDUCE_KERNELS(X) AX_GATHER_KERNELS(X) AX_LOSS_KERNELS(X) AX_TREE_KERNELS(X)
 
 namespace ax::gpu {
 

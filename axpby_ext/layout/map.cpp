@@ -8,15 +8,6 @@
 namespace ax {
 namespace {
 
-// Whether `a` has this shape and covers a block of memory with no gaps or repeats, in any order.
-bool fills(const mx::array& a, const mx::Shape& shape) {
-  if (a.shape() != shape) return false;
-  if (a.flags().row_contiguous) return true;
-  Dims dims = broadcast_dims(shape, {&a});
-  sort_by_stride(dims, 0);
-  return is_dense(dims, 0);
-}
-
 bool runs_along(const Dims& dims, size_t dim, int slot) {
   return dims[dim].stride[slot] == 1 && std::abs(dims[0].stride[slot]) > 1;
 }
@@ -32,6 +23,14 @@ size_t find_tile_dim(const MapJob& job) {
 }
 
 }  // namespace
+
+bool fills(const mx::array& a, const mx::Shape& shape) {
+  if (a.shape() != shape) return false;
+  if (a.flags().row_contiguous) return true;
+  Dims dims = broadcast_dims(shape, {&a});
+  sort_by_stride(dims, 0);
+  return is_dense(dims, 0);
+}
 
 mx::Strides output_strides(const mx::Shape& shape, const Slots& arrays) {
   const mx::array* leader = nullptr;

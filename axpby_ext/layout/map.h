@@ -17,6 +17,9 @@ struct MapJob {
   size_t tile_dim = 0;  // if not 0, the loop goes in tiles over dims[0] and this dimension
 };
 
+// Whether `a` has this shape and covers a block of memory with no gaps or repeats, in any order.
+bool fills(const mx::array& a, const mx::Shape& shape);
+
 // Dense strides for the output: those of the inputs if they agree, so that a transposed input
 // needs no transposing, and otherwise row-major.
 mx::Strides output_strides(const mx::Shape& shape, const Slots& arrays);

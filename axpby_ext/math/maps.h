@@ -28,17 +28,19 @@
   AX_WITH_GRADIENT(X, abs, )                          \
   AX_COMPLEX_OPS(AX_WITH_GRADIENT, X)
 
-#define AX_REAL_MAPS(X)                    \
-  AX_COMPLEX_MAPS(X)                       \
-  X(ceil, math::ceil(a))                   \
-  X(floor, math::floor(a))                 \
-  X(sign, math::sign(a))                   \
-  X(elu, math::elu(a, b))                  \
-  X(elu_grad, math::elu_grad(a, b, c))     \
-  X(power, math::power(a, b))              \
-  X(power_grad, math::power_grad(a, b, c)) \
-  AX_WITH_GRADIENT(X, square, )            \
-  AX_REAL_OPS(AX_WITH_GRADIENT, X)         \
+#define AX_REAL_MAPS(X)                                      \
+  AX_COMPLEX_MAPS(X)                                         \
+  X(ceil, math::ceil(a))                                     \
+  X(floor, math::floor(a))                                   \
+  X(sign, math::sign(a))                                     \
+  X(elu, math::elu(a, b))                                    \
+  X(elu_grad, math::elu_grad(a, b, c))                       \
+  X(power, math::power(a, b))                                \
+  X(power_grad, math::power_grad(a, b, c))                   \
+  X(moderate_power, math::moderate_power(a, b))              \
+  X(moderate_power_grad, math::moderate_power_grad(a, b, c)) \
+  AX_WITH_GRADIENT(X, square, )                              \
+  AX_REAL_OPS(AX_WITH_GRADIENT, X)                           \
   AX_REDUCE_MAPS(X)
 
 // The maps above that have a meaning for integers. For round_to_multiple, b counts digits.

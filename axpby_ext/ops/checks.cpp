@@ -30,6 +30,15 @@ void check_input(const char* op, const char* argument, const mx::array& a, mx::S
   check_rank(op, argument, a.shape());
 }
 
+int check_axis(const char* op, int64_t axis, size_t dimensions) {
+  const auto rank = static_cast<int64_t>(dimensions);
+  if (axis >= -rank && axis < rank) return static_cast<int>(axis < 0 ? axis + rank : axis);
+  const std::string range =
+      " It must be from " + std::to_string(-rank) + " to " + std::to_string(rank - 1) + ".";
+  fail<std::out_of_range>(op, "axis ", axis, " is out of bounds for array with ", rank,
+                          " dimensions.", rank > 0 ? range : "");
+}
+
 mx::Shape check_broadcast(const char* op, const char* first, const mx::Shape& a, const char* second,
                           const mx::Shape& b) {
   for (size_t i = 1; i <= std::min(a.size(), b.size()); ++i) {

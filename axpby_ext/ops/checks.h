@@ -35,6 +35,9 @@ void check_rank(const char* op, const char* argument, const mx::Shape& shape);
 // Both of the above.
 void check_input(const char* op, const char* argument, const mx::array& a, mx::Stream stream);
 
+// An axis counted from the start. One that is out of range is an IndexError.
+int check_axis(const char* op, int64_t axis, size_t dimensions);
+
 // The shape that two arguments broadcast to.
 mx::Shape check_broadcast(const char* op, const char* first, const mx::Shape& a, const char* second,
                           const mx::Shape& b);

@@ -2,6 +2,7 @@
 
 #include <cfloat>
 
+#include "math/power.h"
 #include "mlx/ops.h"
 #include "ops/linear.h"
 
@@ -29,6 +30,14 @@ std::optional<Map> gradient_map(Map map) {
     case Map::square: return Map::square_grad;
     default: return std::nullopt;
   }
+}
+
+// A kernel that gives the same bits as `map` for this parameter, sooner.
+Map quickest(Map map, double parameter) {
+  if (!math::is_moderate_exponent(static_cast<float>(parameter))) return map;
+  return map == Map::power        ? Map::moderate_power
+         : map == Map::power_grad ? Map::moderate_power_grad
+                                  : map;
 }
 
 // An array that math/op_table.h can write formulas in.
@@ -93,7 +102,8 @@ class Vocabulary {
 class Unary final : public Elementwise {
  public:
   Unary(mx::Stream stream, Function function, Type domain, mx::Dtype dtype)
-      : Elementwise(stream, function.map, domain, dtype), function_(function) {}
+      : Elementwise(stream, quickest(function.map, function.parameter), domain, dtype),
+        function_(function) {}
 
   [[nodiscard]] const char* name() const override { return name_of(function_.map); }
 
@@ -115,7 +125,8 @@ class Unary final : public Elementwise {
 class UnaryGradient final : public Elementwise {
  public:
   UnaryGradient(mx::Stream stream, Function function, Map map, Type domain, mx::Dtype dtype)
-      : Elementwise(stream, map, domain, dtype), function_(function) {}
+      : Elementwise(stream, quickest(map, function.parameter), domain, dtype),
+        function_(function) {}
 
   [[nodiscard]] const char* name() const override { return name_of(map()); }
 
@@ -126,8 +137,7 @@ class UnaryGradient final : public Elementwise {
     const mx::Dtype wide = mx::promote_types(wide_type(x), g.dtype());
     const mx::array gradient =
         slot == 0 ? along_x(x, g, cotangent) : function_.push_forward(x, cotangent, wide, stream());
-    const mx::array& input = slot == 0 ? x : g;
-    return sum_like(is_complex(input) ? gradient : mx::real(gradient, stream()), input, stream());
+    return sum_like(gradient, slot == 0 ? x : g, stream());
   }
 
   mx::array push_forward(const Operands& operands, const Tangents& tangents) override {

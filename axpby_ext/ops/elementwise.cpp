@@ -2,10 +2,11 @@
 
 #include <algorithm>
 #include <bit>
-#include <numeric>
 
 #include "mlx/ops.h"
 #include "mlx/utils.h"
+#include "ops/batching.h"
+#include "ops/reduce.h"
 
 namespace ax {
 namespace {
@@ -29,15 +30,12 @@ Type float_domain(mx::Dtype dtype) {
 mx::Dtype at_least_float(mx::Dtype dtype) { return takes_gradient(dtype) ? dtype : mx::float32; }
 
 mx::array sum_like(const mx::array& gradient, const mx::array& x, mx::Stream stream) {
-  const int added = static_cast<int>(gradient.ndim() - x.ndim());
-  std::vector<int> leading;
-  std::vector<int> axes;
-  for (int axis = 0; axis < static_cast<int>(gradient.ndim()); ++axis) {
-    if (axis < added) leading.push_back(axis);
-    if (axis < added || x.shape(axis - added) != gradient.shape(axis)) axes.push_back(axis);
-  }
-  return mx::astype(mx::squeeze(mx::sum(gradient, axes, true, stream), leading, stream), x.dtype(),
-                    stream);
+  return pull_back_product(x, 1.0, gradient, stream);
+}
+
+bool same_bits(std::span<const double> a, std::span<const double> b) {
+  const auto bits = [](double x) { return std::bit_cast<uint64_t>(x); };
+  return std::ranges::equal(a, b, {}, bits, bits);
 }
 
 mx::array Elementwise::apply(const Operands& operands) {
@@ -45,9 +43,7 @@ mx::array Elementwise::apply(const Operands& operands) {
   for (const Operand& operand : operands) {
     if (const mx::array* array = operand.array()) {
       slots_[inputs.size()] = arity_;
-      // A zero gradient would flow on into whatever made the integers, which may refuse it.
-      const bool stop = !takes_gradient(array->dtype()) && array->has_primitive();
-      inputs.push_back(stop ? mx::stop_gradient(*array, stream()) : *array);
+      inputs.push_back(without_gradient_if_integer(*array, stream()));
     }
     numbers_[arity_++] = operand.number();
   }
@@ -108,19 +104,7 @@ Arrays Elementwise::jvp(const Arrays& primals, const Arrays& tangents,
 
 std::pair<Arrays, std::vector<int>> Elementwise::vmap(const Arrays& inputs,
                                                       const std::vector<int>& axes) {
-  size_t rank = 0;
-  for (size_t i = 0; i < inputs.size(); ++i) {
-    rank = std::max(rank, inputs[i].ndim() - (axes[i] >= 0 ? 1 : 0));
-  }
-  Arrays batched = inputs;
-  int out_axis = -1;
-  for (size_t i = 0; i < inputs.size(); ++i) {
-    if (axes[i] < 0) continue;
-    std::vector<int> missing(rank + 1 - inputs[i].ndim());
-    std::iota(missing.begin(), missing.end(), 1);
-    batched[i] = mx::expand_dims(mx::moveaxis(inputs[i], axes[i], 0, stream()), missing, stream());
-    out_axis = 0;
-  }
+  auto [batched, out_axis] = batch_in_front(inputs, axes, stream());
   return {{result_of(std::move(batched))}, {out_axis}};
 }
 
@@ -130,10 +114,8 @@ std::vector<mx::Shape> Elementwise::output_shapes(const Arrays& inputs) {
 
 bool Elementwise::is_equivalent(const mx::Primitive& other) const {
   const auto& that = static_cast<const Elementwise&>(other);
-  // By their bits, since 0 and -0 give different results.
-  const auto bits = [](double x) { return std::bit_cast<uint64_t>(x); };
   return map_ == that.map_ && domain_ == that.domain_ && dtype_ == that.dtype_ &&
-         slots_ == that.slots_ && std::ranges::equal(numbers_, that.numbers_, {}, bits, bits);
+         slots_ == that.slots_ && same_bits(numbers_, that.numbers_);
 }
 
 }  // namespace ax

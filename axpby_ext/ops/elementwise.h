@@ -31,8 +31,11 @@ Type float_domain(mx::Dtype dtype);
 // float32 for integers and bool, and otherwise the type itself.
 mx::Dtype at_least_float(mx::Dtype dtype);
 
-// The gradient of `x` from that of `x` broadcast to a larger shape.
+// The gradient of `x` from that of `x` broadcast to a larger shape, or made complex.
 mx::array sum_like(const mx::array& gradient, const mx::array& x, mx::Stream stream);
+
+// 0 and -0 differ, as the results that they give do.
+bool same_bits(std::span<const double> a, std::span<const double> b);
 
 class Elementwise : public Primitive {
  public:

@@ -2,30 +2,13 @@
 
 #include "mlx/ops.h"
 #include "ops/checks.h"
+#include "ops/reduce.h"
 
 namespace ax {
 namespace {
 
-// Adding it changes nothing, not even the sign of a zero.
-constexpr double kNothing = -0.0;
-
 bool is_complex(const Operand& x) {
   return x.array() != nullptr && x.array()->dtype() == mx::complex64;
-}
-
-// The gradient of `x`, where x * factor was broadcast to the cotangent's shape.
-mx::array pull_back_product(const mx::array& x, const Operand& factor, mx::array cotangent,
-                            mx::Stream s) {
-  // MLX's convention: the cotangent times the conjugate, of which a real input takes the real part.
-  Operand weight = factor;
-  if (is_complex(factor)) {
-    cotangent = mx::multiply(cotangent, mx::conjugate(*factor.array(), s), s);
-    weight = 1.0;
-  }
-  if (!is_complex(x)) cotangent = mx::real(cotangent, s);
-  if (x.shape() == cotangent.shape()) return scale(cotangent, weight, x.dtype(), s);
-  const mx::Dtype wide = mx::promote_types(cotangent.dtype(), mx::float32);
-  return sum_like(scale(cotangent, weight, wide, s), x, s);
 }
 
 // Both ops are sums of products of their operands, so the derivative by one operand is its partner.
@@ -104,6 +87,8 @@ mx::array SumOfProducts::push_forward(const Operands& operands, const Tangents& 
   return sum;
 }
 
+}  // namespace
+
 Operand check_coefficient(const char* op, const char* argument, const Operand& coefficient,
                           mx::Stream stream) {
   const mx::array* array = coefficient.array();
@@ -116,8 +101,6 @@ Operand check_coefficient(const char* op, const char* argument, const Operand& c
   }
   return array->ndim() == 0 ? *array : mx::squeeze(*array, stream);
 }
-
-}  // namespace
 
 mx::array axpby(const mx::array& x, const mx::array& y, const Operand& alpha, const Operand& beta,
                 mx::Dtype dtype, mx::Stream stream) {

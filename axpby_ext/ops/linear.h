@@ -5,6 +5,13 @@
 
 namespace ax {
 
+// Adding it changes nothing, not even the sign of a zero.
+constexpr double kNothing = -0.0;
+
+// A real number, or a real array with one element, which comes back with no axes.
+Operand check_coefficient(const char* op, const char* argument, const Operand& coefficient,
+                          mx::Stream stream);
+
 // alpha * x + beta * y, of type `dtype`. The coefficients are real and have one element.
 mx::array axpby(const mx::array& x, const mx::array& y, const Operand& alpha, const Operand& beta,
                 mx::Dtype dtype, mx::Stream stream);

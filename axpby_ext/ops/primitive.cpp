@@ -5,7 +5,7 @@
 #include "cpu/memory.h"
 #include "gpu/loader.h"
 #include "mlx/backend/common/utils.h"
-#include "mlx/backend/cpu/encoder.h"
+#include "mlx/ops.h"
 
 namespace ax {
 namespace {
@@ -16,6 +16,11 @@ bool has_float64(const Arrays& arrays) {
 
 }  // namespace
 
+mx::array without_gradient_if_integer(const mx::array& a, mx::Stream stream) {
+  const bool traced = a.has_primitive() || a.is_tracer();
+  return traced && is_integer(type_of(a)) ? mx::stop_gradient(a, stream) : a;
+}
+
 void Backend::allocate(mx::array& out) const {
   if (launcher_ != nullptr && out.size() != 0) {
     launcher_->allocate(out, stream_);
@@ -25,7 +30,7 @@ void Backend::allocate(mx::array& out) const {
 }
 
 void Backend::allocate_or_reuse(mx::array& out, const mx::Strides& strides,
-                                const Arrays& inputs) const {
+                                std::span<const mx::array> inputs) const {
   const auto [size, row_major, column_major] = mx::check_contiguity(out.shape(), strides);
   const mx::array::Flags flags = {true, row_major, column_major};
   for (const mx::array& input : inputs) {
@@ -35,17 +40,6 @@ void Backend::allocate_or_reuse(mx::array& out, const mx::Strides& strides,
   }
   allocate(out);
   if (!row_major) out.copy_shared_buffer(out, strides, flags, out.size());
-}
-
-mx::array Backend::temporary(mx::Shape shape, mx::Dtype dtype) const {
-  mx::array array(std::move(shape), dtype, nullptr, {});
-  allocate(array);
-  return array;
-}
-
-void Backend::release(const mx::array& temporary) const {
-  if (launcher_ != nullptr) return launcher_->keep(temporary, stream_);
-  mx::cpu::get_command_encoder(stream_).add_temporary(temporary);
 }
 
 void Primitive::eval_cpu(const Arrays& inputs, Arrays& outputs) {

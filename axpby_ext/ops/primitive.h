@@ -12,6 +12,9 @@ namespace ax {
 
 using Arrays = std::vector<mx::array>;
 
+// A zero gradient would flow on into whatever made the integers, which may refuse it.
+mx::array without_gradient_if_integer(const mx::array& a, mx::Stream stream);
+
 // Where a primitive is being evaluated.
 class Backend {
  public:
@@ -23,13 +26,8 @@ class Backend {
 
   // Gives `out` memory with these dense strides: that of an input that is laid out alike and
   // needed no more, if there is one.
-  void allocate_or_reuse(mx::array& out, const mx::Strides& strides, const Arrays& inputs) const;
-
-  // Gives memory to an array that is no output of the primitive, for jobs to pass values in.
-  [[nodiscard]] mx::array temporary(mx::Shape shape, mx::Dtype dtype) const;
-
-  // Frees a temporary once the jobs queued so far have run.
-  void release(const mx::array& temporary) const;
+  void allocate_or_reuse(mx::array& out, const mx::Strides& strides,
+                         std::span<const mx::array> inputs) const;
 
   // Each family declares a `run` for its job in namespace cpu and another in namespace gpu.
   template <class Job>

@@ -31,10 +31,14 @@ Type domain_for(Map map, mx::Dtype dtype) {
   return is_integer(type) && type != Type::b8 && has_kernel(map, type) ? type : float_domain(dtype);
 }
 
-// MLX's own op, for complex input that we have no kernel for.
-mx::array pass_on(Map map, const mx::array& a, mx::Stream stream) {
-#define AX_PASS_ON(unused, name, ...) \
-  case Map::name: return mx::name(a, stream);
+// MLX's own op, for complex input that we have no kernel for. It is found through the namespace of
+// its argument, in a template, so that an op which MLX lacks is no error until it is called.
+template <class Array>
+mx::array pass_on(Map map, const Array& a, mx::Stream stream) {
+#define AX_PASS_ON(unused, name, ...)                                    \
+  case Map::name:                                                        \
+    if constexpr (requires { name(a, stream); }) return name(a, stream); \
+    break;
   try {
     switch (map) {
       AX_REAL_OPS(AX_PASS_ON, )

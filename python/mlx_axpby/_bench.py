@@ -14,7 +14,7 @@ import mlx.core as mx
 import mlx_axpby as ax
 from mlx_axpby._case import Case, Shape
 from mlx_axpby._cases import cases, families
-from mlx_axpby._timing import Runner, mlx_runner, on_gpu, race
+from mlx_axpby._timing import Runner, copy_runner, mlx_runner, on_gpu, race
 
 #: More runners for a case and its inputs.
 Rivals = Callable[[Case, list[mx.array]], dict[str, Runner]]
@@ -29,6 +29,8 @@ class Row:
     #: Each input read once and each output written once.
     bytes: int
     seconds: dict[str, float]
+    #: The limit: a plain copy that moves as many bytes.
+    copy_seconds: float
 
     def speedup(self) -> float:
         """Against the fastest rival."""
@@ -39,6 +41,7 @@ class Row:
         return (
             f"{self.op:<22}{self.dtype:<9}{self.layout:<11}{'x'.join(map(str, self.shape)):<13}"
             f"{self.bytes / self.seconds['ax'] / 1e9:7.1f} GB/s {self.speedup():6.2f}x  {times}"
+            f"  copy {1e3 * self.copy_seconds:.4g}"
         )
 
 
@@ -58,16 +61,19 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--dtypes", nargs="+", choices=dtypes, default=dtypes[:2])
     layouts = ["contiguous", "transposed"]
     parser.add_argument("--layouts", nargs="+", choices=layouts, default=layouts)
+    parser.add_argument("--rows", type=int, help="the rows of the inputs (default: from --sizes)")
+    parser.add_argument("--turns", type=int, default=7, help="the best of so many counts")
     parser.add_argument("--json", type=Path, metavar="FILE", help="write the rows here too")
 
 
-def measure(case: Case, log2: int, dtype: str, layout: str, rivals: Rivals | None) -> Row:
+def measure(
+    case: Case, shape: Shape, dtype: str, layout: str, rivals: Rivals | None, turns: int
+) -> Row:
     element = getattr(mx, dtype)
     error, allowed = case.error(case.inputs((96, 160), element, layout == "transposed"))
     if error > allowed:
         raise SystemExit(f"{case.name} is wrong in {dtype}. Run: python -m mlx_axpby check")
 
-    shape = case.shape(1 << log2)
     inputs = case.inputs(shape, element, layout == "transposed")
     runners = {
         "ax": mlx_runner(case.ours, inputs),
@@ -75,7 +81,10 @@ def measure(case: Case, log2: int, dtype: str, layout: str, rivals: Rivals | Non
         "mx.compile": mlx_runner(mx.compile(case.plain), inputs),
         **(rivals(case, inputs) if rivals else {}),
     }
-    return Row(case.name, dtype, layout, shape, case.bytes_moved(inputs), race(runners))
+    moved = case.bytes_moved(inputs)
+    seconds = race({**runners, "copy": copy_runner(moved // 2)}, turns)
+    copy_seconds = seconds.pop("copy")
+    return Row(case.name, dtype, layout, shape, moved, seconds, copy_seconds)
 
 
 def run(args: argparse.Namespace, rivals: Rivals | None = None) -> int:
@@ -84,6 +93,7 @@ def run(args: argparse.Namespace, rivals: Rivals | None = None) -> int:
     if args.device:
         mx.set_default_device(getattr(mx, args.device))
     known = [case for family in args.families for case in cases(family)]
+    known = [case for case in known if case.moves_memory]
     chosen = [case for case in known if re.search(args.only, case.name)]
     if not chosen:
         raise SystemExit(f"No op matches {args.only!r}: {', '.join(c.name for c in known)}")
@@ -95,7 +105,10 @@ def run(args: argparse.Namespace, rivals: Rivals | None = None) -> int:
     for case, log2, dtype, layout in itertools.product(
         chosen, args.sizes or [27 if on_cuda else 24], args.dtypes, args.layouts
     ):
-        rows.append(measure(case, log2, dtype, layout, rivals))
+        shape = case.shape(1 << log2)
+        rows.append(
+            measure(case, (args.rows or shape[0], shape[1]), dtype, layout, rivals, args.turns)
+        )
         print(rows[-1], flush=True)
         mx.clear_cache()
     speedups = [row.speedup() for row in rows]

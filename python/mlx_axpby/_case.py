@@ -37,6 +37,10 @@ class Case:
     columns: int | None = None
     #: The bytes that must move, from the inputs and the result, if not all of each once.
     traffic: Callable[[list[mx.array], mx.array], int] | None = None
+    #: If not, it is checked but not timed.
+    moves_memory: bool = True
+    #: Our backward pass cannot run without the forward pass, so peers are timed with theirs too.
+    times_forward: bool = False
     #: For a backward pass, the case that it differentiates. The cotangent is its last input.
     forward: "Case | None" = None
 

@@ -1,12 +1,16 @@
 """Written by `make stubs` from the bindings."""
 
-from typing import Any, TypeAlias
+from collections.abc import Callable, Sequence
+from typing import Any, Literal, TypeAlias, TypeVar
 
 from mlx.core import Device, DeviceType, Dtype, Stream, ThreadLocalStream, array
+from mlx.core.distributed import Group
 
 #: An array, or anything that ``mx.array`` takes.
 ArrayLike: TypeAlias = array | Any
 StreamOrDevice: TypeAlias = Stream | ThreadLocalStream | Device | DeviceType | None
+#: Any nesting of dicts, lists and tuples of arrays.
+Tree = TypeVar("Tree")
 
 def axpby(
     x: ArrayLike,
@@ -291,6 +295,438 @@ def elu(x: ArrayLike, alpha: float = 1.0, *, stream: StreamOrDevice = None) -> a
     """
 
 def _unary_ops() -> list[str]: ...
+def sum(
+    a: ArrayLike,
+    /,
+    axis: int | Sequence[int] | None = None,
+    keepdims: bool = False,
+    *,
+    map: Callable[..., array] | None = None,
+    dtype: Dtype | None = None,
+    stream: StreamOrDevice = None,
+) -> array:
+    """
+    The sum over the axes, within 4 epsilons of the sum of the magnitudes.
+
+    Integer sums wrap as MLX's do.
+
+    >>> ax.sum(mx.array([[1.0, -2.0], [3.0, 4.0]]), 0, map=ax.square)
+    array([10, 20], dtype=float32)
+
+    ``map`` is one of this package's unary functions, such as ``ax.abs``. It is
+    applied in the same pass, in float32 or a 64-bit integer, with no temporary.
+
+    ``dtype`` is the float type of the result. Half types are accumulated in float32
+    and rounded once.
+    """
+
+def mean(
+    a: ArrayLike,
+    /,
+    axis: int | Sequence[int] | None = None,
+    keepdims: bool = False,
+    *,
+    map: Callable[..., array] | None = None,
+    dtype: Dtype | None = None,
+    stream: StreamOrDevice = None,
+) -> array:
+    """
+    The mean over the axes. That of integers is a float32 and does not wrap.
+
+    >>> ax.mean(mx.ones((70000, 2), mx.float16), 0)
+    array([1, 1], dtype=float16)
+
+    ``map`` is one of this package's unary functions, such as ``ax.abs``. It is
+    applied in the same pass, in float32 or a 64-bit integer, with no temporary.
+
+    ``dtype`` is the float type of the result. Half types are accumulated in float32
+    and rounded once.
+    """
+
+def prod(
+    a: ArrayLike,
+    /,
+    axis: int | Sequence[int] | None = None,
+    keepdims: bool = False,
+    *,
+    map: Callable[..., array] | None = None,
+    dtype: Dtype | None = None,
+    stream: StreamOrDevice = None,
+) -> array:
+    """
+    The product over the axes. It overflows only if the result does.
+
+    Integer products wrap as MLX's do. Derivatives are right where factors are 0.
+
+    ``map`` is one of this package's unary functions, such as ``ax.abs``. It is
+    applied in the same pass, in float32 or a 64-bit integer, with no temporary.
+
+    ``dtype`` is the float type of the result. Half types are accumulated in float32
+    and rounded once.
+    """
+
+def min(
+    a: ArrayLike,
+    /,
+    axis: int | Sequence[int] | None = None,
+    keepdims: bool = False,
+    *,
+    map: Callable[..., array] | None = None,
+    dtype: Dtype | None = None,
+    stream: StreamOrDevice = None,
+) -> array:
+    """
+    The least element over the axes, which must not be empty.
+
+    NaN propagates. Ties share the gradient equally.
+
+    ``map`` is one of this package's unary functions, such as ``ax.abs``. It is
+    applied in the same pass, in float32 or a 64-bit integer, with no temporary.
+
+    ``dtype`` is the float type of the result. Half types are accumulated in float32
+    and rounded once.
+    """
+
+def max(
+    a: ArrayLike,
+    /,
+    axis: int | Sequence[int] | None = None,
+    keepdims: bool = False,
+    *,
+    map: Callable[..., array] | None = None,
+    dtype: Dtype | None = None,
+    stream: StreamOrDevice = None,
+) -> array:
+    """
+    The greatest element over the axes, which must not be empty.
+
+    NaN propagates. Ties share the gradient equally.
+
+    >>> ax.max(mx.array([[1, -5], [3, 4]]), 0, map=ax.abs)
+    array([3, 5], dtype=int32)
+
+    ``map`` is one of this package's unary functions, such as ``ax.abs``. It is
+    applied in the same pass, in float32 or a 64-bit integer, with no temporary.
+
+    ``dtype`` is the float type of the result. Half types are accumulated in float32
+    and rounded once.
+    """
+
+def all(
+    a: ArrayLike,
+    /,
+    axis: int | Sequence[int] | None = None,
+    keepdims: bool = False,
+    *,
+    map: Callable[..., array] | None = None,
+    stream: StreamOrDevice = None,
+) -> array:
+    """
+    Whether no element over the axes is zero.
+
+    ``map`` is one of this package's unary functions, such as ``ax.abs``. It is
+    applied in the same pass, in float32 or a 64-bit integer, with no temporary.
+    """
+
+def any(
+    a: ArrayLike,
+    /,
+    axis: int | Sequence[int] | None = None,
+    keepdims: bool = False,
+    *,
+    map: Callable[..., array] | None = None,
+    stream: StreamOrDevice = None,
+) -> array:
+    """
+    Whether some element over the axes is not zero.
+
+    ``map`` is one of this package's unary functions, such as ``ax.abs``. It is
+    applied in the same pass, in float32 or a 64-bit integer, with no temporary.
+    """
+
+def logsumexp(
+    a: ArrayLike,
+    /,
+    axis: int | Sequence[int] | None = None,
+    keepdims: bool = False,
+    *,
+    map: Callable[..., array] | None = None,
+    dtype: Dtype | None = None,
+    stream: StreamOrDevice = None,
+) -> array:
+    """
+    ``log(sum(exp(a)))`` over the axes, in one pass and without overflow.
+
+    An empty or all ``-inf`` slice gives ``-inf``, with gradient 0.
+
+    ``map`` is one of this package's unary functions, such as ``ax.abs``. It is
+    applied in the same pass, in float32 or a 64-bit integer, with no temporary.
+
+    ``dtype`` is the float type of the result. Half types are accumulated in float32
+    and rounded once.
+    """
+
+def var(
+    a: ArrayLike,
+    /,
+    axis: int | Sequence[int] | None = None,
+    keepdims: bool = False,
+    ddof: int = 0,
+    *,
+    correction: int | None = None,
+    map: Callable[..., array] | None = None,
+    dtype: Dtype | None = None,
+    stream: StreamOrDevice = None,
+) -> array:
+    """
+    The variance over the axes, in one pass and without cancellation.
+
+    The divisor is the number of elements less ``ddof``, or less ``correction`` if
+    that is given.
+
+    ``map`` is one of this package's unary functions, such as ``ax.abs``. It is
+    applied in the same pass, in float32 or a 64-bit integer, with no temporary.
+
+    ``dtype`` is the float type of the result. Half types are accumulated in float32
+    and rounded once.
+    """
+
+def std(
+    a: ArrayLike,
+    /,
+    axis: int | Sequence[int] | None = None,
+    keepdims: bool = False,
+    ddof: int = 0,
+    *,
+    correction: int | None = None,
+    map: Callable[..., array] | None = None,
+    dtype: Dtype | None = None,
+    stream: StreamOrDevice = None,
+) -> array:
+    """
+    The standard deviation over the axes, in one pass and without cancellation.
+
+    Where it is 0, so is its gradient.
+
+    The divisor is the number of elements less ``ddof``, or less ``correction`` if
+    that is given.
+
+    ``map`` is one of this package's unary functions, such as ``ax.abs``. It is
+    applied in the same pass, in float32 or a 64-bit integer, with no temporary.
+
+    ``dtype`` is the float type of the result. Half types are accumulated in float32
+    and rounded once.
+    """
+
+def moments(
+    a: ArrayLike,
+    axis: int | Sequence[int] | None = None,
+    keepdims: bool = False,
+    ddof: int = 0,
+    *,
+    map: Callable[..., array] | None = None,
+    dtype: Dtype | None = None,
+    stream: StreamOrDevice = None,
+) -> tuple[array, array]:
+    """
+    ``(mean, var)`` over the axes, from one pass and without cancellation.
+
+    >>> ax.moments(mx.array([10001.0, 10003.0]))
+    (array(10002, dtype=float32), array(1, dtype=float32))
+
+    ``map`` is one of this package's unary functions, such as ``ax.abs``. It is
+    applied in the same pass, in float32 or a 64-bit integer, with no temporary.
+
+    ``dtype`` is the float type of the result. Half types are accumulated in float32
+    and rounded once.
+    """
+
+def vecdot(
+    a: ArrayLike,
+    b: ArrayLike,
+    /,
+    axis: int | Sequence[int] | None = -1,
+    *,
+    keepdims: bool = False,
+    dtype: Dtype | None = None,
+    stream: StreamOrDevice = None,
+) -> array:
+    """
+    ``sum(conj(a) * b, axis)`` with no temporary. ``a`` and ``b`` broadcast.
+
+    >>> ax.vecdot(mx.array([[1, 2], [3, 4]]), mx.array([10, 1]))
+    array([12, 34], dtype=int32)
+
+    ``dtype`` is the float type of the result. Half types are accumulated in float32
+    and rounded once.
+    """
+
+def take_along_axis(
+    a: ArrayLike,
+    indices: ArrayLike,
+    axis: int | None = -1,
+    *,
+    mode: Literal["fill", "clip", "raise"] = "fill",
+    fill_value: complex | None = None,
+    stream: StreamOrDevice = None,
+) -> array:
+    """
+    The elements of ``a`` at ``indices`` along an axis, never from outside ``a``.
+
+    ``indices`` has any integer dtype and as many dimensions as ``a``; the other
+    axes broadcast. With ``axis=None`` it has one, and indexes ``a`` as if flat.
+    Negative indices count from the end. ``mode`` says what one out of range does:
+
+    - ``"fill"`` gives ``fill_value`` and no gradient. The default is NaN, the
+      lowest signed value, the highest unsigned value or True.
+    - ``"clip"`` takes the nearest element.
+    - ``"raise"`` evaluates the indices at the call and raises ``IndexError``. It
+      cannot take indices traced by ``mx.compile`` or ``mx.vmap``.
+
+    >>> ax.take_along_axis(mx.array([10.0, 20.0, 30.0]), mx.array([2, -3, 3]))
+    array([30, 10, nan], dtype=float32)
+    """
+
+def scatter_add_along_axis(
+    a: ArrayLike,
+    indices: ArrayLike,
+    values: ArrayLike,
+    axis: int | None = -1,
+    *,
+    mode: Literal["fill", "clip", "raise"] = "fill",
+    stream: StreamOrDevice = None,
+) -> array:
+    """
+    ``a`` with ``values`` added at ``indices``: the transpose of ``take_along_axis``.
+
+    The result has the shape and dtype of ``a``. ``values`` broadcasts to the shape
+    of ``take_along_axis(a, indices, axis)``, and ``indices``, ``axis`` and ``mode``
+    are as there, with ``"fill"`` dropping what is out of range.
+
+    Duplicates add up: half types in float32, rounded once; integers in their own
+    type, wrapping; bool by ``or``. The CPU adds in the order of the indices. A GPU
+    adds in any order, so the last bits of a float sum may vary from run to run.
+
+    >>> ax.scatter_add_along_axis(mx.zeros(3), mx.array([2, 0, 2, 7]), 1.5)
+    array([1.5, 0, 3], dtype=float32)
+    """
+
+def logprobs(
+    logits: ArrayLike,
+    indices: ArrayLike,
+    axis: int = -1,
+    *,
+    temperature: float = 1.0,
+    return_entropy: bool = False,
+    stream: StreamOrDevice = None,
+) -> Any:
+    """
+    ``log_softmax(logits / temperature)`` at ``indices``, as float32, in one read.
+
+    Indices without the class axis give one value for each row. With it, they give
+    as many as they have. An index outside ``[0, classes)`` gives NaN and no
+    gradient. With ``return_entropy`` the result is ``(logprobs, entropy)``, from
+    the same pass and with one backward pass.
+
+    >>> ax.logprobs(mx.array([[0.0, 0.0], [0.0, -20.0]]), mx.array([1, 0]))
+    array([-0.693147, -2.06115e-09], dtype=float32)
+    """
+
+def entropy(
+    logits: ArrayLike, axis: int = -1, *, temperature: float = 1.0, stream: StreamOrDevice = None
+) -> array:
+    """
+    The entropy of ``softmax(logits / temperature)`` in nats, as float32.
+
+    >>> ax.entropy(mx.array([3.0, 3.0, -mx.inf]))
+    array(0.693147, dtype=float32)
+    """
+
+def kl_div(
+    logits: ArrayLike,
+    target_logits: ArrayLike,
+    axis: int = -1,
+    *,
+    temperature: float = 1.0,
+    stream: StreamOrDevice = None,
+) -> array:
+    """
+    KL(softmax of the target || softmax of the logits), as float32, in one read.
+
+    The student comes first. Both are divided by ``temperature``; the result is not
+    multiplied by its square. Both get gradients. The result is never negative, and
+    keeps its relative accuracy when the two are nearly equal.
+
+    >>> ax.kl_div(mx.array([0.0, 2.0**-12]), mx.array([0.0, 0.0]))
+    array(7.45058e-09, dtype=float32)
+    """
+
+def cross_entropy(
+    logits: ArrayLike,
+    targets: ArrayLike,
+    weights: ArrayLike | None = None,
+    axis: int = -1,
+    label_smoothing: float = 0.0,
+    reduction: Literal["none", "mean", "sum"] = "none",
+    *,
+    ignore_index: int | None = None,
+    stream: StreamOrDevice = None,
+) -> array:
+    """
+    ``mlx.nn.losses.cross_entropy`` in one read of the logits, as float32.
+
+    ``targets`` are class indices, or in the shape of the logits, probabilities,
+    which give ``-sum(targets * log_softmax(logits))``. ``weights`` has one weight
+    for each sample. A target equal to ``ignore_index`` gives 0 and does not count
+    in the mean, which is 0 if none counts. Any other outside ``[0, classes)`` gives
+    NaN and no gradient.
+
+    >>> ax.cross_entropy(mx.zeros((2, 4)), mx.array([3, -100]), ignore_index=-100)
+    array([1.38629, 0], dtype=float32)
+    """
+
+def tree_axpby(
+    xs: Tree, ys: Any, alpha: float | array, beta: float | array, *, stream: StreamOrDevice = None
+) -> Tree:
+    """
+    ``axpby`` on every pair of leaves, many to a launch.
+
+    A tree is any nesting of dicts, lists and tuples of arrays. Each result has the
+    dtype of its leaf of ``xs``, which must be a float or complex type.
+
+    >>> ax.tree_axpby({"w": mx.ones(2, mx.bfloat16)}, {"w": mx.array([10, 20])}, 1, -0.5)
+    {'w': array([-4, -9], dtype=bfloat16)}
+    """
+
+def global_norm(tree: Any, *, group: Group | None = None, stream: StreamOrDevice = None) -> array:
+    """
+    The L2 norm of all the leaves of a tree, accumulated and returned in float32.
+
+    With an ``mx.distributed`` group, it is the norm of a tree that is sharded over
+    the group's processes. Leave the group out if each holds the whole tree.
+
+    >>> ax.global_norm([mx.array(300, mx.float16), {"b": mx.array([400.0])}])
+    array(500, dtype=float32)
+    """
+
+def clip_grad_norm(
+    grads: Tree,
+    max_norm: float | array,
+    *,
+    group: Group | None = None,
+    stream: StreamOrDevice = None,
+) -> tuple[Tree, array]:
+    """
+    ``mlx.optimizers.clip_grad_norm`` in a few launches: ``(clipped, norm)``.
+
+    Every leaf is scaled by ``min(1, max_norm / (norm + 1e-6))``. The norm is that
+    of ``global_norm``, in float32. One that is not finite is returned as it is, so
+    that the caller can skip the step. ``max_norm`` may be a one-element array.
+
+    >>> ax.clip_grad_norm({"w": mx.array([30.0, 40.0])}, 5)
+    ({'w': array([3, 4], dtype=float32)}, array(50, dtype=float32))
+    """
+
 def set_num_threads(n: int) -> None:
     """
     Set the most CPU threads that one op uses. Results do not depend on it.

@@ -34,6 +34,21 @@ def mlx_runner(function: Callable[..., Any], inputs: list[mx.array]) -> Runner:
     return run
 
 
+def copy_runner(size: int) -> Runner:
+    """Copies so many bytes. On the CPU it is one thread's memcpy, into memory that exists."""
+    if on_gpu():
+        source = mx.ones(max(size // 4, 1))
+        mx.eval(source)
+        return mlx_runner(mx.negative, [source])
+    first, second = bytearray(b"\1") * size, bytearray(b"\2") * size
+
+    def run(calls: int) -> None:
+        for _ in range(calls):
+            second[:] = first
+
+    return run
+
+
 def _seconds(runner: Runner, calls: int) -> float:
     time.sleep(PAUSE)
     start = time.perf_counter()

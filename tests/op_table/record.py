@@ -56,7 +56,11 @@ class Op:
     plain: Callable | None = None
     min_ndim: int = 0
     takes_empty: bool = True
+    #: Whether NumPy input is converted. The leaves of a tree must be arrays already.
+    converts: bool = True
     differentiable: bool = True
+    #: Whether an input's gradient comes from one kernel, and so is rounded once.
+    fused_gradient: bool = True
     #: The same bits on every instruction set and back end.
     portable_bits: bool = True
     #: The same bits on every run on a GPU too.

@@ -48,9 +48,9 @@ constexpr bool is_one_of = (std::is_same_v<T, Choices> || ...);
 constexpr int kPrefetchBytes = 2048;
 
 AX_FN void prefetch_ahead(const void* p) {
-  // NOLINTNEXTLINE(performance-no-int-to-ptr): the address may lie past the end of the array.
-  __builtin_prefetch(
-      reinterpret_cast<const void*>(reinterpret_cast<uintptr_t>(p) + kPrefetchBytes));
+  // The address may lie past the end of the array.
+  const uintptr_t ahead = reinterpret_cast<uintptr_t>(p) + kPrefetchBytes;
+  __builtin_prefetch(reinterpret_cast<const void*>(ahead));  // NOLINT(performance-no-int-to-ptr)
 }
 
 }  // namespace ax::cpu

@@ -7,6 +7,7 @@
 #include "math/integer.h"
 #include "math/linear.h"
 #include "math/maps.h"
+#include "math/reducers.h"
 
 // An output may be an operand, but no step reads what another writes. Knowing so, GCC vectorises
 // the loops over integers.

@@ -6,6 +6,7 @@
 #include "math/integer.h"
 #include "math/linear.h"
 #include "math/maps.h"
+#include "math/reducers.h"
 
 #define AX_APPLY_CASE(name, ...) \
   case Map::name: return __VA_ARGS__;

@@ -3,5 +3,7 @@
 #pragma once
 
 #include "gpu/kernels/gather_entries.h"
+#include "gpu/kernels/loss_entries.h"
 #include "gpu/kernels/map_entries.h"
 #include "gpu/kernels/reduce_entries.h"
+#include "gpu/kernels/tree_entries.h"

@@ -13,7 +13,7 @@ RANGES = {
     **dict.fromkeys(["log", "log2", "log10", "log1p", "rsqrt", "sqrt", "powf"], (0.01, 9)),
     "arccosh": (1.01, 9),
 }
-STEPS = {"ceil", "floor", "logical_not", "round", "sign"}
+WITHOUT_GRADIENT = {"ceil", "conj", "negative", "floor", "logical_not", "round", "sign"}
 
 
 def _case(name: str, ours: Function, plain: Function) -> Case:
@@ -23,16 +23,23 @@ def _case(name: str, ours: Function, plain: Function) -> Case:
         plain,
         (uniform(*RANGES.get(name, (-4, 4))),),
         ulps=3 if name in ("tan", "erfinv", "powf") else 2,
-        gradient_ulps=None if name in STEPS else 64 if name == "erfinv" else 8,
+        gradient_ulps=None if name in WITHOUT_GRADIENT else 64 if name == "erfinv" else 8,
         exact=ours,
+        moves_memory=name != "conj",
     )
+
+
+def _plain(name: str) -> Function:
+    """An op that MLX lacks is timed beside the cheapest that it has."""
+    plain: Function = getattr(mx, name, mx.negative)
+    return plain
 
 
 CASES = [
     *(
-        _case(name, getattr(ax, name), getattr(mx, name))
+        _case(name, getattr(ax, name), _plain(name))
         for name in ax._ext._unary_ops()
-        if not name.startswith("conj")
+        if name != "conjugate"
     ),
     _case("elu", ax.elu, lambda x: mx.where(x > 0, x, mx.expm1(x))),
     _case("powf", lambda x: ax.powf(x, 1.375), lambda x: x**1.375),

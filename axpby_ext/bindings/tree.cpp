@@ -1,0 +1,81 @@
+#include "bindings/families.h"
+#include "bindings/pytree.h"
+
+namespace ax::bindings {
+namespace {
+
+Group to_group(const Arguments& in, nb::handle value) {
+  if (value.is_none()) return std::nullopt;
+  if (!nb::isinstance<mx::distributed::Group>(value))
+    in.wrong_type("group", "an mx.distributed.Group or None", value);
+  return nb::cast<mx::distributed::Group>(value);
+}
+
+}  // namespace
+
+void bind_tree(nb::module_& m) {
+  m.def(
+      "tree_axpby",
+      [](nb::handle xs, nb::handle ys, nb::handle alpha, nb::handle beta, nb::handle stream) {
+        const char* op = "tree_axpby";
+        const Arguments in(op, stream);
+        const Leaves first = flatten(op, "xs", xs);
+        return unflatten(
+            xs, tree_axpby(first, flatten(op, "ys", ys, "xs", xs), in.operand("alpha", alpha),
+                           in.operand("beta", beta), in.stream()));
+      },
+      arg("xs"), arg("ys"), arg("alpha"), arg("beta"), nb::kw_only(), arg("stream") = nb::none(),
+      nb::sig(signature("tree_axpby",
+                        "xs: Tree, ys: Any, alpha: float | array, beta: float | array", "Tree")
+                  .c_str()),
+      R"(``axpby`` on every pair of leaves, many to a launch.
+
+A tree is any nesting of dicts, lists and tuples of arrays. Each result has the
+dtype of its leaf of ``xs``, which must be a float or complex type.
+
+>>> ax.tree_axpby({"w": mx.ones(2, mx.bfloat16)}, {"w": mx.array([10, 20])}, 1, -0.5)
+{'w': array([-4, -9], dtype=bfloat16)})");
+
+  m.def(
+      "global_norm",
+      [](nb::handle tree, nb::handle group, nb::handle stream) {
+        const Arguments in("global_norm", stream);
+        return global_norm(flatten("global_norm", "tree", tree), to_group(in, group), in.stream());
+      },
+      arg("tree"), nb::kw_only(), arg("group") = nb::none(), arg("stream") = nb::none(),
+      nb::sig(signature("global_norm", "tree: Any, *, group: Group | None = None").c_str()),
+      R"(The L2 norm of all the leaves of a tree, accumulated and returned in float32.
+
+With an ``mx.distributed`` group, it is the norm of a tree that is sharded over
+the group's processes. Leave the group out if each holds the whole tree.
+
+>>> ax.global_norm([mx.array(300, mx.float16), {"b": mx.array([400.0])}])
+array(500, dtype=float32))");
+
+  m.def(
+      "clip_grad_norm",
+      [](nb::handle grads, nb::handle max_norm, nb::handle group, nb::handle stream) {
+        const char* op = "clip_grad_norm";
+        const Arguments in(op, stream);
+        auto [clipped, norm] =
+            clip_grad_norm(flatten(op, "grads", grads), in.operand("max_norm", max_norm),
+                           to_group(in, group), in.stream());
+        return nb::make_tuple(unflatten(grads, std::move(clipped)), std::move(norm));
+      },
+      arg("grads"), arg("max_norm"), nb::kw_only(), arg("group") = nb::none(),
+      arg("stream") = nb::none(),
+      nb::sig(signature("clip_grad_norm",
+                        "grads: Tree, max_norm: float | array, *, group: Group | None = None",
+                        "tuple[Tree, array]")
+                  .c_str()),
+      R"(``mlx.optimizers.clip_grad_norm`` in a few launches: ``(clipped, norm)``.
+
+Every leaf is scaled by ``min(1, max_norm / (norm + 1e-6))``. The norm is that
+of ``global_norm``, in float32. One that is not finite is returned as it is, so
+that the caller can skip the step. ``max_norm`` may be a one-element array.
+
+>>> ax.clip_grad_norm({"w": mx.array([30.0, 40.0])}, 5)
+({'w': array([3, 4], dtype=float32)}, array(50, dtype=float32)))");
+}
+
+}  // namespace ax::bindings

@@ -1,0 +1,21 @@
+// The inner loops of the losses. They work on kPack lanes, each a row or a share of one. States,
+// statistics and pulls are those of math/softmax.h, stored field by field; logits and their second
+// array come as panels of `n` numbers, lane after lane.
+#pragma once
+
+#include "math/loss.h"
+
+namespace ax::cpu {
+
+// The fields of math::RowPull.
+constexpr int kPullFields = 9;
+
+struct LossKernels {
+  void (*read)(void* states, const void* logits, const void* second, int64_t n, double scale);
+  void (*merge)(void* states, const void* others);
+  void (*finish)(const void* states, void* statistics);
+  void (*gradient)(const void* pulls, const void* logits, const void* second, void* out, int64_t n,
+                   double keep, bool of_second);
+};
+
+}  // namespace ax::cpu

@@ -1,0 +1,189 @@
+// Lays rows of classes out as the panels that the loss kernels take. A long row fills all the lanes
+// of many panels. Short rows share one panel, a lane each.
+#pragma once
+
+#include <algorithm>
+#include <cstring>
+#include <limits>
+
+#include "cpu/pool.h"
+#include "cpu/view.h"
+#include "layout/limits.h"
+#include "layout/loss.h"
+
+namespace ax::cpu {
+
+template <class T>
+constexpr Type kTypeOf = std::is_same_v<T, double>  ? Type::f64
+                         : std::is_same_v<T, float> ? Type::f32
+                                                    : Type::i64;
+
+// One number in each lane, for each field of a struct.
+template <class T>
+using LaneFields = std::array<std::array<T, kPack>, kPullFields>;
+
+// One element through a converter, which takes whole packs.
+inline void convert_element(Converter converter, const void* from, int from_size, void* to,
+                            int to_size) {
+  std::array<std::array<uint64_t, kPack>, 2> packs{};
+  if (converter == nullptr) return void(std::memcpy(to, from, to_size));
+  std::memcpy(packs[0].data(), from, from_size);
+  converter(packs[0].data(), packs[1].data(), kPack);
+  std::memcpy(to, packs[1].data(), to_size);
+}
+
+// An array of the job, read as T.
+template <class T>
+class Source {
+ public:
+  Source(const LossJob& job, Role role) : slot_(slot_of(role)), stride_(job.classes.stride[slot_]) {
+    const mx::array* array = job.arrays[role];
+    if (array == nullptr || array->size() == 0) return;
+    Dims dims = job.rows;
+    dims.insert(dims.begin(), job.classes);
+    view_ = View(*array, dims, slot_);
+    widen_ = kernels().converter(type_of(*array), kTypeOf<T>);
+  }
+
+  explicit operator bool() const { return view_.item_size() != 0; }
+
+  [[nodiscard]] T at(const std::array<int64_t, kSlots>& row, int64_t i) const {
+    T value{};
+    convert_element(widen_, view_.at(row[slot_] + i * stride_), view_.item_size(), &value,
+                    sizeof(T));
+    return value;
+  }
+
+  // `n` elements from `step` on, in `to` or where they are.
+  const T* read(int64_t step, int64_t n, T* to) const {
+    Block block;
+    std::byte* scratch = widen_ != nullptr ? block.bytes : reinterpret_cast<std::byte*>(to);
+    const std::byte* raw = view_.read(step, n, scratch);
+    if (n % kPack != 0) raw = pad_to_pack(raw, n, view_.item_size(), scratch);
+    if (widen_ == nullptr) return reinterpret_cast<const T*>(raw);
+    widen_(raw, to, round_up(n, kPack));
+    return to;
+  }
+
+ private:
+  int slot_;
+  int64_t stride_;
+  View view_;
+  Converter widen_ = nullptr;
+};
+
+template <class T>
+class Panels {
+ public:
+  // Some classes of one long row, or all the classes of up to kPack short ones.
+  struct Place {
+    int64_t row;
+    int64_t rows;
+    int64_t first;
+    int64_t classes;
+
+    [[nodiscard]] int64_t size() const { return rows * classes; }
+  };
+
+  struct Panel {
+    alignas(64) std::array<std::array<T, kBlock>, 2> room;
+    const T* logits;
+    const T* second;
+    int64_t n;
+  };
+
+  explicit Panels(const LossJob& job)
+      : logits(job, Role::logits),
+        rows(volume(job.rows)),
+        classes(job.classes.size),
+        are_short(classes * kPack <= kBlock),
+        part_length(round_up(limits.min_loss_part, kBlock)),
+        second_(job, Role::second),
+        loss_(job.settings.loss),
+        keep_(job.keep()),
+        spread_(job.spread()) {}
+
+  [[nodiscard]] int64_t parts() const { return ceil_div(classes, part_length); }
+
+  // Calls `f` with the first row and the count of each set of rows that share their panels, and the
+  // threads that it may use on their parts. The threads change nothing in the arithmetic.
+  template <class F>
+  void for_each_row(F f) const {
+    constexpr int64_t kTasksPerThread = 8;
+    const int threads = threads_for(rows * classes);
+    const int64_t together = are_short ? kPack : 1;
+    const bool few = parts() > 1 && rows < 2 * threads;
+    const int64_t share = round_up(ceil_div(rows, threads * kTasksPerThread), together);
+    parallel_for(ceil_div(rows, share), few ? 1 : threads, [&](int64_t task) {
+      const int64_t end = std::min((task + 1) * share, rows);
+      for (int64_t row = task * share; row < end; row += together) {
+        f(row, std::min(together, end - row), few ? threads : 1);
+      }
+    });
+  }
+
+  // Calls `f` with each panel of a part of those rows, and its place.
+  template <class F>
+  void for_each_panel(int64_t row, int64_t count, int64_t part, F f) const {
+    Panel panel;
+    const int64_t end = std::min((part + 1) * part_length, classes);
+    for (int64_t first = part * part_length; first < end; first += kBlock) {
+      const Place place = {row, count, first, std::min(kBlock, end - first)};
+      load(place, panel);
+      f(panel, place);
+    }
+  }
+
+  const Source<T> logits;
+  const int64_t rows;
+  const int64_t classes;
+  const bool are_short;
+  const int64_t part_length;
+
+ private:
+  void load(const Place& place, Panel& panel) const {
+    constexpr T kMasked = -std::numeric_limits<T>::infinity();
+    const int64_t step = place.row * classes + place.first;
+    const int64_t n = place.size();
+    panel.n = are_short ? classes * kPack : round_up(n, kPack);
+    panel.logits =
+        arrange(logits.read(step, n, panel.room[0].data()), place, kMasked, panel.room[0].data());
+    panel.second = panel.logits;
+    if (loss_ == Loss::entropy) return;
+    T* room = panel.room[1].data();
+    const T* second = second_ ? second_.read(step, n, room) : room;
+    if (!second_) {
+      std::fill_n(room, n, spread_);
+    } else if (spread_ != 0) {
+      std::transform(second, second + n, room,
+                     [this](T weight) { return keep_ * weight + spread_; });
+      second = room;
+    }
+    panel.second = arrange(second, place, loss_ == Loss::weighted ? 0 : kMasked, room);
+  }
+
+  // Fills the lanes that have no class with `padding`. `values` may be `room`.
+  const T* arrange(const T* values, const Place& place, T padding, T* room) const {
+    const int64_t n = place.size();
+    if (are_short) {
+      std::array<T, kBlock> copy;
+      std::copy_n(values, n, copy.begin());
+      for (int64_t c = 0; c < classes; ++c) {
+        for (int64_t r = 0; r < kPack; ++r)
+          room[c * kPack + r] = r < place.rows ? copy[r * classes + c] : padding;
+      }
+      return room;
+    }
+    if (n % kPack == 0) return values;
+    std::memmove(room, values, n * sizeof(T));
+    std::fill(room + n, room + round_up(n, kPack), padding);
+    return room;
+  }
+
+  Source<T> second_;
+  Loss loss_;
+  T keep_;
+  T spread_;
+};
+
+}  // namespace ax::cpu

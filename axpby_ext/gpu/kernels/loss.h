@@ -1,0 +1,119 @@
+// The forward pass of the losses.
+#pragma once
+
+#include "gpu/kernels/fold.h"
+#include "gpu/kernels/loss_rows.h"
+
+namespace ax {
+namespace gpu {
+
+struct LossBuffers {
+  Input logits;
+  Input second;  // the partial states, for the kernel that merges them
+  Input indices;
+  Output statistics;  // the partial states, if rows are read in parts
+  Output picks;
+  Output summary;
+};
+
+struct LossScratch {
+  FoldScratch<math::Softmax<float, false>> entropy;
+  FoldScratch<math::Softmax<float, true>> weighted;
+  FoldScratch<math::Divergence<float>> divergence;
+};
+
+template <class S>
+struct Reading {
+  S state;
+};
+
+template <class S, int R>
+AX_FN Reading<S> take(Reading<S> reading, ClassRuns<R> runs, RunPlace) {
+  return {step(reading.state, runs.logits, runs.second, reads_halves())};
+}
+
+// Every member of the team must hold the statistics.
+AX_FN void write_row(math::RowStatistics<float> row, LossBuffers buffers, AX_PARAM LossParams& p,
+                     Team team, int span) {
+  const StateWords<math::RowStatistics<float>> words = {row};
+  const int fields = statistics_of(loss_kind());
+  AX_UNROLL
+  for (int i = 0; i < statistics_of(Loss::divergence); i += 2) {
+    if (team.member != 0 || i >= fields) continue;
+    store(buffers.statistics, Type::u64, (team.row * fields + i) / 2,
+          Bits{words.word[i], words.word[i + 1]});
+  }
+  if (team.member == 0 && has_array(kSummarySlot)) {
+    store(buffers.summary, Type::f32, team.row, bits_of(row.summary));
+  }
+  if (!has_array(kIndicesSlot)) return;
+  const Type type = type_at(kLogitsSlot);
+  for (int64_t pick = team.member; pick < p.picks; pick += span) {
+    const int64_t chosen = picked_class(buffers.indices, p, team, int(pick));
+    const int64_t offset = team.offsets.of[kLogitsSlot] + chosen * p.classes.stride[kLogitsSlot];
+    const float x =
+        chosen < 0 ? math::not_a_number() : to_float(load(buffers.logits, type, offset), type);
+    store(buffers.picks, Type::f32, team.row * p.picks + pick,
+          bits_of(math::log_probability(x, row.top, row.log_total, p.scale)));
+  }
+}
+
+template <int R, class S>
+AX_FN void read_row(LossBuffers buffers, AX_PARAM LossParams& p, AX_GROUP FoldScratch<S>& scratch,
+                    Position at) {
+  const Team team = team_of(p, p.span, p.parts, at);
+  S state = start(S{}, float(p.scale));
+  if (team.active) {
+    state =
+        along_row<R>(Reading<S>{state}, buffers.logits, buffers.second, p, team, kLogitsSlot).state;
+  }
+  state =
+      p.span == kThreads ? fold_threadgroup(state, scratch, at.member) : fold_lanes(state, p.span);
+  if (!team.active) return;
+  if (p.parts == 1) return write_row(finish(state), buffers, p, team, p.span);
+  const StateWords<S> words = {state};
+  AX_UNROLL
+  for (int i = 0; i < int(sizeof(S) / 4); ++i) {
+    if (team.member != 0) continue;
+    store(buffers.statistics, Type::u32, team.number * kLossStateFields + i,
+          Bits{words.word[i], 0u});
+  }
+}
+
+AX_FN void read_rows(LossBuffers buffers, AX_PARAM LossParams& p, AX_GROUP LossScratch& scratch,
+                     Position at) {
+  switch (loss_kind()) {
+    case Loss::entropy: return read_row<kLossRuns>(buffers, p, scratch.entropy, at);
+    case Loss::weighted: return read_row<kLossRuns / 2>(buffers, p, scratch.weighted, at);
+    default: return read_row<kLossRuns / 2>(buffers, p, scratch.divergence, at);
+  }
+}
+
+// A SIMD group merges the parts of a row.
+template <class S>
+AX_FN void merge_row(LossBuffers buffers, AX_PARAM LossParams& p, Position at) {
+  const Team team = team_of(p, kSimdWidth, 1, at);
+  S state = start(S{}, float(p.scale));
+  for (int part = team.member; team.active && part < p.parts; part += kSimdWidth) {
+    StateWords<S> other = {state};
+    AX_UNROLL
+    for (int i = 0; i < int(sizeof(S) / 4); ++i) {
+      other.word[i] =
+          load(buffers.second, Type::u32, (team.row * p.parts + part) * kLossStateFields + i).low;
+    }
+    state = merge(state, other.state);
+  }
+  state = fold_lanes(state, kSimdWidth);
+  if (team.active) write_row(finish(state), buffers, p, team, kSimdWidth);
+}
+
+AX_FN void merge_rows(LossBuffers buffers, AX_PARAM LossParams& p, Position at) {
+  switch (loss_kind()) {
+    case Loss::entropy: return merge_row<math::Softmax<float, false>>(buffers, p, at);
+    case Loss::weighted: return merge_row<math::Softmax<float, true>>(buffers, p, at);
+    default: return merge_row<math::Divergence<float>>(buffers, p, at);
+  }
+}
+
+}  // namespace gpu
+}  // namespace ax

@@ -1,0 +1,34 @@
+// The entry points of the loss kernels.
+#pragma once
+
+#include "gpu/kernels/loss.h"
+#include "gpu/kernels/loss_gradient.h"
+
+using namespace ax::gpu;
+
+#define AX_LOSS_BUFFERS                                                                     \
+  AX_INPUT(logits, 0), AX_INPUT(second, 1), AX_INPUT(indices, 2), AX_OUTPUT(statistics, 3), \
+      AX_OUTPUT(picks, 4), AX_OUTPUT(summary, 5), AX_PARAMS(LossParams, 6)
+#define AX_LOSS_ARGUMENTS LossBuffers{logits, second, indices, statistics, picks, summary}, params
+
+AX_KERNEL loss_rows(AX_LOSS_BUFFERS) {
+  AX_SHARED LossScratch scratch;
+  read_rows(AX_LOSS_ARGUMENTS, scratch, AX_POSITION);
+}
+
+AX_KERNEL loss_parts(AX_LOSS_BUFFERS) { merge_rows(AX_LOSS_ARGUMENTS, AX_POSITION); }
+
+#define AX_GRADIENT_BUFFERS                                                                    \
+  AX_INPUT(logits, 0), AX_INPUT(second, 1), AX_INPUT(indices, 2), AX_INPUT(pick_cotangent, 3), \
+      AX_INPUT(statistics, 4), AX_INPUT(summary_cotangent, 5), AX_OUTPUT(gradient, 6),         \
+      AX_PARAMS(LossParams, 7)
+#define AX_GRADIENT_ARGUMENTS                                                            \
+  GradientBuffers{                                                                       \
+      logits, second, indices, pick_cotangent, statistics, summary_cotangent, gradient}, \
+      params
+
+AX_KERNEL loss_gradient(AX_GRADIENT_BUFFERS) { write_gradient(AX_GRADIENT_ARGUMENTS, AX_POSITION); }
+
+AX_KERNEL loss_picked_gradient(AX_GRADIENT_BUFFERS) {
+  write_picked_gradient(AX_GRADIENT_ARGUMENTS, AX_POSITION);
+}

@@ -1,0 +1,105 @@
+// The backward pass of the losses. The gradient may be the logits' buffer, so a thread loads its
+// classes before it stores them, and the picked classes are put right afterwards without the
+// logits.
+#pragma once
+
+#include "gpu/kernels/fold.h"
+#include "gpu/kernels/loss_rows.h"
+
+namespace ax {
+namespace gpu {
+
+struct GradientBuffers {
+  Input logits;  // the picks, for the kernel of picked classes
+  Input second;
+  Input indices;
+  Input pick_cotangent;
+  Input statistics;
+  Input summary_cotangent;
+  Output gradient;
+};
+
+AX_FN float cotangent_of(GradientBuffers buffers, AX_PARAM LossParams& p, Team team, int pick) {
+  const int slot = kPickCotangentSlot;
+  return load_float(buffers.pick_cotangent, team.offsets.of[slot] + pick * p.classes.stride[slot]);
+}
+
+// The sum of the cotangents of every `step`th pick that chose class `only`, or with -1, any class.
+AX_FN math::Total<float> sum_cotangents(GradientBuffers buffers, AX_PARAM LossParams& p, Team team,
+                                        int step, int64_t only) {
+  math::Total<float> sum = {0.0f, 0.0f};
+  if (!has_array(kIndicesSlot) || !team.active) return sum;
+  for (int64_t pick = team.member % step; pick < p.picks; pick += step) {
+    const int64_t chosen = picked_class(buffers.indices, p, team, int(pick));
+    const float cotangent = cotangent_of(buffers, p, team, int(pick));
+    if (only < 0 ? chosen >= 0 : chosen == only) sum = plus(sum, cotangent);
+  }
+  return sum;
+}
+
+AX_FN math::RowPull<float> pull_of(GradientBuffers buffers, AX_PARAM LossParams& p, Team team,
+                                   float of_picks) {
+  const int fields = statistics_of(loss_kind());
+  StateWords<math::RowStatistics<float>> words = {};
+  AX_UNROLL
+  for (int i = 0; i < statistics_of(Loss::divergence); ++i) {
+    if (i < fields) words.word[i] = load(buffers.statistics, Type::u32, team.row * fields + i).low;
+  }
+  const float of_summary =
+      has_array(kSummarySlot) ? load_float(buffers.summary_cotangent, team.row) : 0.0f;
+  return {words.state, of_summary, of_picks, p.scale};
+}
+
+struct Writing {
+  math::RowPull<float> pull;
+  float keep;
+  Output row;
+};
+
+template <int R>
+AX_FN Writing take(Writing writing, ClassRuns<R> runs, RunPlace place) {
+  AX_UNROLL
+  for (int r = 0; r < R; ++r) {
+    Run<Bits, kLossRun> result;
+    AX_UNROLL
+    for (int i = 0; i < kLossRun; ++i) {
+      const float gradient = math::loss_gradient(
+          loss_kind(), writing.pull, runs.logits.at[r * kLossRun + i],
+          runs.second.at[r * kLossRun + i], spec::method == 1, writing.keep, reads_halves());
+      result.at[i] = bits_of(math::is_silent(writing.pull) ? 0.0f : gradient);
+    }
+    store_run(writing.row, type_at(kGradientSlot), true, place.first + r * place.pitch, place.count,
+              result);
+  }
+  return writing;
+}
+
+AX_FN void write_gradient(GradientBuffers buffers, AX_PARAM LossParams& p, Position at) {
+  const Team team = team_of(p, p.span, p.parts, at);
+  const int lanes = p.picks <= 1 ? 1 : p.span < kSimdWidth ? p.span : kSimdWidth;
+  const float of_picks = value_of(fold_lanes(sum_cotangents(buffers, p, team, lanes, -1), lanes));
+  if (!team.active) return;
+  const int64_t row = team.offsets.of[kGradientSlot] * size_of(type_at(kGradientSlot));
+  const Writing writing = {pull_of(buffers, p, team, of_picks), p.keep, buffers.gradient + row};
+  along_row<kLossRuns / 2>(writing, buffers.logits, buffers.second, p, team, kGradientSlot);
+}
+
+// A thread for each pick. Of those that chose one class, the first writes its gradient.
+AX_FN void write_picked_gradient(GradientBuffers buffers, AX_PARAM LossParams& p, Position at) {
+  const Team team = team_of(p, 1, p.picks, at);
+  const int64_t chosen = team.active ? picked_class(buffers.indices, p, team, team.part) : -1;
+  if (chosen < 0) return;
+  for (int pick = 0; pick < team.part; ++pick) {
+    if (picked_class(buffers.indices, p, team, pick) == chosen) return;
+  }
+  const float of_picks = value_of(sum_cotangents(buffers, p, team, 1, -1));
+  const float own = value_of(sum_cotangents(buffers, p, team, 1, chosen));
+  const float gradient =
+      math::picked_gradient(loss_kind(), pull_of(buffers, p, team, of_picks),
+                            load_float(buffers.logits, team.number), float(p.spread), own);
+  store(buffers.gradient, type_at(kGradientSlot), team.offsets.of[kGradientSlot] + chosen,
+        bits_of(gradient));
+}
+
+}  // namespace gpu
+}  // namespace ax

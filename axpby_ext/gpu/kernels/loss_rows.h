@@ -1,0 +1,128 @@
+// How a team of threads goes along its part of a row of logits.
+#pragma once
+
+#include "gpu/kernels/loss_params.h"
+#include "gpu/kernels/memory.h"
+#include "gpu/kernels/walk.h"
+#include "math/divergence.h"
+
+namespace ax {
+namespace gpu {
+
+AX_FN Loss loss_kind() { return Loss(spec::function); }
+
+AX_FN bool has_array(int slot) { return access_at(slot) != Access::number; }
+
+AX_FN bool reads_halves() { return is_half(type_at(kLogitsSlot)) && is_half(type_at(kSecondSlot)); }
+
+AX_FN float load_float(Input from, int64_t index) {
+  return math::from_bits(load(from, Type::f32, index).low);
+}
+
+struct Team {
+  bool active;  // a team past the last row only keeps the others company
+  int64_t number;
+  int64_t row;
+  int part;
+  int member;
+  Offsets<int64_t> offsets;
+};
+
+AX_FN Team team_of(AX_PARAM LossParams& p, int span, int parts, Position at) {
+  const int64_t number = int64_t(at.group) * (kThreads / span) + at.member / span;
+  const bool active = number < p.rows * parts;
+  const int64_t row = !active ? 0 : parts == 1 ? number : number / parts;
+  return {active,
+          number,
+          row,
+          active ? int(number - row * parts) : 0,
+          at.member % span,
+          offsets_at(p.row_dims, int(spec::rank), row)};
+}
+
+AX_FN Input row_of(Input array, Team team, int slot) {
+  return has_array(slot) ? array + team.offsets.of[slot] * size_of(type_at(slot)) : array;
+}
+
+// The class that a row's pick chooses, or -1 if its index is out of range.
+AX_FN int64_t picked_class(Input indices, AX_PARAM LossParams& p, Team team, int pick) {
+  const Type type = type_at(kIndicesSlot);
+  const int64_t offset = team.offsets.of[kIndicesSlot] + pick * p.classes.stride[kIndicesSlot];
+  const int64_t index = to_integer(load(indices, type, offset), type);
+  return uint64_t(index) < p.classes.size.value ? index : -1;
+}
+
+// R runs, `pitch` classes apart. Only a single run can have fewer than kLossRun classes.
+struct RunPlace {
+  int64_t first;
+  int pitch;
+  int count;
+};
+
+template <int R>
+struct ClassRuns {
+  math::Batch<float, R * kLossRun> logits;
+  math::Batch<float, R * kLossRun> second;
+};
+
+template <int R>
+AX_FN ClassRuns<R> load_classes(Input logits, Input second, AX_PARAM LossParams& p,
+                                RunPlace place) {
+  Run<Bits, kLossRun> raw[2][R];
+  AX_UNROLL
+  for (int i = 0; i < 2 * R; ++i) {
+    const int slot = i % 2;
+    const bool vectors = access_at(slot) == Access::vector;
+    const int64_t stride = vectors ? 1 : p.classes.stride[slot];
+    raw[slot][i / 2] = load_run<kLossRun>(slot == kLogitsSlot ? logits : second, type_at(slot),
+                                          vectors, (place.first + i / 2 * place.pitch) * stride,
+                                          stride, has_array(slot) ? place.count : 0);
+  }
+  const bool weighted = loss_kind() == Loss::weighted;
+  ClassRuns<R> runs;
+  AX_UNROLL
+  for (int i = 0; i < R * kLossRun; ++i) {
+    const bool real = i % kLossRun < place.count;
+    const float x = to_float(raw[kLogitsSlot][i / kLossRun].at[i % kLossRun], type_at(kLogitsSlot));
+    const float y = to_float(raw[kSecondSlot][i / kLossRun].at[i % kLossRun], type_at(kSecondSlot));
+    runs.logits.at[i] = real ? x : -math::infinity();
+    runs.second.at[i] = weighted ? (real ? math::fmadd(y, p.keep, p.spread) : 0.0f)
+                                 : (real ? y : -math::infinity());
+  }
+  return runs;
+}
+
+// Gives `work` this thread's classes, through an overload of `take`. Whole rounds of R runs a
+// thread go without a test; what is left at either end goes a run at a time.
+template <int R, class Work>
+AX_FN Work along_row(Work work, Input logits, Input second, AX_PARAM LossParams& p, Team team,
+                     int lead) {
+  const int64_t classes = int64_t(p.classes.size.value);
+  const int64_t aligned = -(p.phase + team.offsets.of[lead]) & (p.period - 1);
+  const int64_t begin = aligned + int64_t(team.part) * p.part_length;
+  const int64_t end = begin + p.part_length < classes ? begin + p.part_length : classes;
+  const Input x = row_of(logits, team, kLogitsSlot);
+  const Input y = row_of(second, team, kSecondSlot);
+  const int pitch = p.span * kLossRun;
+  int64_t first = begin + team.member * kLossRun;
+  AX_NO_UNROLL
+  for (; first + (R - 1) * pitch + kLossRun <= end; first += R * pitch) {
+    const RunPlace place = {first, pitch, kLossRun};
+    work = take(work, load_classes<R>(x, y, p, place), place);
+  }
+  // The last member has the least to do, so it takes the classes before the first vector.
+  bool head = aligned > 0 && team.part == 0 && team.member == p.span - 1;
+  AX_NO_UNROLL
+  while (head || first < end) {
+    const RunPlace place = {head ? 0 : first, 0,
+                            head ? count_before(classes, int64_t(0), int(aligned))
+                                 : count_before(end, first, kLossRun)};
+    work = take(work, load_classes<1>(x, y, p, place), place);
+    first += head ? 0 : pitch;
+    head = false;
+  }
+  return work;
+}
+
+}  // namespace gpu
+}  // namespace ax

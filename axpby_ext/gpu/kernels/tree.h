@@ -1,0 +1,81 @@
+// The kernels that take many contiguous arrays in one launch. A threadgroup works on one of them.
+#pragma once
+
+#include "gpu/kernels/fold.h"
+#include "gpu/kernels/map.h"
+#include "gpu/kernels/tree_params.h"
+
+namespace ax {
+namespace gpu {
+
+template <int N>
+AX_FN int leaf_of(AX_PARAM uint32_t* first_group, uint32_t group) {
+  int leaf = 0;
+  AX_UNROLL
+  for (int i = 1; i < N; ++i) leaf += group >= first_group[i] ? 1 : 0;
+  return leaf;
+}
+
+// By comparisons: an index would put the pointers in memory.
+template <class Pointer, int N>
+AX_FN Pointer choose(Run<Pointer, N> pointers, int leaf) {
+  Pointer chosen = pointers.at[0];
+  AX_UNROLL
+  for (int i = 1; i < N; ++i) chosen = leaf == i ? pointers.at[i] : chosen;
+  return chosen;
+}
+
+AX_FN void map_leaves(Run<Input, kMapLeaves> a, Run<Input, kMapLeaves> b, Input c, Input d,
+                      Run<Output, kMapLeaves> out, AX_PARAM TreeMapParams& p, Position at) {
+  const int leaf = leaf_of<kMapLeaves>(p.first_group, at.group);
+  map_in_order<int64_t>(MapBuffers{{choose(a, leaf), choose(b, leaf), c, d}, choose(out, leaf)},
+                        p.leaf[leaf], nullptr, 0,
+                        Position{at.group - p.first_group[leaf], at.member});
+}
+
+// Of the elements before `end`, in R of this thread's runs.
+template <int R>
+AX_FN math::Total<float> add_squares(math::Total<float> sum, Input leaf, int first, int end) {
+  Run<Bits, kSquaresRun> runs[R];
+  AX_UNROLL
+  for (int r = 0; r < R; ++r) {
+    const int index = first + r * kThreads * kSquaresRun;
+    const int count = R > 1 ? kSquaresRun : count_before(end, index, kSquaresRun);
+    runs[r] = load_run<kSquaresRun>(leaf, type_at(0), true, index, 1, count);
+  }
+  AX_UNROLL
+  for (int r = 0; r < R; ++r) {
+    math::Terms<float> squares = {{}, kSquaresRun};
+    AX_UNROLL
+    for (int i = 0; i < kSquaresRun; ++i)
+      squares.at[i] = math::square(to_float(runs[r].at[i], type_at(0)));
+    sum = step(sum, squares);
+  }
+  return sum;
+}
+
+AX_FN void sum_squares(Run<Input, kSquaresLeaves> leaves, Output partials,
+                       AX_PARAM TreeSquaresParams& p,
+                       AX_GROUP FoldScratch<math::Total<float>>& scratch, Position at) {
+  const int leaf = leaf_of<kSquaresLeaves>(p.first_group, at.group);
+  const int64_t begin = int64_t(at.group - p.first_group[leaf]) * kSquaresPerGroup;
+  const int end = count_before(int64_t(p.size[leaf]), begin, kSquaresPerGroup);
+  if (end == 0) return;
+  const Input from = choose(leaves, leaf) + begin * size_of(type_at(0));
+  const int round = kThreads * kSquaresRun;
+  math::Total<float> sum = {0.0f, 0.0f};
+  int done = 0;
+  AX_NO_UNROLL
+  for (; done + kSquaresRuns / 2 * round <= end; done += kSquaresRuns / 2 * round) {
+    sum = add_squares<kSquaresRuns / 2>(sum, from, done + at.member * kSquaresRun, end);
+  }
+  AX_NO_UNROLL
+  for (; done < end; done += round)
+    sum = add_squares<1>(sum, from, done + at.member * kSquaresRun, end);
+  sum = fold_threadgroup(sum, scratch, at.member);
+  if (at.member == 0)
+    store(partials, Type::f32, p.first_partial + at.group, bits_of(value_of(sum)));
+}
+
+}  // namespace gpu
+}  // namespace ax

@@ -1,0 +1,29 @@
+// The entry points of the tree kernels.
+#pragma once
+
+#include "gpu/kernels/tree.h"
+
+using namespace ax::gpu;
+
+// kMapLeaves buffers, in these slots.
+#define AX_LEAVES(KIND, x, s0, s1, s2, s3, s4, s5, s6, s7, s8)                                    \
+  KIND(x##0, s0), KIND(x##1, s1), KIND(x##2, s2), KIND(x##3, s3), KIND(x##4, s4), KIND(x##5, s5), \
+      KIND(x##6, s6), KIND(x##7, s7), KIND(x##8, s8)
+#define AX_LEAF_NAMES(x) x##0, x##1, x##2, x##3, x##4, x##5, x##6, x##7, x##8
+
+AX_KERNEL tree_map(AX_LEAVES(AX_INPUT, a, 0, 1, 2, 3, 4, 5, 6, 7, 8),
+                   AX_LEAVES(AX_INPUT, b, 9, 10, 11, 12, 13, 14, 15, 16, 17), AX_INPUT(c, 18),
+                   AX_INPUT(d, 19), AX_LEAVES(AX_OUTPUT, out, 20, 21, 22, 23, 24, 25, 26, 27, 28),
+                   AX_PARAMS(TreeMapParams, 29)) {
+  map_leaves({{AX_LEAF_NAMES(a)}}, {{AX_LEAF_NAMES(b)}}, c, d, {{AX_LEAF_NAMES(out)}}, params,
+             AX_POSITION);
+}
+
+AX_KERNEL tree_squares(AX_LEAVES(AX_INPUT, a, 0, 1, 2, 3, 4, 5, 6, 7, 8),
+                       AX_LEAVES(AX_INPUT, b, 9, 10, 11, 12, 13, 14, 15, 16, 17),
+                       AX_LEAVES(AX_INPUT, c, 18, 19, 20, 21, 22, 23, 24, 25, 26),
+                       AX_OUTPUT(partials, 27), AX_PARAMS(TreeSquaresParams, 28)) {
+  AX_SHARED FoldScratch<ax::math::Total<float>> scratch;
+  sum_squares({{AX_LEAF_NAMES(a), AX_LEAF_NAMES(b), AX_LEAF_NAMES(c)}}, partials, params, scratch,
+              AX_POSITION);
+}

@@ -1,0 +1,34 @@
+// The names and parameters of the kernels that take many contiguous arrays in one launch.
+#pragma once
+
+#include "gpu/kernels/map_params.h"
+
+#define AX_TREE_KERNELS(X) X(tree_map) X(tree_squares)
+
+namespace ax {
+namespace gpu {
+
+// Metal binds 31 buffers at most. A map has three for each leaf, two shared, and its parameters.
+AX_CONST int kMapLeaves = 9;
+AX_CONST int kSquaresLeaves = 3 * kMapLeaves;
+
+// A thread squares this many runs of this many elements.
+AX_CONST int kSquaresRuns = 8;
+AX_CONST int kSquaresRun = 8;
+AX_CONST int kSquaresPerGroup = kThreads * kSquaresRuns * kSquaresRun;
+
+// A leaf's threadgroups start at `first_group`, which ascends. For a leaf that is absent, it is the
+// largest number there is.
+struct TreeMapParams {
+  MapParams leaf[kMapLeaves];
+  uint32_t first_group[kMapLeaves + 1];
+};
+
+struct TreeSquaresParams {
+  int64_t size[kSquaresLeaves];
+  int64_t first_partial;  // each threadgroup writes one
+  uint32_t first_group[kSquaresLeaves + 1];
+};
+
+}  // namespace gpu
+}  // namespace ax

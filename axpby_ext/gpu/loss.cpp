@@ -1,0 +1,162 @@
+#include "gpu/loss.h"
+
+#include <algorithm>
+#include <bit>
+#include <cstdlib>
+
+#include "gpu/kernels/loss_params.h"
+#include "layout/limits.h"
+
+namespace ax::gpu {
+namespace {
+
+static_assert(slot_of(Role::indices) == kIndicesSlot && slot_of(Role::gradient) == kGradientSlot);
+
+// Classes that a thread should have before a row gets more threads: merging their states costs
+// about as much as a dozen classes do.
+constexpr int64_t kClassesPerThread = int64_t{kLossRun} * kLossRuns;
+
+class LossLaunch {
+ public:
+  LossLaunch(const LossJob& job, const Queue& queue)
+      : job_(job),
+        queue_(queue),
+        lead_(array(Role::gradient) != nullptr ? Role::gradient : Role::logits) {
+    params_.rows = volume(job.rows);
+    params_.picks = static_cast<int32_t>(job.picks.size);
+    params_.scale = static_cast<float>(job.settings.scale);
+    params_.keep = static_cast<float>(job.keep());
+    params_.spread = static_cast<float>(job.spread());
+    params_.classes = walk_dim(job.classes);
+    copy_dims(job.rows, params_.row_dims);
+    params_.period = is_along_memory(lead_) ? period_of(lead_) : 1;
+    params_.phase = phase_of(lead_) % params_.period;
+    share_out();
+    describe_buffers();
+  }
+
+  void forward() {
+    const std::array results = {array(Role::statistics), array(Role::picks), array(Role::summary)};
+    std::array inputs = {array(Role::logits), array(Role::second), array(Role::indices)};
+    if (params_.parts == 1) return launch(Kernel::loss_rows, inputs, results, threads());
+    const int teams = static_cast<int>(params_.rows * params_.parts);
+    mx::array partials({teams, kLossStateFields}, mx::float32, nullptr, {});
+    queue_.launcher.allocate(partials, queue_.stream);
+    const std::array<const mx::array*, 3> states = {&partials};
+    launch(Kernel::loss_rows, inputs, states, threads());
+    inputs[kSecondSlot] = &partials;
+    launch(Kernel::loss_parts, inputs, results, params_.rows * kSimdWidth);
+    queue_.launcher.keep(partials, queue_.stream);
+  }
+
+  void backward() {
+    const std::array result = {array(Role::gradient)};
+    std::array inputs = {array(Role::logits),     array(Role::second),
+                         array(Role::indices),    array(Role::pick_cotangent),
+                         array(Role::statistics), array(Role::summary_cotangent)};
+    launch(Kernel::loss_gradient, inputs, result, threads());
+    if (params_.picks == 0) return;
+    inputs[kLogitsSlot] = array(Role::picks);
+    launch(Kernel::loss_picked_gradient, inputs, result, params_.rows * params_.picks);
+  }
+
+ private:
+  // An empty array has no memory to bind.
+  [[nodiscard]] const mx::array* array(Role role) const {
+    const mx::array* a = job_.arrays[role];
+    return a != nullptr && a->size() != 0 ? a : nullptr;
+  }
+
+  [[nodiscard]] int64_t threads() const { return params_.rows * params_.parts * params_.span; }
+
+  [[nodiscard]] bool is_along_memory(Role role) const {
+    return job_.classes.stride[slot_of(role)] == 1;
+  }
+
+  [[nodiscard]] int period_of(Role role) const {
+    return std::min(kLossRun, kVectorBytes / static_cast<int>(array(role)->itemsize()));
+  }
+
+  [[nodiscard]] int phase_of(Role role) const {
+    return static_cast<int>(queue_.launcher.address(*array(role)) / array(role)->itemsize() %
+                            period_of(role));
+  }
+
+  // Whether, in every row, this array's vectors start where the leading array's do.
+  [[nodiscard]] bool keeps_step(Role role) const {
+    if (!is_along_memory(role)) return false;
+    const auto rows_agree = [&](int period, int other_slot, int other_phase) {
+      return (phase_of(role) - other_phase) % period == 0 &&
+             std::ranges::all_of(job_.rows, [&](const Dim& dim) {
+               return (dim.stride[slot_of(role)] - (other_slot < 0 ? 0 : dim.stride[other_slot])) %
+                          period ==
+                      0;
+             });
+    };
+    if (period_of(role) <= params_.period)
+      return rows_agree(period_of(role), slot_of(lead_), params_.phase);
+    const bool lead_is_aligned =
+        params_.phase == 0 && std::ranges::all_of(job_.rows, [&](const Dim& dim) {
+          return dim.stride[slot_of(lead_)] % params_.period == 0;
+        });
+    return lead_is_aligned && rows_agree(period_of(role), -1, 0);
+  }
+
+  // Gives each row a team of threads, or if rows are few and long, several.
+  void share_out() {
+    const int64_t classes = job_.classes.size;
+    const int64_t wanted = std::max<int64_t>(classes / kClassesPerThread, 1);
+    // Where rows lie side by side in memory, neighbouring threads should take neighbouring rows.
+    const int slot = slot_of(Role::logits);
+    const bool across =
+        std::abs(job_.rows[0].stride[slot]) == 1 && params_.rows >= kThreads * kSimdWidth;
+    params_.span = across               ? 1
+                   : wanted >= kThreads ? kThreads
+                                        : static_cast<int>(std::bit_floor(static_cast<uint64_t>(
+                                              std::min<int64_t>(wanted, kSimdWidth))));
+    // The gradient's parts need no merging, so there they are as many as can be.
+    const int64_t groups = ceil_div(params_.rows * params_.span, kThreads);
+    const int64_t most = ceil_div(classes, limits.min_loss_part);
+    const int64_t parts =
+        lead_ == Role::gradient ? most : std::min(most, ceil_div(limits.min_loss_groups, groups));
+    const int64_t length = round_up(ceil_div(classes, parts), params_.span * kClassesPerThread);
+    params_.parts = static_cast<int32_t>(ceil_div(classes, length));
+    params_.part_length = static_cast<int32_t>(std::min<int64_t>(length, INT32_MAX));
+  }
+
+  void describe_buffers() {
+    specialisation_.function = static_cast<uint32_t>(job_.settings.loss);
+    specialisation_.method = job_.of_second ? 1 : 0;
+    specialisation_.rank = job_.rows.size();
+    for (const Role role : {Role::logits, Role::second, Role::indices, Role::gradient}) {
+      if (array(role) == nullptr) continue;
+      const bool vectors = role != Role::indices && keeps_step(role);
+      specialisation_.describe_buffer(slot_of(role), type_of(*array(role)),
+                                      vectors ? Access::vector : Access::strided);
+    }
+    if (array(Role::summary) != nullptr || array(Role::summary_cotangent) != nullptr) {
+      specialisation_.describe_buffer(kSummarySlot, Type::f32, Access::dense);
+    }
+  }
+
+  void launch(Kernel kernel, std::span<const mx::array* const> inputs,
+              std::span<const mx::array* const> outputs, int64_t threads) {
+    specialisation_.kernel = kernel;
+    queue_.launch(specialisation_, inputs, outputs, params_, ceil_div(threads, kThreads));
+  }
+
+  const LossJob& job_;
+  const Queue& queue_;
+  Role lead_;
+  Specialisation specialisation_;
+  LossParams params_{};
+};
+
+}  // namespace
+
+void run(const LossJob& job, const Queue& queue) {
+  LossLaunch launch(job, queue);
+  job.arrays[Role::gradient] != nullptr ? launch.backward() : launch.forward();
+}
+
+}  // namespace ax::gpu

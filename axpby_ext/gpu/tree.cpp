@@ -1,0 +1,116 @@
+// Leaves share a launch if they are contiguous and aligned and would have the same kernel. Any
+// other leaf has a launch of its own, which reads it in place.
+#include "gpu/tree.h"
+
+#include <algorithm>
+#include <map>
+
+#include "gpu/kernels/tree_params.h"
+#include "gpu/reduce.h"
+#include "gpu/run.h"
+
+namespace ax::gpu {
+namespace {
+
+template <class T, class F>
+void in_batches(const std::vector<T>& items, size_t most, F f) {
+  for (size_t i = 0; i < items.size(); i += most)
+    f(std::span(items).subspan(i, std::min(most, items.size() - i)));
+}
+
+struct Leaf {
+  const MapJob* job;
+  ContiguousMap plan;
+};
+
+void launch_maps(std::span<const Leaf> leaves, const Queue& queue) {
+  std::array<const mx::array*, 2 * kMapLeaves + 2> inputs{};
+  std::array<const mx::array*, kMapLeaves> outputs{};
+  TreeMapParams params{};
+  std::ranges::fill(params.first_group, UINT32_MAX);
+  int64_t groups = 0;
+  for (size_t i = 0; i < leaves.size(); ++i) {
+    const Slots& arrays = leaves[i].job->arrays;
+    inputs[i] = arrays[0];
+    inputs[kMapLeaves + i] = arrays[1];
+    std::copy_n(&arrays[2], 2, inputs.end() - 2);
+    outputs[i] = arrays[kOutputSlot];
+    params.leaf[i] = leaves[i].plan.params;
+    params.first_group[i] = groups;
+    groups += leaves[i].plan.groups;
+  }
+  Specialisation specialisation = leaves[0].plan.specialisation;
+  specialisation.kernel = Kernel::tree_map;
+  queue.launch(specialisation, inputs, outputs, params, groups);
+}
+
+// The order of the elements makes no difference to their squares.
+bool is_one_run(const mx::array& leaf, const Queue& queue) {
+  return leaf.dtype() != mx::complex64 && queue.is_aligned(leaf, kSquaresRun) &&
+         fills(leaf, leaf.shape());
+}
+
+int64_t groups_for(const mx::array& leaf) {
+  return ceil_div(static_cast<int64_t>(leaf.size()), kSquaresPerGroup);
+}
+
+// Returns how many partial sums it writes.
+int64_t launch_squares(std::span<const mx::array* const> leaves, const mx::array& partials,
+                       int64_t first_partial, const Queue& queue) {
+  std::array<const mx::array*, kSquaresLeaves> inputs{};
+  TreeSquaresParams params{{}, first_partial, {}};
+  std::ranges::fill(params.first_group, UINT32_MAX);
+  int64_t groups = 0;
+  for (size_t i = 0; i < leaves.size(); ++i) {
+    inputs[i] = leaves[i];
+    params.size[i] = static_cast<int64_t>(leaves[i]->size());
+    params.first_group[i] = groups;
+    groups += groups_for(*leaves[i]);
+  }
+  Specialisation specialisation{Kernel::tree_squares};
+  specialisation.describe_buffer(0, type_of(*leaves[0]), Access::dense);
+  queue.launch(specialisation, inputs, std::array{&partials}, params, groups);
+  return groups;
+}
+
+}  // namespace
+
+void run(const MapBatch& batch, const Queue& queue) {
+  std::map<Specialisation, std::vector<Leaf>> alike;
+  for (const MapJob& job : batch.jobs) {
+    if (const auto plan = plan_if_contiguous(job, queue)) {
+      alike[plan->specialisation].push_back({&job, *plan});
+    } else {
+      run(job, queue);
+    }
+  }
+  for (const auto& [specialisation, leaves] : alike) {
+    in_batches(leaves, kMapLeaves, [&](std::span<const Leaf> some) { launch_maps(some, queue); });
+  }
+}
+
+void run(const SquaresJob& job, const Queue& queue) {
+  std::map<Type, std::vector<const mx::array*>> alike;
+  std::vector<const mx::array*> others;
+  int64_t count = 0;
+  for (const mx::array* leaf : job.leaves) {
+    const bool shares = is_one_run(*leaf, queue);
+    (shares ? alike[type_of(*leaf)] : others).push_back(leaf);
+    count += shares ? groups_for(*leaf) : 1;
+  }
+  mx::array partials({static_cast<int>(count)}, mx::float32, nullptr, {});
+  queue.launcher.allocate(partials, queue.stream);
+  int64_t done = 0;
+  for (const auto& [type, leaves] : alike) {
+    in_batches(leaves, kSquaresLeaves,
+               [&](auto some) { done += launch_squares(some, partials, done, queue); });
+  }
+  for (const mx::array* leaf : others) {
+    const mx::array partial = element_of(partials, done++);
+    run(sum_of_squares(*leaf, partial), queue);
+  }
+  run(sum_of(partials, *job.result), queue);
+  queue.launcher.keep(partials, queue.stream);
+}
+
+}  // namespace ax::gpu

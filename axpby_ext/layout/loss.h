@@ -1,0 +1,57 @@
+// The plan of a loss, forward or backward: rows of classes along the last axis.
+#pragma once
+
+#include "layout/dims.h"
+#include "math/loss.h"
+
+namespace ax {
+
+// The arrays of a loss. Those before `statistics` have slots in the walk; the others are row-major.
+enum class Role : uint8_t {
+  logits,
+  second,          // target logits, or weights
+  indices,         // any number for each row
+  pick_cotangent,  // in the shape of the indices
+  gradient,
+  statistics,  // statistics_of(loss) for each row
+  picks,       // the log-probabilities at the indices
+  summary,
+  summary_cotangent,
+  count,
+};
+
+template <class T>
+struct ByRole : std::array<T, static_cast<size_t>(Role::count)> {
+  T& operator[](Role role) { return this->at(static_cast<size_t>(role)); }
+  const T& operator[](Role role) const { return this->at(static_cast<size_t>(role)); }
+};
+
+constexpr int slot_of(Role role) { return static_cast<int>(role); }
+
+struct LossSettings {
+  Loss loss = Loss::entropy;
+  double scale = 1;      // of the logits: 1 / temperature
+  double smoothing = 0;  // the share of the weight that is spread evenly over the classes
+
+  bool operator==(const LossSettings&) const = default;
+};
+
+// A job with a gradient is a backward pass.
+struct LossJob {
+  LossSettings settings;
+  ByRole<const mx::array*> arrays{};  // null where there is none
+  bool of_second = false;             // whose gradient it is
+
+  // Set by plan_rows.
+  Dims rows{};  // in row-major order
+  Dim classes{};
+  Dim picks{};
+
+  // A class's weight is keep() * second + spread().
+  [[nodiscard]] double keep() const { return 1 - settings.smoothing; }
+  [[nodiscard]] double spread() const { return settings.smoothing / double(classes.size); }
+};
+
+void plan_rows(LossJob& job);
+
+}  // namespace ax

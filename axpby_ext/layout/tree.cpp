@@ -1,0 +1,38 @@
+#include "layout/tree.h"
+
+#include <numeric>
+
+namespace ax {
+namespace {
+
+ReduceJob sum_of_map(Map map, const mx::array& a, const mx::array& result) {
+  const bool complex = a.dtype() == mx::complex64;
+  ReduceJob job{Reduction::sum,
+                map,
+                complex ? Type::c64 : type_of(result),
+                complex ? Type::f32 : type_of(result),
+                {&a, complex ? &a : nullptr},
+                {&result}};
+  std::vector<int> axes(a.ndim());
+  std::iota(axes.begin(), axes.end(), -static_cast<int>(a.ndim()));
+  plan_loop(job, a.shape(), axes);
+  return job;
+}
+
+}  // namespace
+
+ReduceJob sum_of_squares(const mx::array& leaf, const mx::array& result) {
+  return sum_of_map(leaf.dtype() == mx::complex64 ? Map::conj_product : Map::square, leaf, result);
+}
+
+ReduceJob sum_of(const mx::array& partials, const mx::array& result) {
+  return sum_of_map(Map::identity, partials, result);
+}
+
+mx::array element_of(const mx::array& vector, int64_t index) {
+  mx::array element(mx::Shape{}, vector.dtype(), nullptr, {});
+  element.copy_shared_buffer(vector, {}, {true, true, true}, 1, index);
+  return element;
+}
+
+}  // namespace ax

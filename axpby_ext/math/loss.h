@@ -1,0 +1,22 @@
+// The kinds of loss. Each reads a row of logits once and leaves a few statistics, from which its
+// backward pass is elementwise.
+#pragma once
+
+#include "math/types.h"
+
+namespace ax {
+
+// Named after the summary that it makes of a row. The first two can pick log-probabilities too.
+enum class Loss : uint32_t {
+  entropy,
+  weighted,    // -sum(weights * log-probabilities)
+  divergence,  // KL(softmax(target) || softmax(logits))
+};
+
+// The fields of math::RowStatistics that a loss keeps.
+AX_FN constexpr int statistics_of(Loss loss) { return loss == Loss::divergence ? 6 : 4; }
+
+// The most numbers in the state of a row that is being read.
+AX_CONST int kLossStateFields = 7;
+
+}  // namespace ax

@@ -1,0 +1,183 @@
+#include "ops/loss.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "mlx/ops.h"
+#include "ops/checks.h"
+#include "ops/linear.h"
+#include "ops/loss_primitives.h"
+#include "ops/reduce.h"
+
+namespace ax {
+namespace {
+
+// 1 / temperature is kept within these, so that it is neither 0 nor infinite in float32.
+constexpr double kLeastScale = 1e-37;
+constexpr double kMostScale = 1e38;
+
+// Checks the arguments of one call, and moves their class axes to the end.
+class Call {
+ public:
+  Call(const char* op, const mx::array& logits, int64_t axis, mx::Stream stream)
+      : op_(op), shape_(logits.shape()), stream_(stream) {
+    check_real("logits", logits);
+    axis_ = check_axis(op, axis, logits.ndim());
+    if (shape_[axis_] == 0) fail(op, "logits of shape ", describe(shape_), " has no classes.");
+    arrays_[Role::logits] = to_last(logits);
+  }
+
+  [[nodiscard]] bool has_class_axis(const mx::array& a) const { return a.ndim() == shape_.size(); }
+
+  void add_second(const char* argument, const mx::array& second) {
+    check_real(argument, second);
+    if (second.shape() != shape_) mismatch(argument, second, describe(shape_));
+    arrays_[Role::second] = to_last(second);
+  }
+
+  // `other_shape` names the shape that the argument may have with the class axis.
+  void add_indices(const char* argument, const mx::array& indices, const char* other_shape) {
+    check_input(op_, argument, indices, stream_);
+    mx::Shape rows = indices.shape();
+    if (has_class_axis(indices)) rows.erase(rows.begin() + axis_);
+    if (rows != row_shape()) mismatch(argument, indices, describe(row_shape()) + other_shape);
+    if (!mx::issubdtype(indices.dtype(), mx::integer)) {
+      fail<TypeError>(op_, argument, " must be integers, got ", indices.dtype(), ".");
+    }
+    arrays_[Role::indices] =
+        has_class_axis(indices) ? to_last(indices) : mx::expand_dims(indices, -1, stream_);
+  }
+
+  void check_per_row(const char* argument, const mx::array& a) const {
+    check_real(argument, a);
+    if (a.shape() != row_shape()) mismatch(argument, a, describe(row_shape()));
+  }
+
+  [[nodiscard]] double scale_for(double temperature) const {
+    if (!(temperature > 0) || std::isinf(temperature)) {
+      fail(op_, "temperature must be positive and finite, got ", temperature, ".");
+    }
+    return std::clamp(1 / temperature, kLeastScale, kMostScale);
+  }
+
+  [[nodiscard]] LossArrays read(const LossSettings& settings, bool with_summary) const {
+    return read_rows(settings, arrays_, with_summary, stream_);
+  }
+
+  // The picks, in the shape of the caller's indices.
+  [[nodiscard]] mx::array picks_like(const mx::array& indices, const LossArrays& results) const {
+    const mx::array& picks = results[Role::picks].value();
+    return has_class_axis(indices) ? mx::moveaxis(picks, -1, axis_, stream_)
+                                   : mx::squeeze(picks, -1, stream_);
+  }
+
+ private:
+  void check_real(const char* argument, const mx::array& a) const {
+    check_input(op_, argument, a, stream_);
+    if (a.dtype() == mx::complex64) fail<TypeError>(op_, argument, " must be real, got complex64.");
+  }
+
+  [[noreturn]] void mismatch(const char* argument, const mx::array& a,
+                             const std::string& right) const {
+    fail(op_, argument, " has shape ", describe(a.shape()), ", but for logits of shape ",
+         describe(shape_), " and axis ", axis_, " it must be ", right, ".");
+  }
+
+  [[nodiscard]] mx::Shape row_shape() const {
+    mx::Shape rows = shape_;
+    rows.erase(rows.begin() + axis_);
+    return rows;
+  }
+
+  [[nodiscard]] mx::array to_last(const mx::array& a) const {
+    return mx::moveaxis(a, axis_, -1, stream_);
+  }
+
+  const char* op_;
+  mx::Shape shape_;
+  mx::Stream stream_;
+  int axis_ = 0;
+  LossArrays arrays_;
+};
+
+mx::array cross_entropy_at_indices(Call& call, const mx::array& targets, double smoothing,
+                                   mx::Stream s) {
+  call.add_indices("targets", targets, ", or for probabilities that of the logits");
+  const bool smooth = smoothing != 0;
+  const LossArrays results =
+      call.read({smooth ? Loss::weighted : Loss::entropy, 1, smoothing}, smooth);
+  const mx::array picked = call.picks_like(targets, results);
+  const mx::Dtype dtype = picked.dtype();
+  if (!smooth) return affine(picked, -1.0, 0.0, dtype, s);
+  // A target that is out of range gives no gradient by this way either.
+  const mx::array spread =
+      mx::where(mx::isnan(picked, s), mx::array(0, dtype), results[Role::summary].value(), s);
+  return axpby(picked, spread, smoothing - 1, 1.0, dtype, s);
+}
+
+}  // namespace
+
+Arrays logprobs(const mx::array& logits, const mx::array& indices, int64_t axis, double temperature,
+                bool with_entropy, mx::Stream stream) {
+  Call call("logprobs", logits, axis, stream);
+  call.add_indices("indices", indices, ", or that with any length on the class axis");
+  const LossArrays results = call.read({Loss::entropy, call.scale_for(temperature)}, with_entropy);
+  Arrays found = {call.picks_like(indices, results)};
+  if (with_entropy) found.push_back(results[Role::summary].value());
+  return found;
+}
+
+mx::array entropy(const mx::array& logits, int64_t axis, double temperature, mx::Stream stream) {
+  const Call call("entropy", logits, axis, stream);
+  return call.read({Loss::entropy, call.scale_for(temperature)}, true)[Role::summary].value();
+}
+
+mx::array kl_div(const mx::array& logits, const mx::array& target_logits, int64_t axis,
+                 double temperature, mx::Stream stream) {
+  Call call("kl_div", logits, axis, stream);
+  call.add_second("target_logits", target_logits);
+  return call.read({Loss::divergence, call.scale_for(temperature)}, true)[Role::summary].value();
+}
+
+mx::array cross_entropy(const mx::array& logits, const mx::array& targets,
+                        const CrossEntropyOptions& options, mx::Stream stream) {
+  const char* op = "cross_entropy";
+  Call call(op, logits, options.axis, stream);
+  const double smoothing = options.label_smoothing;
+  if (!(smoothing >= 0 && smoothing < 1))
+    fail(op, "label_smoothing must be in [0, 1), got ", smoothing, ".");
+  const bool probabilities = call.has_class_axis(targets);
+  if (probabilities) call.add_second("targets", targets);
+  if (probabilities && options.ignore_index) {
+    fail(op, "ignore_index is for class indices, but targets has the shape of the logits.");
+  }
+  mx::array loss = probabilities
+                       ? call.read({Loss::weighted, 1, smoothing}, true)[Role::summary].value()
+                       : cross_entropy_at_indices(call, targets, smoothing, stream);
+  const mx::Dtype dtype = loss.dtype();
+  std::optional<mx::array> counted;
+  const auto unless_ignored = [&](const mx::array& a) {
+    return counted ? mx::where(*counted, a, mx::array(0, a.dtype()), stream) : a;
+  };
+  if (options.ignore_index) {
+    counted = mx::stop_gradient(mx::not_equal(mx::astype(targets, mx::int64, stream),
+                                              mx::array(*options.ignore_index, mx::int64), stream),
+                                stream);
+  }
+  loss = unless_ignored(loss);
+  if (options.weights) {
+    call.check_per_row("weights", *options.weights);
+    const mx::array weights = without_gradient_if_integer(*options.weights, stream);
+    loss = mx::multiply(loss, unless_ignored(mx::astype(weights, dtype, stream)), stream);
+  }
+  if (options.reduction == LossReduction::none) return loss;
+  if (options.reduction == LossReduction::mean && !counted && loss.size() != 0) {
+    return reduce(Reduction::mean, loss, {}, stream)[0];
+  }
+  const mx::array total = reduce(Reduction::sum, loss, {}, stream)[0];
+  if (options.reduction == LossReduction::sum || !counted) return total;
+  const mx::array count = reduce(Reduction::sum, *counted, {.dtype = dtype}, stream)[0];
+  return mx::divide(total, mx::maximum(count, mx::array(1, dtype), stream), stream);
+}
+
+}  // namespace ax

@@ -1,0 +1,26 @@
+// The one pass over the logits that all losses share, with the classes along the last axis.
+#pragma once
+
+#include <optional>
+
+#include "layout/loss.h"
+#include "ops/primitive.h"
+
+namespace ax {
+
+using LossArrays = ByRole<std::optional<mx::array>>;
+
+// From the logits and any second array and indices: the picks if there are indices, and the summary
+// if it is wanted.
+LossArrays read_rows(const LossSettings& settings, const LossArrays& inputs, bool with_summary,
+                     mx::Stream stream);
+
+// float32, or float64 if the logits or the second array are.
+mx::Dtype loss_dtype(const LossArrays& arrays);
+
+// The gradient of the logits or of the second array, from other ops and in loss_dtype. It stands in
+// for the backward kernel when that is differentiated.
+mx::array composed_gradient(const LossSettings& settings, const LossArrays& arrays, Role of,
+                            mx::Stream stream);
+
+}  // namespace ax

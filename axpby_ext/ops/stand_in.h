@@ -1,0 +1,22 @@
+// The transforms of a primitive by way of a stand-in: a function of its inputs, made of other ops,
+// that gives the same outputs.
+#pragma once
+
+#include <functional>
+
+#include "ops/primitive.h"
+
+namespace ax {
+
+using StandIn = std::function<Arrays(const Arrays&)>;
+
+Arrays vjp_through(const StandIn& function, const Arrays& primals, const Arrays& cotangents,
+                   const std::vector<int>& argnums);
+
+Arrays jvp_through(const StandIn& function, const Arrays& primals, const Arrays& tangents,
+                   const std::vector<int>& argnums);
+
+std::pair<Arrays, std::vector<int>> vmap_through(const StandIn& function, const Arrays& inputs,
+                                                 const std::vector<int>& axes);
+
+}  // namespace ax

@@ -1,0 +1,92 @@
+#include "ops/tree.h"
+
+#include "mlx/distributed/ops.h"
+#include "mlx/ops.h"
+#include "ops/checks.h"
+#include "ops/linear.h"
+#include "ops/tree_primitives.h"
+#include "ops/unary.h"
+
+namespace ax {
+namespace {
+
+// Added to the norm that gradients are divided by, as MLX does.
+constexpr double kNormFloor = 1e-6;
+
+// Finding a leaf's name takes a walk through the tree, so only a failure pays for it.
+template <class Check>
+void check_leaves(size_t count, Check check) {
+  for (size_t leaf = 0; leaf < count; ++leaf) {
+    try {
+      check(leaf, [](const Leaves& /*tree*/) { return std::string(); });
+    } catch (const std::invalid_argument&) {
+      check(leaf, [leaf](const Leaves& tree) { return tree.name(leaf); });
+    }
+  }
+}
+
+mx::array norm_of(const char* op, const Leaves& tree, const Group& group, mx::Stream stream) {
+  check_leaves(tree.arrays.size(), [&](size_t leaf, auto name) {
+    check_input(op, name(tree).c_str(), tree.arrays[leaf], stream);
+  });
+  mx::array norm = norm_of_leaves(tree.arrays, stream);
+  if (!group || group->size() == 1) return norm;
+  // The group has a stream of its own: some back ends communicate only on the CPU.
+  return unary(Map::sqrt, mx::distributed::all_sum(unary(Map::square, norm, stream), group),
+               stream);
+}
+
+// The value of a limit that can be had without evaluating anything.
+std::optional<double> known_value(const Operand& limit) {
+  const mx::array* array = limit.array();
+  if (array == nullptr) return limit.number();
+  if (array->is_tracer() || array->has_primitive() || !array->is_available() ||
+      !array->data_shared_ptr())
+    return {};
+  if (array->dtype() == mx::float32) return *array->data<float>();
+  if (array->dtype() == mx::int32) return *array->data<int32_t>();
+  return {};
+}
+
+}  // namespace
+
+Arrays tree_axpby(const Leaves& xs, const Leaves& ys, const Operand& alpha, const Operand& beta,
+                  mx::Stream stream) {
+  const char* op = "tree_axpby";
+  check_leaves(xs.arrays.size(), [&](size_t leaf, auto name) {
+    const mx::array& x = xs.arrays[leaf];
+    const mx::array& y = ys.arrays[leaf];
+    check_input(op, name(xs).c_str(), x, stream);
+    check_input(op, name(ys).c_str(), y, stream);
+    if (x.shape() != y.shape())
+      check_broadcast(op, name(xs).c_str(), x.shape(), name(ys).c_str(), y.shape());
+    if (is_integer(type_of(x)) || (y.dtype() == mx::complex64 && x.dtype() != mx::complex64)) {
+      fail<TypeError>(op, name(xs), " is ", x.dtype(), ", which cannot hold its scaled sum with ",
+                      name(ys), " (", y.dtype(), ").");
+    }
+  });
+  return axpby_leaves(xs.arrays, ys.arrays, check_coefficient(op, "alpha", alpha, stream),
+                      check_coefficient(op, "beta", beta, stream), stream);
+}
+
+mx::array global_norm(const Leaves& tree, const Group& group, mx::Stream stream) {
+  return norm_of("global_norm", tree, group, stream);
+}
+
+std::pair<Arrays, mx::array> clip_grad_norm(const Leaves& gradients, const Operand& max_norm,
+                                            const Group& group, mx::Stream stream) {
+  const char* op = "clip_grad_norm";
+  const Operand limit = check_coefficient(op, "max_norm", max_norm, stream);
+  if (const auto value = known_value(max_norm); value && !(*value >= 0)) {
+    fail(op, "max_norm must be at least 0, got ", *value, ".");
+  }
+  mx::array norm = norm_of(op, gradients, group, stream);
+  const mx::Dtype dtype = norm.dtype();
+  const mx::array most = limit.array() != nullptr ? mx::astype(*limit.array(), dtype, stream)
+                                                  : mx::array(limit.number(), dtype);
+  const mx::array ratio = mx::divide(most, affine(norm, 1.0, kNormFloor, dtype, stream), stream);
+  const mx::array factor = mx::minimum(ratio, mx::array(1, dtype), stream);
+  return {scale_leaves(gradients.arrays, factor, stream), std::move(norm)};
+}
+
+}  // namespace ax

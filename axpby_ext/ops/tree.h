@@ -1,0 +1,30 @@
+// Ops on all the leaves of a tree.
+#pragma once
+
+#include <functional>
+#include <string>
+
+#include "mlx/distributed/distributed.h"
+#include "ops/elementwise.h"
+
+namespace ax {
+
+struct Leaves {
+  Arrays arrays;
+  std::function<std::string(size_t)> name;  // of a leaf, for messages
+};
+
+using Group = std::optional<mx::distributed::Group>;
+
+// Each result has the type of its leaf of `xs`.
+Arrays tree_axpby(const Leaves& xs, const Leaves& ys, const Operand& alpha, const Operand& beta,
+                  mx::Stream stream);
+
+// With a group, the norm of the leaves of all its processes.
+mx::array global_norm(const Leaves& tree, const Group& group, mx::Stream stream);
+
+// The clipped leaves, and the norm before clipping.
+std::pair<Arrays, mx::array> clip_grad_norm(const Leaves& gradients, const Operand& max_norm,
+                                            const Group& group, mx::Stream stream);
+
+}  // namespace ax

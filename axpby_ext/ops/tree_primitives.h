@@ -1,0 +1,18 @@
+// The primitives behind ops/tree.h. Nothing here checks its arguments.
+#pragma once
+
+#include "ops/elementwise.h"
+
+namespace ax {
+
+// alpha * x + beta * y for each pair, in the type of x.
+Arrays axpby_leaves(const Arrays& xs, const Arrays& ys, const Operand& alpha, const Operand& beta,
+                    mx::Stream stream);
+
+// Each leaf times a real factor. Integers give float32.
+Arrays scale_leaves(const Arrays& leaves, const mx::array& factor, mx::Stream stream);
+
+// float32, or float64 if a leaf is.
+mx::array norm_of_leaves(const Arrays& leaves, mx::Stream stream);
+
+}  // namespace ax
