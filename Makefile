@@ -10,7 +10,7 @@ BUILD := build/$(BACKEND)
 BUILD_INPUTS := CMakeLists.txt $(shell find axpby_ext cmake -not -name '*.pyc' -not -name __pycache__)
 CXX_FILES := $(shell find axpby_ext tests tools -name '*.h' -o -name '*.cpp' -o -name '*.cu' -o -name '*.metal')
 
-.PHONY: demo test lint format stubs cuda-check install
+.PHONY: demo test lint format stubs cuda-check bench fuzz install-check install
 
 demo: $(VENV)/.examples
 	$(BIN)/python examples/train_digits.py
@@ -20,6 +20,18 @@ test: install
 
 cuda-check: install
 	$(BIN)/pytest -q -m toolchain tests/cuda
+
+install-check: install
+	$(BIN)/pytest -q -m toolchain tests/install
+
+fuzz: install
+	$(BIN)/python tests/fuzz.py $(ARGS)
+
+# Hours on two cores. ARGS narrows it: see `python -m mlx_axpby bench --help`.
+SIZES := 4 12 16 20 $(if $(filter cpu,$(BACKEND)),24,27)
+bench: install
+	$(BIN)/python benchmarks/peers.py --sizes $(SIZES) --json build/bench.json $(ARGS)
+	$(BIN)/python benchmarks/plot.py build/bench.json --output build/bench.png
 
 lint: install
 	$(BIN)/ruff check
@@ -57,7 +69,7 @@ $(VENV)/.examples: $(VENV)/.requirements $(BUILD_INPUTS)
 
 $(VENV)/.dev: $(VENV)/.requirements $(BUILD_INPUTS)
 	@echo "Compiling the extension. The first time, this takes a few minutes."
-	$(EDITABLE) ".[$(BACKEND),examples,dev]"
+	$(EDITABLE) ".[$(BACKEND),examples,lm,dev]"
 	touch $@ $(VENV)/.examples
 
 include $(wildcard tools/*/*.mk)

@@ -9,13 +9,13 @@ import math
 from functools import partial
 from pathlib import Path
 
-import digits
 import mlx.core as mx
 import mlx.nn as nn
 from matplotlib.figure import Figure
 from mlx.utils import tree_map
 from tqdm import trange
 
+import digits
 import mlx_axpby as ax
 
 WIDTH = 64

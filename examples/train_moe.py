@@ -8,12 +8,12 @@ range, so the first drops it and the second gives it zeros, with no masks.
 import argparse
 import math
 
-import digits
 import mlx.core as mx
 import mlx.nn as nn
 import mlx.optimizers as optim
 from tqdm import trange
 
+import digits
 import mlx_axpby as ax
 
 WIDTH = 32

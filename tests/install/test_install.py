@@ -1,0 +1,67 @@
+"""Every way to install, each into a new venv outside the checkout. `make install-check` runs it."""
+
+import re
+import subprocess
+import sys
+import zipfile
+
+import pytest
+
+from processes import ROOT
+
+pytestmark = pytest.mark.toolchain
+
+MOST_WHEEL_BYTES = 15e6
+
+
+def run(*command, cwd=None):
+    done = subprocess.run([*map(str, command)], cwd=cwd, capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout[-3000:] + done.stderr[-3000:]
+    return done.stdout
+
+
+@pytest.fixture(scope="module")
+def clone(tmp_path_factory):
+    """Of what is committed."""
+    folder = tmp_path_factory.mktemp("clone")
+    run("git", "clone", "--quiet", ROOT, folder)
+    return folder
+
+
+@pytest.fixture(scope="module")
+def built(clone):
+    """The sdist, and the wheel that is built from it."""
+    run(sys.executable, "-m", "build", cwd=clone)
+    return {kind: next((clone / "dist").glob(f"*.{kind}")) for kind in ("tar.gz", "whl")}
+
+
+def test_the_wheel(built):
+    assert built["whl"].stat().st_size < MOST_WHEEL_BYTES
+    with zipfile.ZipFile(built["whl"]) as wheel:
+        names = wheel.namelist()
+        contents = {name: wheel.read(name) for name in names}
+    assert {name.partition("/")[0].partition("-")[0] for name in names} == {"mlx_axpby"}
+    launcher = "libaxpby_metal.so" if sys.platform == "darwin" else "libaxpby_cuda.so"
+    assert {f"mlx_axpby/{name}" for name in (launcher, "_ext.pyi", "py.typed")} <= set(names)
+    paths = re.compile(
+        rb"/(tmp|home|root|Users|private|var/folders)/[\w.-]+/[\w./-]*|site-packages"
+    )
+    assert {name: found[0] for name in names if (found := paths.search(contents[name]))} == {}
+
+
+@pytest.mark.parametrize("source", ["wheel", "wheel-by-uv", "sdist", "git", "editable"])
+def test_the_digits_example_runs(request, tmp_path, clone, source):
+    run(sys.executable, "-m", "venv", tmp_path / "venv")
+    python = tmp_path / "venv/bin/python"
+    installer = [python, "-m", "pip", "install"]
+    if source == "wheel-by-uv":
+        installer = [sys.executable, "-m", "uv", "pip", "install", "--python", python]
+    if source == "git":
+        run(*installer, f"mlx-axpby[cpu,examples] @ git+{clone.as_uri()}")
+    elif source == "editable":
+        run(*installer, "--editable", f"{clone}[cpu,examples]")
+    else:
+        archive = request.getfixturevalue("built")["tar.gz" if source == "sdist" else "whl"]
+        run(*installer, f"{archive}[cpu,examples]")
+    output = run(python, clone / "examples/train_digits.py", cwd=tmp_path)
+    assert float(output.rpartition("test accuracy: ")[2]) >= 0.95

@@ -1,0 +1,96 @@
+"""Settings, the command line, and imports that cannot work."""
+
+import json
+import os
+import sys
+
+import mlx.core as mx
+import pytest
+
+import mlx_axpby as ax
+from processes import python
+
+THREADS = "import mlx_axpby as ax; print(ax.get_num_threads())"
+
+
+def test_info():
+    info = ax.info()
+    assert (info["version"], info["mlx"]) == (ax.__version__, mx.__version__)
+    assert (info["gpu"] is not None) == mx.is_available(mx.gpu)
+
+
+def test_the_thread_count(set_threads):
+    set_threads(3)
+    assert ax.get_num_threads() == ax.info()["threads"] == 3
+    for bad, error in [(0, ValueError), (10**30, ValueError), (1.5, TypeError), (True, TypeError)]:
+        with pytest.raises(error, match=r"^\[set_num_threads\] n must be"):
+            ax.set_num_threads(bad)
+    assert python("-c", THREADS, AXPBY_NUM_THREADS="5").stdout == "5\n"
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux has affinity")
+def test_threads_follow_the_affinity():
+    pin = f"import os; os.sched_setaffinity(0, [{min(os.sched_getaffinity(0))}]); "
+    assert python("-c", pin + THREADS, AXPBY_NUM_THREADS="").stdout == "1\n"
+
+
+@pytest.mark.parametrize("name", ["AXPBY_NUM_THREADS", "AXPBY_CPU_ISA"])
+def test_a_bad_setting_stops_the_import(name):
+    assert f"[mlx_axpby] {name}" in python("-c", THREADS, check=False, **{name: "many"}).stderr
+
+
+@pytest.mark.parametrize(
+    ("setup", "found"),
+    [
+        ("import mlx.core; mlx.core.__version__ = '0.1.2'", "but MLX 0.1.2 is installed"),
+        ("import sys; sys.modules['mlx.core'] = None", "with one of its back ends"),
+    ],
+)
+def test_another_mlx_stops_the_import(setup, found):
+    last = python("-c", f"{setup}; import mlx_axpby", check=False).stderr.splitlines()[-1]
+    assert last.startswith("ImportError")
+    assert found in last
+    assert "pip install" in last
+
+
+def test_an_mlx_of_another_nanobind_stops_the_import():
+    """To our nanobind, such an MLX is a module that has registered no classes."""
+    setup = f"""
+import ctypes, sys, types, mlx
+for path in mlx.__path__:
+    for library in __import__("glob").glob(path + "/lib/libmlx.*"):
+        ctypes.CDLL(library)
+mlx.core = sys.modules["mlx.core"] = types.ModuleType("mlx.core")
+mlx.core.__version__ = "{mx.__version__}"
+import mlx_axpby
+"""
+    last = python("-c", setup, check=False).stderr.splitlines()[-1]
+    assert last.startswith("ImportError")
+    assert "built with nanobind 3." in last
+    assert "pip install" in last
+
+
+def test_check_passes_and_covers_every_op():
+    report = python("-m", "mlx_axpby", "check").stdout
+    assert "FAILED" not in report
+    ops = {name for name in dir(ax) if not name.startswith("_")}
+    ops -= {"info", "get_num_threads", "set_num_threads", "conjugate"}
+    assert [op for op in ops if f"\n{op}" not in report] == []
+
+
+def test_bench_writes_its_rows(tmp_path):
+    options = [
+        "--only",
+        "^axpby$",
+        "--sizes",
+        "8",
+        "--dtypes",
+        "float32",
+        "--layouts",
+        "transposed",
+    ]
+    python("-m", "mlx_axpby", "bench", *options, "--json", tmp_path / "rows.json")
+    (row,) = json.loads((tmp_path / "rows.json").read_text())["rows"]
+    assert (row["op"], row["shape"], row["bytes"]) == ("axpby", [16, 16], 3 * 4 * 256)
+    assert set(row["seconds"]) == {"ax", "mlx", "mx.compile"}
+    assert row["copy_seconds"] > 0

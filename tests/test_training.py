@@ -1,0 +1,127 @@
+"""Whole training runs: the examples, and our ops beside plain MLX's."""
+
+import json
+import re
+import socket
+import subprocess
+import sys
+from pathlib import Path
+
+import mlx.core as mx
+import mlx.nn as nn
+import mlx.optimizers as optim
+import numpy as np
+import pytest
+from mlx.utils import tree_flatten, tree_map
+
+import mlx_axpby as ax
+from processes import ROOT, python
+
+EXAMPLES = ROOT / "examples"
+
+
+def plain_loss(logits, targets, teacher):
+    log_p, log_q = (a - mx.logsumexp(a, -1, keepdims=True) for a in (logits, teacher))
+    entropy = -(mx.exp(log_p) * log_p).sum(-1)
+    smoothed = nn.losses.cross_entropy(logits, targets, label_smoothing=0.1)
+    return (smoothed - 0.1 * entropy + nn.losses.kl_div_loss(log_p, log_q)).mean()
+
+
+def our_loss(logits, targets, teacher):
+    smoothed = ax.cross_entropy(logits, targets, label_smoothing=0.1)
+    return ax.mean(smoothed - 0.1 * ax.entropy(logits) + ax.kl_div(logits, teacher))
+
+
+def plain_tree_axpby(xs, ys, alpha, beta):
+    return tree_map(lambda x, y: alpha * x + beta * y, xs, ys)
+
+
+def loss_curve(loss, clip, tree_axpby):
+    mx.random.seed(0)
+    model = nn.Sequential(nn.Linear(12, 24), nn.Tanh(), nn.Linear(24, 70))
+    x, teacher = mx.random.normal((32, 12)), 3 * mx.random.normal((32, 70))
+    velocity = tree_map(mx.zeros_like, model.parameters())
+    curve = []
+    for _ in range(50):
+        value, grads = nn.value_and_grad(
+            model, lambda: loss(model(x), teacher.argmax(-1), teacher)
+        )()
+        velocity = tree_axpby(velocity, clip(grads, 0.5)[0], 0.9, 1)
+        model.update(tree_axpby(model.parameters(), velocity, 1, -0.2))
+        curve.append(value.item())
+    return curve
+
+
+def test_fifty_steps_follow_plain_mlx(backend):
+    ours = loss_curve(our_loss, ax.clip_grad_norm, ax.tree_axpby)
+    assert ours[-1] < ours[0] / 3
+    np.testing.assert_allclose(
+        ours, loss_curve(plain_loss, optim.clip_grad_norm, plain_tree_axpby), 1e-3
+    )
+
+
+def test_digits(tmp_path):
+    output = python(EXAMPLES / "train_digits.py", cwd=tmp_path).stdout
+    assert float(re.search(r"test accuracy: (0\.\d{3})\n\Z", output)[1]) >= 0.95
+    assert (tmp_path / "digits_loss.png").read_bytes().startswith(b"\x89PNG")
+
+
+def free_port():
+    with socket.socket() as listener:
+        listener.bind(("127.0.0.1", 0))
+        return listener.getsockname()[1]
+
+
+def test_two_processes_train_as_one_does():
+    script = [str(EXAMPLES / "train_data_parallel.py"), "--epochs", "3"]
+    launcher = Path(sys.executable).with_name("mlx.launch")
+    options = ["--backend", "ring", "-n", "2", "--starting-port", str(free_port())]
+    both = subprocess.run(
+        [launcher, *options, *script], capture_output=True, text=True, timeout=300, check=True
+    )
+    assert "processes: 2" in both.stdout, both.stdout + both.stderr
+    two, one = (re.findall(r"\d\.\d{6}", text) for text in (both.stdout, python(*script).stdout))
+    assert len(one) == 6
+    np.testing.assert_allclose(np.array(two, float), np.array(one, float), rtol=1e-3)
+
+
+def save_tiny_model(folder, seed):
+    from mlx_lm.models import llama
+    from tokenizers import Tokenizer, models, pre_tokenizers
+    from transformers import PreTrainedTokenizerFast
+
+    words = ["<end>", "The", "ferry", "to", "leaves", "at", ".", "Ash", "six", "Elm", "four"]
+    tokenizer = Tokenizer(models.WordLevel({word: i for i, word in enumerate(words)}, "<end>"))
+    tokenizer.pre_tokenizer = pre_tokenizers.Whitespace()
+    PreTrainedTokenizerFast(tokenizer_object=tokenizer, eos_token="<end>").save_pretrained(folder)
+    sizes = {"hidden_size": 16, "intermediate_size": 32, "vocab_size": 100, "rms_norm_eps": 1e-5}
+    config = {"model_type": "llama", "num_hidden_layers": 1, "num_attention_heads": 2, **sizes}
+    (folder / "config.json").write_text(json.dumps(config))
+    mx.random.seed(seed)
+    weights = dict(tree_flatten(llama.Model(llama.ModelArgs(**config)).parameters()))
+    mx.save_safetensors(folder / "model.safetensors", weights)
+    return folder
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_fine_tuning_follows_its_baseline(tmp_path):
+    mlx_lm = pytest.importorskip("mlx_lm")
+    student, teacher = (save_tiny_model(tmp_path / str(seed), seed) for seed in (0, 1))
+
+    def losses(*options):
+        command = [EXAMPLES / "finetune_lm.py", "--model", student, "--teacher", teacher, *options]
+        # MLX's compiler for the CPU would take most of the time.
+        output = python(
+            *command, "--learning-rate", "1e-2", cwd=tmp_path, MLX_DISABLE_COMPILE="1"
+        ).stdout
+        assert re.search(r"step time: [\d.]+ s\npeak memory: [\d.]+ GiB", output)
+        return np.array(re.search("losses: (.*)", output)[1].split(), float)
+
+    ours = losses()
+    assert ours[-2:].sum() < ours[:2].sum()
+    np.testing.assert_allclose(ours, losses("--baseline"), rtol=2e-3)
+    assert (
+        mlx_lm.load(student, adapter_path=tmp_path / "adapters")[0]
+        .layers[0]
+        .mlp.up_proj.lora_b.any()
+    )
