@@ -62,11 +62,7 @@ def check_both(rng, a, indices, axis, mode="fill", view=lambda values: values):
     assert_identical(donated, sums)
 
 
-@pytest.mark.parametrize("limits", [{}, TINY_LIMITS], ids=["usual", "tiny"])
-@settings(max_examples=120)
-@given(data=st.data())
-def test_equal_to_numpy(backend, set_limits, limits, data):
-    set_limits(**limits)
+def check_any_call(backend, data):
     rng = np.random.default_rng(data.draw(st.integers(0, 2**16)))
     rank = rng.integers(1, 5)
     sides = [1, 2, 3, 4, 8, 12, 33, 64, 150][: 13 - 2 * rank]
@@ -90,6 +86,19 @@ def test_equal_to_numpy(backend, set_limits, limits, data):
     check_both(rng, view(a), view(indices), axis, MODES[rng.integers(2)], view)
 
 
+@pytest.mark.parametrize("limits", [{}, TINY_LIMITS], ids=["usual", "tiny"])
+def test_equal_to_numpy(backend, set_limits, limits):
+    set_limits(**limits)
+
+    # A real GPU compiles kernels for nearly every example.
+    @settings(max_examples=15 if backend == "gpu" else 120)
+    @given(st.data())
+    def check(data):
+        check_any_call(backend, data)
+
+    check()
+
+
 #: The shapes of a table and its indices, and the axis. They reach every loop and kernel.
 PLANS = {
     "slabs in a tile": ((37, 100), (37, 60), 1),
@@ -101,6 +110,7 @@ PLANS = {
     "columns": ((20, 148), (24, 148), 0),
     "ragged columns": ((2, 21, 75), (2, 30, 75), 1),
     "whole rows": ((50, 72), (90, 1), 0),
+    "whole rows in batches": ((2, 300, 32), (2, 1100, 1), 1),
     "whole long rows": ((2, 6, 1100), (2, 4, 1), 1),
     "whole ragged rows": ((3, 40, 35), (3, 19, 1), 1),
     "many whole rows": ((300, 32), (2500, 1), 0),
@@ -195,6 +205,19 @@ def test_flat_view_of_more_than_2_31_elements(backend):
     assert ax.take_along_axis(a, indices, None, fill_value=-1).tolist() == [5, 2**16 - 2, -1, 0]
 
 
+@pytest.mark.large
+def test_offsets_past_2_31(backend):
+    """Only the sums are in memory: 2 GB."""
+    rows, columns = 2**16 + 1, 2**15
+    indices = mx.array([[-1], [3], [rows - 1]])
+    zeros = mx.broadcast_to(mx.array(0, mx.uint8), (rows, columns))
+    sums = ax.scatter_add_along_axis(zeros, indices, mx.array([[1], [2], [4]], mx.uint8), 0)
+    rows_taken = ax.take_along_axis(sums, mx.array([[3], [-2], [-1]]), 0)
+    np.testing.assert_array_equal(rows_taken, np.repeat([[2], [0], [5]], columns, 1))
+    flat = mx.array([2**31 - 1, 2**31, -1], mx.int64)
+    assert ax.take_along_axis(sums, flat, None).tolist() == [0, 5, 5]
+
+
 def test_nothing_comes_from_outside_a_view(backend):
     assert mx.isnan(ax.take_along_axis(mx.arange(8.0)[:4], mx.array([4, 5]))).all()
 
@@ -248,6 +271,16 @@ def test_gradient_of_a_scatter_mapped_over_one_table(backend):
     primals = [mx.zeros(3), mx.array(1.0)]
     assert [g.tolist() for g in mx.grad(total, (0, 1))(*primals)] == [[11, 22, 33], 31]
     assert mx.jvp(lambda a: total(a, 1.0), primals[:1], [mx.ones(3)])[1][0].item() == 66
+
+
+def test_vmap_where_only_the_shape_is_mapped(backend):
+    indices, cotangent = mx.array([2, 2]), mx.array([1.0, 2.0])
+
+    def shifted(a):
+        return a + mx.vjp(lambda a: ax.take_along_axis(a, indices), [a], [cotangent])[1][0]
+
+    for function in (mx.vmap(shifted), mx.compile(mx.vmap(shifted), shapeless=True)):
+        assert function(mx.arange(6.0).reshape(2, 3)).tolist() == [[0, 1, 5], [3, 4, 8]]
 
 
 def test_gradient_needs_no_array_of_zeros():

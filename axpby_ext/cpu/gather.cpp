@@ -87,7 +87,7 @@ class GatherLoop {
   void copy_elements(const Patch& patch, const Source& source, Read read) const {
     const Sheet to = list_.sheet(patch, kListSlot);
     indices_.for_each(patch, [&](int64_t r) {
-      const int64_t lane = patch.start[source.slot] + r * patch.rows.stride[source.slot];
+      const int64_t lane = patch.row_start(r, source.slot);
       to.prefetch_after(r, patch.columns.size);
       if (warms_lanes_) warm(source.elements.at(lane), length_ * sizeof(T));
       return [row = to.row<T>(r), step = to.step, lane, across = patch.columns.stride[source.slot],
@@ -108,7 +108,7 @@ class GatherLoop {
     uint64_t fill = fill_;
     const auto source_of = [&](int64_t r) -> Sheet {
       if (places[r] == kOutside) return {reinterpret_cast<std::byte*>(&fill), to.item_size, 0, 0};
-      const int64_t lane = patch.start[source.slot] + r * patch.rows.stride[source.slot];
+      const int64_t lane = patch.row_start(r, source.slot);
       return source.elements.sheet(lane + places[r] * source.stride,
                                    patch.columns.stride[source.slot], 0);
     };

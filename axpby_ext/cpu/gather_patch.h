@@ -69,6 +69,13 @@ struct Patch {
   Dim rows;
 
   [[nodiscard]] int64_t size() const { return columns.size * rows.size; }
+
+  [[nodiscard]] int64_t row_start(int64_t r, int slot) const {
+    return start[slot] + r * rows.stride[slot];
+  }
+
+  // As a row.
+  [[nodiscard]] Patch first_column() const { return {start, rows, Dim{}}; }
 };
 
 // An array's memory. It does not keep the array alive.

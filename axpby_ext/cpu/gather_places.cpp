@@ -12,7 +12,7 @@ int64_t Indices::resolve(uint64_t bits) const {
 }
 
 void Indices::row_places(const Patch& patch, int64_t* places) const {
-  for_each({patch.start, patch.rows, Dim{}}, [places](int64_t /*r*/) {
+  for_each(patch.first_column(), [places](int64_t /*r*/) {
     return [places](int64_t c, int64_t place) { places[c] = place; };
   });
 }

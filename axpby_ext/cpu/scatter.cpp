@@ -13,7 +13,7 @@ namespace {
 constexpr int64_t kTilesInCache = 8;
 
 // Passing over a pick that belongs to another task costs about as much as writing this many cells.
-constexpr int64_t kCellsPerSkip = 4;
+constexpr int64_t kCellsPerSkip = 16;
 
 class ScatterLoop {
  public:
@@ -91,7 +91,7 @@ class ScatterLoop {
     Stretch picks{picks_, slab * slab_picks_, (slab + slabs) * slab_picks_};
     picks.origin[kCellSlot] = -first;
     start_sums(first, count, 1, sums);
-    adder_.add(picks, pitch_, sums.data, count);
+    adder_.add(picks, {sums.data, count, pitch_, tile_places_ < length_});
     convert_rows(narrow_, sums, count, {out_.at(first), out_.type}, count, count, 1);
   }
 
@@ -99,7 +99,7 @@ class ScatterLoop {
     const int64_t first = strip.origin[kCellSlot];
     const Elements sums(buffer, sum_type_);
     start_sums(first, strip.width, length_, sums);
-    adder_.add(strip.all_picks(), strip.width, buffer, strip.width * length_);
+    adder_.add(strip.all_picks(), {buffer, strip.width * length_, strip.width, false});
     convert_rows(narrow_, sums, strip.width, {out_.at(first), out_.type}, pitch_, strip.width,
                  length_);
   }

@@ -55,60 +55,71 @@ const std::byte* Adder::terms(Sheet values, int64_t columns, int64_t rows,
   return scratch[1].bytes;
 }
 
+// With no branch to mispredict.
+void Adder::find_hits(const Patch& patch, const Sums& sums, Hits& hits) const {
+  int64_t found = 0;
+  indices_.for_each(patch, [&](int64_t r) {
+    return
+        [&hits, &found, sums, first = r * patch.columns.size, lane = patch.row_start(r, kCellSlot),
+         across = patch.columns.stride[kCellSlot]](int64_t c, int64_t place) {
+          const int64_t cell = lane + c * across + place * sums.stride;
+          hits.pick[found] = first + c;
+          hits.cell[found] = cell;
+          found += (place != kOutside) & math::is_inside(cell, sums.count);
+        };
+  });
+  hits.count = found;
+}
+
 template <class T>
-void Adder::add_elements(const Patch& patch, int64_t stride, T* sums, int64_t count) const {
+void Adder::add_elements(const Patch& patch, const Sums& sums) const {
   std::array<Block, 2> scratch;
   const int64_t columns = patch.columns.size;
   const auto* all = reinterpret_cast<const T*>(
       terms(list_.sheet(patch, kListSlot), columns, patch.rows.size, scratch));
+  auto* to = reinterpret_cast<T*>(sums.data);
+  if (sums.partial) {
+    Hits hits;
+    find_hits(patch, sums, hits);
+    for (int64_t k = 0; k < hits.count; ++k) add_to(to[hits.cell[k]], all[hits.pick[k]]);
+    return;
+  }
   indices_.for_each(patch, [&](int64_t r) {
-    return [=, row = all + r * columns,
-            lane = patch.start[kCellSlot] + r * patch.rows.stride[kCellSlot],
+    return [row = all + r * columns, lane = to + patch.row_start(r, kCellSlot), along = sums.stride,
             across = patch.columns.stride[kCellSlot]](int64_t c, int64_t place) {
-      const int64_t cell = lane + c * across + place * stride;
-      if (place != kOutside && math::is_inside(cell, count)) add_to(sums[cell], row[c]);
+      if (place != kOutside) add_to(lane[c * across + place * along], row[c]);
     };
   });
 }
 
 template <class T>
-void Adder::add_rows(const Patch& patch, int64_t stride, T* sums, int64_t count) const {
+void Adder::add_rows(const Patch& patch, const Sums& sums) const {
   std::array<Block, 2> scratch;
-  std::array<int64_t, kBlock> cells;
-  std::array<int64_t, kBlock> rows;
-  indices_.row_places(patch, cells.data());
-  // The rows that fall among the sums, found with no branch to mispredict.
-  int64_t found = 0;
-  const int64_t first = patch.start[kCellSlot];
-  for (int64_t r = 0; r < patch.rows.size; ++r) {
-    const int64_t place = cells[r];
-    const int64_t cell = first + r * patch.rows.stride[kCellSlot] + place * stride;
-    cells[found] = cell;
-    rows[found] = r;
-    found += (place != kOutside) & math::is_inside(cell, count);
-  }
+  Hits hits;
+  find_hits(patch.first_column(), sums, hits);
+  const int64_t columns = patch.columns.size;
   const Sheet values = list_.sheet(patch, kListSlot);
-  const Sheet all_sums{reinterpret_cast<std::byte*>(sums), sizeof(T), 1, 1};
-  for (int64_t k = 0; k < found; ++k) {
-    if (k + kRowsAhead < found) {
-      values.prefetch(rows[k + kRowsAhead], patch.columns.size);
-      all_sums.prefetch(cells[k + kRowsAhead], patch.columns.size);
+  const Sheet to{sums.data, sizeof(T), 1, 1};
+  for (int64_t k = 0; k < hits.count; ++k) {
+    if (k + kRowsAhead < hits.count) {
+      values.prefetch(hits.pick[k + kRowsAhead], columns);
+      to.prefetch(hits.cell[k + kRowsAhead], columns);
     }
-    for (int64_t c = 0; c < patch.columns.size; c += kBlock) {
-      const int64_t n = std::min(kBlock, patch.columns.size - c);
+    for (int64_t c = 0; c < columns; c += kBlock) {
+      const int64_t n = std::min(kBlock, columns - c);
       Sheet part = values;
-      part.start = values.row(rows[k]) + c * values.step * values.item_size;
-      add_run(sums + cells[k] + c, reinterpret_cast<const T*>(terms(part, n, 1, scratch)), n);
+      part.start = values.row(hits.pick[k]) + c * values.step * values.item_size;
+      add_run(to.row<T>(hits.cell[k]) + c, reinterpret_cast<const T*>(terms(part, n, 1, scratch)),
+              n);
     }
   }
 }
 
-void Adder::add(const Stretch& picks, int64_t stride, std::byte* sums, int64_t count) const {
+void Adder::add(const Stretch& picks, const Sums& sums) const {
   const bool by_rows = goes_by_rows(picks.dims);
   const auto as = [&]<class T>(T) {
     picks.for_each_patch(by_rows ? kBlock * picks.dims[0].size : kBlock, [&](const Patch& patch) {
-      auto* typed = reinterpret_cast<T*>(sums);
-      by_rows ? add_rows(patch, stride, typed, count) : add_elements(patch, stride, typed, count);
+      by_rows ? add_rows<T>(patch, sums) : add_elements<T>(patch, sums);
     });
   };
   switch (sum_type_) {

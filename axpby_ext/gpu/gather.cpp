@@ -50,18 +50,16 @@ void run(const GatherJob& job, const Queue& queue) {
   launch.specialisation.domain = static_cast<uint32_t>(word);
   std::memcpy(launch.params.fill, &job.fill, sizeof(job.fill));
   const bool staged = is_worth_staging(job, size_of(word));
-  int64_t groups = 0;
   if (staged) {
-    groups = launch.walk_tiles(tile_slabs(job, size_of(word)));
+    launch.walk_tiles(tile_slabs(job, size_of(word)));
     launch.bind(kTableSlot, *job.table, word, kCellWalk);
   } else {
     launch.walk_picks_in_strips(size_of(word), true);
     bind_table_directly(launch, job, queue, word);
-    groups = launch.rounds(kPickWalk);
   }
   launch.bind(kIndexSlot, *job.indices, type_of(*job.indices), kPickWalk);
   launch.bind(kListSlot, *job.list, word, kPickWalk);
-  launch.launch(staged ? Kernel::gather_staged_32 : Kernel::gather_direct_32, kListSlot, groups);
+  launch.launch(staged ? Kernel::gather_staged_32 : Kernel::gather_direct_32, kListSlot);
 }
 
 }  // namespace ax::gpu

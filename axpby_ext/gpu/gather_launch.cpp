@@ -42,6 +42,11 @@ void IndexingLaunch::walk(int which, const Dims& dims, bool in_runs) {
   dims_[which] = dims;
 }
 
+void IndexingLaunch::walk_in_rounds(int which, const Dims& dims, bool in_runs) {
+  walk(which, dims, in_runs);
+  params.groups = ceil_div(volume(dims), int64_t{kThreads} * kPickRuns * width(which));
+}
+
 void IndexingLaunch::walk_picks_in_strips(int cell_bytes, bool in_runs) {
   Dims dims = job_.picks;
   const int64_t columns = dims[0].size;
@@ -49,7 +54,7 @@ void IndexingLaunch::walk_picks_in_strips(int cell_bytes, bool in_runs) {
   const bool scattered = dims[0].stride[kCellSlot] == 1 && dims[0].stride[kIndexSlot] != 0;
   const bool cuts = fitting >= kStripColumns / 2 && columns > std::max(fitting, kStripColumns);
   if (!scattered || !cuts || dims.size() == 1 || dims.size() == kWalkDims) {
-    return walk(kPickWalk, dims, in_runs);
+    return walk_in_rounds(kPickWalk, dims, in_runs);
   }
   // Strips of nearly equal width leave few threads idle in the last.
   const int64_t width = round_up(ceil_div(columns, ceil_div(columns, fitting)), kStripColumns);
@@ -61,10 +66,10 @@ void IndexingLaunch::walk_picks_in_strips(int cell_bytes, bool in_runs) {
   dims.push_back(strips);
   specialisation.function |= kWalksInStrips;
   params.columns = columns;
-  walk(kPickWalk, dims, in_runs && columns % kPickRun == 0);
+  walk_in_rounds(kPickWalk, dims, in_runs && columns % kPickRun == 0);
 }
 
-int64_t IndexingLaunch::walk_tiles(Tiling tiling) {
+void IndexingLaunch::walk_tiles(Tiling tiling) {
   params.tile_cells = tiling.cells;
   params.slab_cells = divisor(job_.slab_cells());
   params.slab_picks = job_.slab_picks();
@@ -77,7 +82,6 @@ int64_t IndexingLaunch::walk_tiles(Tiling tiling) {
       tiling.cells % job_.slab_cells() == 0 ? tiling.cells / job_.slab_cells() : 1;
   walk(kPickWalk, job_.picks_by_slab, slabs * params.slab_picks % kPickRun == 0);
   walk(kCellWalk, job_.cells, tiling.cells % kPickRun == 0);
-  return params.groups;
 }
 
 void IndexingLaunch::bind(int slot, const mx::array& array, Type type, int along) {
@@ -93,16 +97,12 @@ void IndexingLaunch::bind(int slot, const mx::array& array, Type type, int along
   arrays[slot] = &array;
 }
 
-int64_t IndexingLaunch::rounds(int which) const {
-  return ceil_div(params.walk[which].size, int64_t{kThreads} * kPickRuns * width(which));
-}
-
-void IndexingLaunch::launch(Kernel kernel_32, int output_slot, int64_t groups) {
+void IndexingLaunch::launch(Kernel kernel_32, int output_slot) {
   const bool narrow = fits_32_bits(job_.cells) && std::ranges::all_of(dims_, fits_32_bits);
   specialisation.kernel = static_cast<Kernel>(static_cast<int>(kernel_32) + (narrow ? 0 : 1));
   const std::span buffers(arrays);
   queue_.launch(specialisation, buffers.first(output_slot), buffers.subspan(output_slot, 1), params,
-                groups);
+                params.groups);
 }
 
 }  // namespace ax::gpu

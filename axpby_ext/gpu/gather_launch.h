@@ -32,22 +32,21 @@ class IndexingLaunch {
   // Sets a walk. It goes in runs if `in_runs` and its rows are whole runs.
   void walk(int which, const Dims& dims, bool in_runs);
 
-  // The picks in an order that keeps the cells in use in the GPU's last cache.
+  // The same, with a threadgroup for each round of it.
+  void walk_in_rounds(int which, const Dims& dims, bool in_runs);
+
+  // Rounds of the picks, in an order that keeps the cells in use in the GPU's last cache.
   void walk_picks_in_strips(int cell_bytes, bool in_runs);
 
-  // Sets both walks, and gives the threadgroups.
-  int64_t walk_tiles(Tiling tiling);
+  // Sets both walks and the threadgroups.
+  void walk_tiles(Tiling tiling);
 
   // Describes a buffer that is read or written along a walk.
   void bind(int slot, const mx::array& array, Type type, int along);
 
-  // The threadgroups of a kernel that gives each one round of a walk.
-  [[nodiscard]] int64_t rounds(int which) const;
-
   // `kernel_32` is the kernel's name with 32-bit offsets. Slots before `output_slot` are inputs.
-  void launch(Kernel kernel_32, int output_slot, int64_t groups);
+  void launch(Kernel kernel_32, int output_slot);
 
-  [[nodiscard]] const Dims& dims(int which) const { return dims_[which]; }
   [[nodiscard]] int width(int which) const { return field_of(specialisation.width, which); }
 
   Specialisation specialisation;

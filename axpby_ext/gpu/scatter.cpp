@@ -65,7 +65,7 @@ class ScatterPlan {
     const int64_t bands = ceil_div(job_.slab_cells() * sum_bytes_, kBandBytes);
     const bool spread =
         bands * job_.slabs >= kPlentyOfGroups || job_.slab_picks() <= bands * kMaxGroupPicks;
-    // Reading an index costs about as much as moving a byte. Sums in device memory are read and
+    // Passing over an index costs less than moving a byte. Sums in device memory are read and
     // written for every pick, and once more for every cell if they are not the output.
     const int64_t saved =
         2 * sum_bytes_ * (job_.slab_picks() + (out_holds_sums() ? 0 : job_.slab_cells()));
@@ -85,23 +85,25 @@ class ScatterPlan {
   void convert(const mx::array& from, const Dims& cells, const mx::array& to) const {
     IndexingLaunch launch = new_launch();
     launch.specialisation.function = 0;
-    launch.walk(kCellWalk, cells, true);
+    launch.walk_in_rounds(kCellWalk, cells, true);
     bind_cells(launch, from, to);
-    launch.launch(Kernel::scatter_convert_32, kCellSlot, launch.rounds(kCellWalk));
+    launch.launch(Kernel::scatter_convert_32, kCellSlot);
   }
 
   void add(const mx::array& to, const std::optional<Tiling>& tiling) const {
     IndexingLaunch launch = new_launch();
     if (tiling) {
-      const int64_t groups = launch.walk_tiles(*tiling);
+      launch.walk_tiles(*tiling);
       bind_cells(launch, *job_.table, to);
-      return launch_on_picks(launch, Kernel::scatter_staged_32, groups);
+    } else {
+      // Neighbouring threads should add to neighbouring cells.
+      launch.walk_picks_in_strips(sum_bytes_, !picks_whole_rows(job_.picks));
+      launch.params.walk[kCellWalk].size = volume(job_.cells);
+      launch.arrays[kCellSlot] = &to;
     }
-    // Neighbouring threads should add to neighbouring cells.
-    launch.walk_picks_in_strips(sum_bytes_, !picks_whole_rows(job_.picks));
-    launch.params.walk[kCellWalk].size = volume(job_.cells);
-    launch.arrays[kCellSlot] = &to;
-    launch_on_picks(launch, Kernel::scatter_direct_32, launch.rounds(kPickWalk));
+    launch.bind(kIndexSlot, *job_.indices, type_of(*job_.indices), kPickWalk);
+    launch.bind(kListSlot, *job_.list, type_of(*job_.list), kPickWalk);
+    launch.launch(tiling ? Kernel::scatter_staged_32 : Kernel::scatter_direct_32, kCellSlot);
   }
 
   void add_in_bands() const {
@@ -118,7 +120,21 @@ class ScatterPlan {
                           static_cast<int32_t>(job_.slab_picks() / job_.pitch)};
     launch.params.groups = strips * bands * job_.slabs;
     bind_cells(launch, *job_.table, *job_.out);
-    launch_on_picks(launch, Kernel::scatter_rows_32, launch.params.groups);
+    bind_row_indices(launch);
+    launch.bind(kListSlot, *job_.list, type_of(*job_.list), kPickWalk);
+    launch.launch(Kernel::scatter_rows_32, kCellSlot);
+  }
+
+  // Bands read the indices from row to row.
+  void bind_row_indices(IndexingLaunch& launch) const {
+    const Dims rows(job_.picks_by_slab.begin() + 1, job_.picks_by_slab.end());
+    const bool vectors = !rows.empty() && rows[0].size % kPickRun == 0 &&
+                         launch.params.rows.slab_rows % kPickRun == 0 &&
+                         steps_in_vectors(rows, kIndexSlot, 0, kPickRun) &&
+                         queue_.is_aligned(*job_.indices, kPickRun);
+    launch.specialisation.describe_buffer(kIndexSlot, type_of(*job_.indices),
+                                          vectors ? Access::vector : Access::strided);
+    launch.arrays[kIndexSlot] = job_.indices;
   }
 
   void bind_cells(IndexingLaunch& launch, const mx::array& from, const mx::array& to) const {
@@ -128,12 +144,6 @@ class ScatterPlan {
       launch.bind(kTableSlot, from, type_of(from), kCellWalk);
     }
     launch.bind(kCellSlot, to, type_of(to), kCellWalk);
-  }
-
-  void launch_on_picks(IndexingLaunch& launch, Kernel kernel, int64_t groups) const {
-    launch.bind(kIndexSlot, *job_.indices, type_of(*job_.indices), kPickWalk);
-    launch.bind(kListSlot, *job_.list, type_of(*job_.list), kPickWalk);
-    launch.launch(kernel, kCellSlot, groups);
   }
 
   const ScatterJob& job_;

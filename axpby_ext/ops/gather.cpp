@@ -20,6 +20,9 @@ mx::array detach_integers(const mx::array& a, mx::Stream stream) {
   return !is_inexact(a) && a.has_primitive() ? mx::stop_gradient(a, stream) : a;
 }
 
+// An input may come from a mapped array's shape alone.
+bool none_mapped(const std::vector<int>& axes) { return std::ranges::max(axes) < 0; }
+
 // Gives every input a first axis for the batch, of length 1 where it is not mapped.
 Arrays batch_first(const Arrays& inputs, const std::vector<int>& axes, mx::Stream stream) {
   Arrays batched;
@@ -63,6 +66,7 @@ class TakeAlongAxis final : public Primitive {
 
   std::pair<Arrays, std::vector<int>> vmap(const Arrays& inputs,
                                            const std::vector<int>& axes) override {
+    if (none_mapped(axes)) return {{apply(inputs, along_, fill_, stream())}, {-1}};
     const IndexedAxis along{along_.axis + 1, along_.flat, along_.clip};
     return {{apply(batch_first(inputs, axes, stream()), along, fill_, stream())}, {0}};
   }
@@ -137,6 +141,7 @@ class ScatterAddAlongAxis final : public Primitive {
 
   std::pair<Arrays, std::vector<int>> vmap(const Arrays& inputs,
                                            const std::vector<int>& axes) override {
+    if (none_mapped(axes)) return {{apply(inputs, along_, batch_, from_zeros_, stream())}, {-1}};
     const IndexedAxis along{along_.axis + 1, along_.flat, along_.clip};
     return {{apply(batch_first(inputs, axes, stream()), along, batch_ + 1, from_zeros_, stream())},
             {0}};

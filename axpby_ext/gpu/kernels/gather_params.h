@@ -59,6 +59,7 @@ struct IndexingWalk {
 };
 
 struct IndexingParams {
+  int64_t groups;
   int64_t length;
   int64_t stride;   // along a lane, of the table's slot in a direct gather and else of the cells'
   int64_t columns;  // that the strips cover
@@ -66,7 +67,6 @@ struct IndexingParams {
 
   // A staged kernel's threadgroup takes a tile of consecutive cells, and a share of the picks of
   // every slab that has some of them.
-  int64_t groups;
   int64_t tile_cells;
   Divisor slab_cells;
   int64_t slab_picks;

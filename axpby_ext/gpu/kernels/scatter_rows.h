@@ -12,7 +12,7 @@ namespace gpu {
 // A queued row is its number in the slab and, in these low bits, its place in the band.
 AX_CONST int kBandBits = 8;
 AX_CONST int kBandLines = kThreads / kBandThreads;
-AX_CONST int kQueuedRows = (kStageBytes - kBandBytes) / 4 - 1;
+AX_CONST int kQueuedRows = (kStageBytes - kBandBytes) / 4 - kPickRun;
 
 struct RowQueue {
   uint32_t count;  // may pass kQueuedRows, and then the rest are lost
@@ -71,26 +71,49 @@ AX_FN void start_band(Readable table, AX_PARAM IndexingParams& p, Band<Index> ba
   }
 }
 
+// The offsets of a row of the slab's picks.
+template <class Index>
+AX_FN Offsets<Index> row_offsets(AX_PARAM IndexingParams& p, Band<Index> band, int row) {
+  return offsets_at(p.walk[kPickWalk].dims + 1, rank_of_walk(kPickWalk) - 1, band.first_row + row);
+}
+
+// An index's place in the band. It may wrap round, but not into the band.
+template <class Index>
+AX_FN Index place_in_band(AX_PARAM IndexingParams& p, Band<Index> band, Bits index) {
+  return Index(uint64_t(place_at<Index>(p, index)) - uint64_t(band.first_place));
+}
+
+// Few rows fall in the band, so they are first marked, with no branch, and then read again.
 template <class Index>
 AX_FN void queue_rows(Input indices, AX_PARAM IndexingParams& p, Band<Index> band, Steps<int> rows,
                       AX_GROUP RowQueue& queue, Position at) {
-  const int in_flight = 8;
-  for (int first = rows.begin + at.member; first < rows.end; first += in_flight * kThreads) {
-    Bits index[in_flight];
+  const Type type = type_at(kIndexSlot);
+  const bool vectors = access_at(kIndexSlot) == Access::vector;
+  const int width = vectors ? kPickRun : 1;
+  const int apart = kThreads * width;
+  for (int first = rows.begin + at.member * width; first < rows.end; first += kPickRuns * apart) {
+    uint32_t marks = 0u;
     AX_UNROLL
-    for (int r = 0; r < in_flight; ++r) {
-      const int row = first + r * kThreads < rows.end ? first + r * kThreads : first;
-      const Offsets<Index> offset =
-          offsets_at(p.walk[kPickWalk].dims + 1, rank_of_walk(kPickWalk) - 1, band.first_row + row);
-      index[r] = load(indices, type_at(kIndexSlot), offset.of[kIndexSlot]);
+    for (int r = 0; r < kPickRuns; ++r) {
+      const bool live = first + r * apart < rows.end;
+      const Index offset = row_offsets(p, band, live ? first + r * apart : first).of[kIndexSlot];
+      const PickRun index = load_run<kPickRun>(indices, type, vectors, offset, Index(1), width);
+      uint32_t found = 0u;
+      AX_UNROLL
+      for (int i = 0; i < kPickRun; ++i) {
+        const bool inside =
+            math::is_inside(place_in_band(p, band, index.at[i]), Index(band.places));
+        found |= inside && i < width ? 1u << (r * kPickRun + i) : 0u;
+      }
+      marks |= live ? found : 0u;
     }
-    AX_UNROLL
-    for (int r = 0; r < in_flight; ++r) {
-      const int row = first + r * kThreads;
-      const uint64_t place = uint64_t(place_at<Index>(p, index[r])) - uint64_t(band.first_place);
-      if (!math::is_inside(Index(place), Index(band.places)) || row >= rows.end) continue;
+    for (; marks != 0u; marks &= marks - 1u) {
+      const int mark = AX_PER_DIALECT(int(metal::ctz(marks)), __ffs(marks) - 1, );
+      const int row = first + mark / kPickRun * apart + mark % kPickRun;
+      const Bits index = load(indices, type, row_offsets(p, band, row).of[kIndexSlot]);
       const uint32_t turn = atomic_add(&queue.count, 1u);
-      if (turn < uint32_t(kQueuedRows)) queue.rows[turn] = row << kBandBits | uint32_t(place);
+      if (turn >= uint32_t(kQueuedRows)) continue;
+      queue.rows[turn] = uint32_t(row) << kBandBits | uint32_t(place_in_band(p, band, index));
     }
   }
 }
@@ -105,9 +128,7 @@ AX_FN void add_queued_rows(Readable list, AX_PARAM IndexingParams& p, Band<Index
     AX_UNROLL
     for (int r = 0; r < kPickRuns; ++r) {
       queued[r] = queue.rows[first + r * kBandLines < count ? first + r * kBandLines : first];
-      const Index row = band.first_row + Index(queued[r] >> kBandBits);
-      const Offsets<Index> offset =
-          offsets_at(p.walk[kPickWalk].dims + 1, rank_of_walk(kPickWalk) - 1, row);
+      const Offsets<Index> offset = row_offsets(p, band, int(queued[r] >> kBandBits));
       const Index along = band.column * Index(p.walk[kPickWalk].dims[0].stride[kListSlot]);
       values[r] = load_at(list, p, kPickWalk, kListSlot, offset.of[kListSlot] + along);
     }
