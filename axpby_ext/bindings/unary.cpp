@@ -63,8 +63,8 @@ array([0.119995, 1000], dtype=float16))");
 
 Integers and bool give float32. The gradient for exponent 0 is 0.
 
->>> ax.powf(mx.array([4.0, -0.0, -1.0]), -0.5)
-array([0.5, inf, nan], dtype=float32))");
+>>> ax.powf(mx.array([4.0, -0.0, mx.inf]), -0.5)
+array([0.5, inf, 0], dtype=float32))");
 
   m.def(
       "elu",

@@ -24,7 +24,7 @@ AX_FN V mass(V x) {
 #if defined(__CUDA_ARCH__)
 template <>
 AX_FN float mass<float>(float x) {
-  asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x *= kLog2E));
+  asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(x) : "f"(x * kLog2E));
   return x;
 }
 #endif
