@@ -58,7 +58,7 @@ def test_shapes_that_change_under_shapeless_compile(op):
 def test_axis(op):
     a = mx.zeros((2, 3))
     assert op(a, ints(2, 3), np.int64(0)).shape == (2, 3)
-    for axis in (2, -3, 2**32, -(10**30)):
+    for axis in (2, -3, 2**32, -(2**63)):
         with raises(op, IndexError, f"axis {axis} is out of bounds"):
             op(a, ints(2, 3), axis)
     with raises(op, IndexError, "axis -1 is out of bounds for array with 0 dimensions"):

@@ -10,13 +10,9 @@ class IndexingArguments : public Arguments {
  public:
   IndexingArguments(const char* op, nb::handle stream) : Arguments(op, stream), name_(op) {}
 
-  [[nodiscard]] std::optional<int> one_axis(nb::handle value) const {
+  [[nodiscard]] std::optional<int64_t> one_axis(nb::handle value) const {
     if (value.is_none()) return {};
-    const int64_t axis = integer("axis", value);
-    if (!std::in_range<int>(axis)) {
-      fail<std::out_of_range>(name_, "axis ", nb::str(value).c_str(), " is out of bounds.");
-    }
-    return axis;
+    return integer("axis", value);
   }
 
   [[nodiscard]] IndexMode mode(nb::handle value) const {

@@ -69,7 +69,7 @@ class GatherLoop {
       return stretch.for_each_patch(kBlock * stretch.dims[0].size,
                                     [&](const Patch& patch) { copy_rows(patch, source); });
     }
-    with_word_of_size(list_.item_size(), [&]<class T>(T) {
+    visit_size(list_.item_size(), [&]<class T>(T) {
       const auto* from = reinterpret_cast<const T*>(source.elements.data);
       stretch.for_each_patch(INT64_MAX, [&](const Patch& patch) {
         if (cells_.empty()) {

@@ -16,7 +16,7 @@ void copy(const Sheet& from, const Sheet& to, int64_t columns, int64_t rows) {
     } else if (from.step == 0 && to.step == 1) {
       repeat(from.row(r), columns, from.item_size, to.row(r));
     } else {
-      with_word_of_size(from.item_size, [=]<class T>(T) {
+      visit_size(from.item_size, [=]<class T>(T) {
         for (int64_t c = 0; c < columns; ++c) {
           to.row<T>(r)[c * to.step] = from.row<T>(r)[c * from.step];
         }

@@ -23,15 +23,6 @@ inline bool goes_by_rows(const Dims& picks) {
   return picks_whole_rows(picks) && picks[0].size >= kMinRow;
 }
 
-// Calls `f` with a zero of the unsigned type of this size.
-template <class F>
-void with_word_of_size(int item_size, F f) {
-  item_size == 1   ? f(uint8_t{})
-  : item_size == 2 ? f(uint16_t{})
-  : item_size == 4 ? f(uint32_t{})
-                   : f(uint64_t{});
-}
-
 // Where one array's part of a patch lies.
 struct Sheet {
   std::byte* start;
@@ -51,8 +42,8 @@ struct Sheet {
     const uintptr_t first = reinterpret_cast<uintptr_t>(start) + r * pitch * item_size;
     const uintptr_t end = first + std::min(columns * item_size, kPrefetchedBytes);
     for (uintptr_t line = first - first % kCacheLine; line < end; line += kCacheLine) {
-      __builtin_prefetch(reinterpret_cast<const void*>(line), 0,
-                         2);  // NOLINT(performance-no-int-to-ptr)
+      // NOLINTNEXTLINE(performance-no-int-to-ptr)
+      __builtin_prefetch(reinterpret_cast<const void*>(line), 0, 2);
     }
   }
 

@@ -20,7 +20,7 @@ class Indices {
   // or kOutside.
   template <class F>
   void for_each(const Patch& patch, F row) const {
-    with_word_of_size(elements_.item_size(), [&]<class U>(U) { for_each_as<U>(patch, row); });
+    visit_size(elements_.item_size(), [&]<class U>(U) { for_each_as<U>(patch, row); });
   }
 
   // The places of the patch's rows, where one index picks each.

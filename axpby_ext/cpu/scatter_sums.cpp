@@ -127,7 +127,7 @@ void Adder::add(const Stretch& picks, const Sums& sums) const {
     case Type::f32: return as(float{});
     case Type::f64: return as(double{});
     case Type::c64: return as(std::complex<float>{});
-    default: return with_word_of_size(size_of(sum_type_), as);  // unsigned, so that they wrap
+    default: return visit_size(size_of(sum_type_), as);  // unsigned, so that they wrap
   }
 }
 

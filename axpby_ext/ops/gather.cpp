@@ -15,11 +15,6 @@ constexpr const char* kScatter = "scatter_add_along_axis";
 
 bool is_inexact(const mx::array& a) { return !is_integer(type_of(a)); }
 
-// A zero gradient would flow on into whatever made the integers, which may refuse it.
-mx::array detach_integers(const mx::array& a, mx::Stream stream) {
-  return !is_inexact(a) && a.has_primitive() ? mx::stop_gradient(a, stream) : a;
-}
-
 // An input may come from a mapped array's shape alone.
 bool none_mapped(const std::vector<int>& axes) { return std::ranges::max(axes) < 0; }
 
@@ -207,18 +202,19 @@ mx::array zeros_view(const mx::array& a, mx::Stream stream) {
   return mx::broadcast_arrays({a, mx::array(0, a.dtype())}, stream)[1];
 }
 
-mx::array take_along_axis(const mx::array& a, const mx::array& indices, std::optional<int> axis,
+mx::array take_along_axis(const mx::array& a, const mx::array& indices, std::optional<int64_t> axis,
                           IndexMode mode, const FillValue& fill_value, mx::Stream stream) {
   const IndexedAxis along = check_indexing(kTake, a, indices, axis, mode, stream);
   const uint64_t fill = fill_bits(kTake, fill_value, a.dtype());
   if (mode == IndexMode::raise) check_range(kTake, a, indices, along, stream);
-  return TakeAlongAxis::apply({detach_integers(a, stream), detach_integers(indices, stream)}, along,
-                              fill, stream);
+  return TakeAlongAxis::apply(
+      {without_gradient_if_integer(a, stream), without_gradient_if_integer(indices, stream)}, along,
+      fill, stream);
 }
 
 mx::array scatter_add_along_axis(const mx::array& a, const mx::array& indices,
-                                 const mx::array& values, std::optional<int> axis, IndexMode mode,
-                                 mx::Stream stream) {
+                                 const mx::array& values, std::optional<int64_t> axis,
+                                 IndexMode mode, mx::Stream stream) {
   const IndexedAxis along = check_indexing(kScatter, a, indices, axis, mode, stream);
   check_input(kScatter, "values", values, stream);
   if (kind_of(values.dtype()) > kind_of(a.dtype())) {
@@ -231,9 +227,10 @@ mx::array scatter_add_along_axis(const mx::array& a, const mx::array& indices,
 
   mx::array terms = is_inexact(a) ? values : mx::astype(values, a.dtype(), stream);
   while (terms.ndim() < indices.ndim()) terms = mx::expand_dims(terms, 0, stream);
-  return ScatterAddAlongAxis::apply({detach_integers(a, stream), detach_integers(indices, stream),
-                                     detach_integers(terms, stream)},
-                                    along, 0, false, stream);
+  return ScatterAddAlongAxis::apply(
+      {without_gradient_if_integer(a, stream), without_gradient_if_integer(indices, stream),
+       without_gradient_if_integer(terms, stream)},
+      along, 0, false, stream);
 }
 
 }  // namespace ax

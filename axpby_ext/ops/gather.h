@@ -17,13 +17,13 @@ enum class IndexMode : uint8_t { fill, clip, raise };
 using FillValue = std::variant<std::monostate, int64_t, uint64_t, double, std::complex<double>>;
 
 // With no axis, `a` is indexed as if flattened.
-mx::array take_along_axis(const mx::array& a, const mx::array& indices, std::optional<int> axis,
+mx::array take_along_axis(const mx::array& a, const mx::array& indices, std::optional<int64_t> axis,
                           IndexMode mode, const FillValue& fill_value, mx::Stream stream);
 
 // The result has the shape and type of `a`. `values` broadcasts to the shape of the gather.
 mx::array scatter_add_along_axis(const mx::array& a, const mx::array& indices,
-                                 const mx::array& values, std::optional<int> axis, IndexMode mode,
-                                 mx::Stream stream);
+                                 const mx::array& values, std::optional<int64_t> axis,
+                                 IndexMode mode, mx::Stream stream);
 
 // Zeros in the shape and type of `a` that take no memory, and follow its shape under shapeless
 // compilation. Scattering into them takes one pass.

@@ -80,21 +80,17 @@ uint64_t integer_bits(const char* op, const FillValue& value, mx::Dtype dtype) {
 }  // namespace
 
 IndexedAxis check_indexing(const char* op, const mx::array& a, const mx::array& indices,
-                           std::optional<int> axis, IndexMode mode, mx::Stream stream) {
+                           std::optional<int64_t> axis, IndexMode mode, mx::Stream stream) {
   check_input(op, "a", a, stream);
   if (!mx::issubdtype(indices.dtype(), mx::integer)) {
     fail<TypeError>(op, "indices must be integers, got ", indices.dtype(), ".");
   }
-  const int rank = axis ? static_cast<int>(a.ndim()) : 1;
-  if (axis && (*axis < -rank || *axis >= rank)) {
-    fail<std::out_of_range>(op, "axis ", *axis, " is out of bounds for array with ", rank,
-                            " dimensions.");
-  }
-  if (std::cmp_not_equal(indices.ndim(), rank)) {
+  const size_t rank = axis ? a.ndim() : 1;
+  const IndexedAxis along{check_axis(op, axis.value_or(0), rank), !axis, mode == IndexMode::clip};
+  if (indices.ndim() != rank) {
     fail(op, "indices must have ", axis ? "as many dimensions as a, " : "1 dimension for axis=None",
          axis ? std::to_string(rank) : "", ", got shape ", describe(indices.shape()), ".");
   }
-  const IndexedAxis along{(axis.value_or(0) + rank) % rank, !axis, mode == IndexMode::clip};
   const mx::Shape picks = pick_shape(op, a.shape(), indices.shape(), along);
   if (along.clip && length_of(a, along) == 0 && std::ranges::count(picks, 0) == 0) {
     fail(op, "a of shape ", describe(a.shape()), " has no element for mode=\"clip\" to choose.");

@@ -17,7 +17,7 @@ struct IndexedAxis {
 
 // Checks everything about `a` and `indices` but the indices' values.
 IndexedAxis check_indexing(const char* op, const mx::array& a, const mx::array& indices,
-                           std::optional<int> axis, IndexMode mode, mx::Stream stream);
+                           std::optional<int64_t> axis, IndexMode mode, mx::Stream stream);
 
 // The shape of the gather: that of the indices, broadcast with the table's other axes.
 mx::Shape pick_shape(const char* op, const mx::Shape& table, const mx::Shape& indices,
