@@ -27,13 +27,13 @@ AX_FN Circular<V> circular(V x) {
           times_sign(where(even, c, s), from_bits((n + 1u) << 30))};
 }
 
-// Within 1 ULP.
+// Within 1.1 ULP.
 template <class V>
 AX_FN V sin(V x) {
   return circular(x).sin;
 }
 
-// Within 1 ULP.
+// Within 1.1 ULP.
 template <class V>
 AX_FN V cos(V x) {
   return circular(x).cos;
