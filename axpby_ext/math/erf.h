@@ -43,7 +43,7 @@ AX_FN V erf_grad(V x, V g) {
   return g * (kTwoOverRootPi * gaussian(x));
 }
 
-// x times a polynomial in w, or in sqrt(w) in the tail. Within 1.9 ULP.
+// x times a polynomial in w, or in sqrt(w) in the tail. Within 1.8 ULP.
 template <class V>
 AX_FN V erfinv(V x) {
   const V u = fmadd(-x, x, 1.0f);

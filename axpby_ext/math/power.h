@@ -99,7 +99,7 @@ AX_FN V base_of_root(V x) {
   return where(x == 0.0f || x == -infinity(), abs(x), x);
 }
 
-// Within 2 ULP for the exponents measured.
+// Within 1.4 ULP for the exponents swept; the shortcut for 4 reaches 1.9.
 template <class V>
 AX_FN V power(V x, V p) {
   if (any_lane(p == 2.0f)) return square(x);

@@ -39,7 +39,7 @@ AX_FN V cos(V x) {
   return circular(x).cos;
 }
 
-// An odd polynomial of the reduced angle, and its negative reciprocal in odd quadrants. Within 1.8
+// An odd polynomial of the reduced angle, and its negative reciprocal in odd quadrants. Within 2.1
 // ULP.
 template <class V>
 AX_FN V tan(V x) {
