@@ -10,7 +10,7 @@ BUILD := build/$(BACKEND)
 BUILD_INPUTS := CMakeLists.txt $(shell find axpby_ext cmake -not -name '*.pyc' -not -name __pycache__)
 CXX_FILES := $(shell find axpby_ext tests tools -name '*.h' -o -name '*.cpp' -o -name '*.cu' -o -name '*.metal')
 
-.PHONY: demo test lint format stubs cuda-check bench fuzz install-check install
+.PHONY: demo test lint format stubs cuda-check bench fuzz sanitize pool-check install-check install
 
 demo: $(VENV)/.examples
 	$(BIN)/python examples/train_digits.py
@@ -23,6 +23,14 @@ cuda-check: install
 
 install-check: install
 	$(BIN)/pytest -q -m toolchain tests/install
+
+sanitize: pool-check
+	$(MAKE) metal-sanitize SANITIZERS=--undefined
+
+pool-check: metal-requirements
+	mkdir -p build
+	clang++-19 -std=c++20 -O1 -g -fsanitize=thread -Iaxpby_ext tests/pool/stress.cpp axpby_ext/cpu/pool.cpp -o build/pool-stress
+	build/pool-stress
 
 fuzz: install
 	$(BIN)/python tests/fuzz.py $(ARGS)

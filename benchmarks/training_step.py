@@ -75,7 +75,7 @@ def make_step(
 
 
 def time_steps(model: nn.Module, tokens: mx.array) -> None:
-    """The versions take turns on one model. Our memory comes from MLX, so its peak counts it all."""
+    """The versions take turns on one model. MLX's peak counts our memory too."""
     optimizer = optim.AdamW(1e-5)
     optimizer.init(model.trainable_parameters())
     steps = {version: make_step(version, model, optimizer) for version in VERSIONS}
@@ -90,11 +90,10 @@ def time_steps(model: nn.Module, tokens: mx.array) -> None:
             peaks[version] = max(peaks[version], mx.get_peak_memory())
             print(f"  {version}: loss {losses[0]:.3f} to {losses[-1]:.3f}", flush=True)
     for version in steps:
-        print(
-            f"step, {version}: {1e3 * seconds[version]:.1f} ms, peak {peaks[version] / 2**30:.1f} GiB"
-        )
+        print(f"step, {version}: {1e3 * seconds[version]:.1f} ms, {peaks[version] / 2**30:.1f} GiB")
     print(
-        f"{seconds['mlx'] / seconds['ax']:.2f}x the speed in {peaks['ax'] / peaks['mlx']:.2f}x the memory"
+        f"{seconds['mlx'] / seconds['ax']:.2f}x the speed "
+        f"in {peaks['ax'] / peaks['mlx']:.2f}x the memory"
     )
 
 

@@ -1,6 +1,6 @@
 """Train on the digits in several processes, with the optimizer's state sharded between them.
 
-    mlx.launch --backend ring -n 2 examples/train_data_parallel.py
+    mlx.launch --backend ring -n 2 -- python examples/train_data_parallel.py
 
 Each process takes a share of every batch, and keeps the momentum of only its share of the leaves.
 So no process clips the whole gradient: `ax.clip_grad_norm(..., group=)` finds its norm from the

@@ -2,8 +2,8 @@
 
     make fuzz
 
-A node takes an earlier node, moves it into its op's range, views it and applies the op. The move is a
-shift and a scale by constants, so errors and derivatives pass through the whole graph.
+A node takes an earlier node, moves it into its op's range, views it and applies the op. The move is
+a shift and a scale by constants, so errors and derivatives pass through the whole graph.
 """
 
 import argparse
@@ -92,7 +92,7 @@ def check_graph(seed):
     for _ in range(rng.integers(2, 9)):
         node = random_node(rng, values)
         value = node and node.reference(values)
-        # A result that is not finite, or a constant 0 such as the deviation of one value, is a dead end.
+        # Leave out results that are not finite, or always 0 as the deviation of one value is.
         if node and value.size and 0 < np.abs(value).max() < 1e6:
             nodes.append(node)
             values.append(value)

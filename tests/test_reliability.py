@@ -128,8 +128,11 @@ def test_an_allocation_that_fails(tmp_path):
     body = """
     mx.set_default_device(mx.cpu)
     huge = mx.broadcast_to(mx.array(1.0), (1 << 30, 1 << 26, 2))
-    calls = [ax.exp, ax.entropy, lambda a: ax.sum(a, -1), lambda a: ax.tree_axpby([a[0, 0], a], [a[0, 0], a], 1, 1)]
-    for call in calls:
+
+    def on_tree(a):
+        return ax.tree_axpby([a[0, 0], a], [a[0, 0], a], 1, 1)
+
+    for call in [ax.exp, ax.entropy, lambda a: ax.sum(a, -1), on_tree]:
         try:
             mx.eval(call(huge))
         except (RuntimeError, MemoryError):

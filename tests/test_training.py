@@ -77,7 +77,7 @@ def test_two_processes_train_as_one_does():
     launcher = Path(sys.executable).with_name("mlx.launch")
     options = ["--backend", "ring", "-n", "2", "--starting-port", str(free_port())]
     both = subprocess.run(
-        [launcher, *options, *script], capture_output=True, text=True, timeout=300, check=True
+        [launcher, *options, "--", sys.executable, *script], capture_output=True, text=True, timeout=300, check=True
     )
     assert "processes: 2" in both.stdout, both.stdout + both.stderr
     two, one = (re.findall(r"\d\.\d{6}", text) for text in (both.stdout, python(*script).stdout))
@@ -112,7 +112,7 @@ def test_fine_tuning_follows_its_baseline(tmp_path):
         command = [EXAMPLES / "finetune_lm.py", "--model", student, "--teacher", teacher, *options]
         # MLX's compiler for the CPU would take most of the time.
         output = python(
-            *command, "--learning-rate", "1e-2", cwd=tmp_path, MLX_DISABLE_COMPILE="1"
+            *command, "--learning-rate", "3e-3", cwd=tmp_path, MLX_DISABLE_COMPILE="1"
         ).stdout
         assert re.search(r"step time: [\d.]+ s\npeak memory: [\d.]+ GiB", output)
         return np.array(re.search("losses: (.*)", output)[1].split(), float)

@@ -16,6 +16,9 @@ namespace math {
 // Below this |u|, exp(u) - 1 - u comes from its series.
 AX_CONST float kSeriesReach = 0.5f;
 
+// Above this divergence, the terms are accurate enough without the series.
+AX_CONST float kFarDivergence = 0.125f;
+
 // Below this divergence, the rounding error of a logarithm is worth correcting.
 AX_CONST float kCloseDivergence = 0x1p-10f;
 
@@ -74,7 +77,7 @@ AX_FN Divergence<V> start(Divergence<V>, V scale) {
 
 template <class V>
 AX_FN Share<V> share_of(V x, V y, V top, V target_top, V scale, bool halves) {
-  return {mass((x - origin(top)) * scale), mass((y - origin(target_top)) * scale),
+  return {mass(x - origin(top), scale), mass(y - origin(target_top), scale),
           gap(x, y, difference(top, target_top, halves), halves) * scale};
 }
 
@@ -91,39 +94,59 @@ AX_FN Divergence<V> with_tops(Divergence<V> s, V top, V target_top, bool halves)
           s.scale};
 }
 
-// Joins groups that are measured from the tops of `s`, whose excess is the sum of theirs.
+// q * u, and 0 for a class that q rules out.
+template <class V>
+AX_FN V times_q(Share<V> share, V u) {
+  return where(share.q == 0.0f, V{}, share.q * u);
+}
+
+// q (exp(u) - 1 - u), where `ratio` scales p to the total of q and `log_ratio` is minus its log.
+template <class V>
+AX_FN V excess_of(Share<V> share, V ratio, V log_ratio) {
+  const V u = share.log_ratio - log_ratio;
+  const V qu = times_q(share, u);
+  return where(abs(u) < kSeriesReach, qu * u * exp_remainder(u),
+               fmadd(share.p, ratio, -share.q) - qu);
+}
+
+// Joins groups that are measured from the tops of `s`, whose excess is the sum of theirs. The first
+// may be far the largest.
 template <class V, int N>
 AX_FN Divergence<V> join(Divergence<V> s, Batch<Share<V>, N> shares) {
-  s.total = V{};
-  s.target_total = V{};
+  V p = shares.at[1].p;
+  V q = shares.at[1].q;
   AX_UNROLL
-  for (int i = N - 1; i >= 0; --i) {
-    s.total += shares.at[i].p;
-    s.target_total += shares.at[i].q;
+  for (int i = 2; i < N; ++i) {
+    p += shares.at[i].p;
+    q += shares.at[i].q;
   }
+  s.total = shares.at[0].p + p;
+  s.target_total = shares.at[0].q + q;
   // A total is at least 1, unless all its logits are masked.
   const V ratio = s.target_total / at_least(s.total, V{} + 1.0f);
-  const V log_ratio = -log(ratio);
-  V between = V{};
+  s.log_ratio = -log(ratio);
   V drift = V{};
   AX_UNROLL
-  for (int i = 0; i < N; ++i) {
-    const Share<V> share = shares.at[i];
-    const V u = share.log_ratio - log_ratio;
-    const V qu = where(share.q == 0.0f, V{}, share.q * u);
-    between += where(abs(u) < kSeriesReach, qu * u * exp_remainder(u),
-                     fmadd(share.p, ratio, -share.q) - qu);
-    drift += qu;
+  for (int i = 1; i < N; ++i) drift += times_q(shares.at[i], shares.at[i].log_ratio - s.log_ratio);
+  const V first = excess_of(shares.at[0], ratio, s.log_ratio);
+  V between = first + (fmadd(p, ratio, -q) - drift);
+
+  const auto close = s.excess + between < kFarDivergence * s.target_total;
+  if (any_lane(close)) {
+    V sum = first;
+    AX_UNROLL
+    for (int i = 1; i < N; ++i) sum += excess_of(shares.at[i], ratio, s.log_ratio);
+    // Had log_ratio been exact, q (exp(u) - 1) would sum to 0. What it sums to is the error.
+    drift += times_q(shares.at[0], shares.at[0].log_ratio - s.log_ratio);
+    const V error = where(close && sum < kCloseDivergence * s.target_total,
+                          (drift + sum) / s.target_total, V{});
+    between = where(close, fmadd(-0.5f * s.target_total * error, error, sum), between);
+    s.log_ratio += error;
   }
-  // Had log_ratio been exact, q (exp(u) - 1) would sum to 0. What it sums to is the error.
-  const V error =
-      where(between < kCloseDivergence * s.target_total, (drift + between) / s.target_total, V{});
-  between = fmadd(-0.5f * s.target_total * error, error, between);
-  const V within =
+  const V excess =
       where(s.total == 0.0f, infinity(), s.excess + where(between < 0.0f, V{}, between));
-  return {s.top,          s.target_top,      s.total,
-          s.target_total, log_ratio + error, where(s.target_total == 0.0f, V{}, within),
-          s.scale};
+  s.excess = where(s.target_total == 0.0f, V{}, excess);
+  return s;
 }
 
 // A pair of -inf changes nothing, so it serves as padding. `halves` says that both rows are of a

@@ -9,25 +9,33 @@
 namespace ax {
 namespace math {
 
-// The exponential of this is 0, in float64 too. It stands in for -inf, since 0 * inf is NaN.
-AX_CONST float kVanished = -1000.0f;
-
 // Above this log-probability a class is the likeliest, and p - 1 needs care.
 AX_CONST float kLikely = -0.5f;
 
-// exp(x) for x <= 0. CUDA's has an error of about 2 + |x| ULPs, as x itself does by now.
+// exp(x * scale) for x <= 0. CUDA's is off by about 2 + |x * scale| ULPs, as the product itself is.
 template <class V>
-AX_FN V mass(V x) {
-  return exp(x);
+AX_FN V mass(V x, V scale) {
+  return exp(x * scale);
 }
 
 #if defined(__CUDA_ARCH__)
 template <>
-AX_FN float mass<float>(float x) {
-  asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(x) : "f"(x * kLog2E));
+AX_FN float mass<float>(float x, float scale) {
+  asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(x) : "f"(x * (scale * kLog2E)));
   return x;
 }
 #endif
+
+template <class V>
+AX_FN V mass(V x) {
+  return mass(x, V{} + 1.0f);
+}
+
+// A factor whose product with a probability of 0 is 0, as that of -inf is not.
+template <class V>
+AX_FN V bounded(V x) {
+  return at_least(x, V{} - kLargest);
+}
 
 template <class V, int N>
 struct Batch {
@@ -55,13 +63,13 @@ AX_FN V log_probability(V x, V top, V log_total, V scale) {
   return fmadd(x - top, scale, -log_total);
 }
 
-// With d = (logit - top) * scale. One top logit is left out of the sums, so that a confident row's
+// With d = logit - top. One top logit is left out of the sums, so that a confident row's
 // log-probability and entropy keep their relative accuracy. No sum mixes signs.
 template <class V, bool kWeighted>
 struct Softmax {
   V top;
-  V rest;    // the sum of exp(d)
-  V moment;  // the sum of exp(d) * d, or if weighted, of weight * (logit - top)
+  V rest;    // the sum of exp(d * scale)
+  V moment;  // the sum of exp(d * scale) * d, or if weighted, of weight * d
   V weight;
   V scale;
 };
@@ -73,10 +81,10 @@ AX_FN Softmax<V, kWeighted> start(Softmax<V, kWeighted>, V scale) {
 
 template <class V, bool kWeighted>
 AX_FN Softmax<V, kWeighted> with_top(Softmax<V, kWeighted> s, V top) {
-  const V d = at_least((s.top - origin(top)) * s.scale, V{} + kVanished);
-  const V factor = mass(d);
+  const V d = s.top - origin(top);
+  const V factor = mass(d, s.scale);
   const V moment = kWeighted ? fmadd(s.weight, origin(s.top) - origin(top), s.moment)
-                             : factor * fmadd(s.rest, d, s.moment);
+                             : fmadd(s.rest * factor, bounded(d), s.moment * factor);
   return {top, s.rest * factor, moment, s.weight, s.scale};
 }
 
@@ -86,10 +94,10 @@ AX_FN Softmax<V, kWeighted> with_others(Softmax<V, kWeighted> s, Batch<V, N> oth
   V moment = V{};
   AX_UNROLL
   for (int i = 0; i < N; ++i) {
-    const V d = at_least((others.at[i] - origin(s.top)) * s.scale, V{} + kVanished);
-    const V e = mass(d);
+    const V d = others.at[i] - origin(s.top);
+    const V e = mass(d, s.scale);
     rest += e;
-    if (!kWeighted) moment = fmadd(e, d, moment);
+    if (!kWeighted) moment = fmadd(e, bounded(d), moment);
   }
   return {s.top, s.rest + rest, s.moment + moment, s.weight, s.scale};
 }
@@ -134,8 +142,8 @@ AX_FN Softmax<V, kWeighted> merge(Softmax<V, kWeighted> a, Softmax<V, kWeighted>
 template <class V, bool kWeighted>
 AX_FN RowStatistics<V> finish(Softmax<V, kWeighted> s) {
   const V log_total = where(abs(s.top) < infinity(), log1p(s.rest), not_a_number());
-  const V summary =
-      kWeighted ? fmadd(s.weight, log_total, -s.moment) : log_total - s.moment / (1.0f + s.rest);
+  const V summary = kWeighted ? fmadd(s.weight, log_total, -s.moment)
+                              : log_total - s.scale * s.moment / (1.0f + s.rest);
   return {s.top, log_total, summary, s.weight, V{}, V{}};
 }
 
@@ -159,8 +167,8 @@ template <class V>
 AX_FN V softmax_gradient(Loss loss, RowPull<V> pull, V log_p, V weight) {
   const V p = mass(log_p);
   if (loss == Loss::entropy) {
-    const V surprise = at_least(log_p, V{} + kVanished) + pull.row.summary;
-    return p * fmadd(surprise, -pull.scale * pull.of_summary, -pull.scale * pull.of_picks);
+    const V surprise = p * (bounded(log_p) + pull.row.summary);
+    return fmadd(surprise, -pull.scale * pull.of_summary, p * (-pull.scale * pull.of_picks));
   }
   const V total = pull.row.extra;
   const V excess = where(log_p > kLikely, fmadd(total, expm1(-pull.row.log_total), total - weight),

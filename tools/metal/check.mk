@@ -3,7 +3,8 @@ ACTIONLINT_HOME := $(abspath build/actionlint)
 KERNEL_LOG := $(abspath build/metal/kernels-run.txt)
 # The tests that run under AddressSanitizer. Those left out vary the values, not the addresses,
 # or start a process that imports the ordinary extension.
-SANITIZED_TESTS ?= -m "not toolchain and not large" -k "not accuracy and not instruction_sets and not test_train"
+SANITIZED_TESTS ?= -m "not toolchain and not large" -k "not accuracy and not instruction_sets and not test_train \
+  and not test_runtime and not test_reliability and not torch"
 
 .PHONY: metal-check metal-requirements metal-toolchain metal-suite metal-sanitize
 
@@ -22,4 +23,4 @@ metal-suite: metal-requirements install
 	$(BIN)/python -m tools.metal.names $(KERNEL_LOG)
 
 metal-sanitize: metal-requirements install
-	$(BIN)/python -m tools.metal.sanitize $(BUILD) -q -n auto --backend cpu --backend emulator $(SANITIZED_TESTS)
+	$(BIN)/python -m tools.sanitize $(BUILD) $(SANITIZERS) -q -n auto --backend cpu --backend emulator $(SANITIZED_TESTS)

@@ -83,7 +83,7 @@ def build_host(
 def build(sanitize: bool = False, source: Path = SOURCE, metallib: str = METALLIB) -> Path:
     """The emulator's library, for the sources under `source`.
 
-    With `sanitize`, only a process that tools.metal.sanitize has started can load it. An
+    With `sanitize`, only a process that tools.sanitize has started can load it. An
     empty `metallib` is the build of a Mac without a Metal compiler.
     """
     kernels = source / "metal" / "kernels.metal"

@@ -58,6 +58,32 @@ AX_FN void write_row(math::RowStatistics<float> row, LossBuffers buffers, AX_PAR
   }
 }
 
+// Clearing a sum that nobody reads lets the compiler drop its arithmetic.
+AX_FN math::Softmax<float, false> without_summary(math::Softmax<float, false> state) {
+  state.moment = 0.0f;
+  return state;
+}
+
+template <class S>
+AX_FN S without_summary(S state) {
+  return state;
+}
+
+// Thread i gets the state of SIMD group i % kSimdGroups.
+template <class S>
+AX_FN S state_of_simd_group(S state, AX_GROUP FoldScratch<S>& scratch, int member) {
+  StateWords<S> words = {state};
+  AX_UNROLL
+  for (int i = 0; i < int(sizeof(S) / 4); ++i) {
+    if (member % kSimdWidth == 0) scratch.word[i][member / kSimdWidth] = words.word[i];
+  }
+  barrier();
+  AX_UNROLL
+  for (int i = 0; i < int(sizeof(S) / 4); ++i)
+    words.word[i] = scratch.word[i][member % kSimdGroups];
+  return words.state;
+}
+
 template <int R, class S>
 AX_FN void read_row(LossBuffers buffers, AX_PARAM LossParams& p, AX_GROUP FoldScratch<S>& scratch,
                     Position at) {
@@ -67,10 +93,17 @@ AX_FN void read_row(LossBuffers buffers, AX_PARAM LossParams& p, AX_GROUP FoldSc
     state =
         along_row<R>(Reading<S>{state}, buffers.logits, buffers.second, p, team, kLogitsSlot).state;
   }
-  state =
-      p.span == kThreads ? fold_threadgroup(state, scratch, at.member) : fold_lanes(state, p.span);
+  if (!has_array(kSummarySlot)) state = without_summary(state);
+  // The first SIMD group finishes the row of a whole threadgroup, and lets the others go.
+  const int lanes = p.span < kSimdWidth ? p.span : kSimdWidth;
+  state = fold_lanes(state, lanes);
+  if (p.span == kThreads) {
+    state = state_of_simd_group(state, scratch, at.member);
+    if (at.member >= kSimdWidth) return;
+    state = fold_lanes(state, kSimdGroups);
+  }
   if (!team.active) return;
-  if (p.parts == 1) return write_row(finish(state), buffers, p, team, p.span);
+  if (p.parts == 1) return write_row(finish(state), buffers, p, team, lanes);
   const StateWords<S> words = {state};
   AX_UNROLL
   for (int i = 0; i < int(sizeof(S) / 4); ++i) {

@@ -16,21 +16,21 @@ AX_FN int leaf_of(AX_PARAM uint32_t* first_group, uint32_t group) {
   return leaf;
 }
 
-// By comparisons: an index would put the pointers in memory.
-template <class Pointer, int N>
-AX_FN Pointer choose(Run<Pointer, N> pointers, int leaf) {
-  Pointer chosen = pointers.at[0];
-  AX_UNROLL
-  for (int i = 1; i < N; ++i) chosen = leaf == i ? pointers.at[i] : chosen;
-  return chosen;
+template <class Pointer>
+AX_FN Pointer choose(int, Pointer last) {
+  return last;
 }
 
-AX_FN void map_leaves(Run<Input, kMapLeaves> a, Run<Input, kMapLeaves> b, Input c, Input d,
-                      Run<Output, kMapLeaves> out, AX_PARAM TreeMapParams& p, Position at) {
-  const int leaf = leaf_of<kMapLeaves>(p.first_group, at.group);
-  map_in_order<int64_t>(MapBuffers{{choose(a, leaf), choose(b, leaf), c, d}, choose(out, leaf)},
-                        p.leaf[leaf], nullptr, 0,
-                        Position{at.group - p.first_group[leaf], at.member});
+// By comparisons: indexing an array of the pointers would put them in memory.
+template <class Pointer, class... Others>
+AX_FN Pointer choose(int leaf, Pointer first, Pointer second, Others... others) {
+  const Pointer other = choose(leaf - 1, second, others...);
+  return leaf == 0 ? first : other;
+}
+
+AX_FN void map_leaf(MapBuffers buffers, int leaf, AX_PARAM TreeMapParams& p, Position at) {
+  const Position within = {at.group - p.first_group[leaf], at.member};
+  map_in_order<int64_t>(buffers, p.leaf[leaf], nullptr, 0, within);
 }
 
 // Of the elements before `end`, in R of this thread's runs.
@@ -54,14 +54,12 @@ AX_FN math::Total<float> add_squares(math::Total<float> sum, Input leaf, int fir
   return sum;
 }
 
-AX_FN void sum_squares(Run<Input, kSquaresLeaves> leaves, Output partials,
-                       AX_PARAM TreeSquaresParams& p,
+AX_FN void sum_squares(Input values, int leaf, Output partials, AX_PARAM TreeSquaresParams& p,
                        AX_GROUP FoldScratch<math::Total<float>>& scratch, Position at) {
-  const int leaf = leaf_of<kSquaresLeaves>(p.first_group, at.group);
   const int64_t begin = int64_t(at.group - p.first_group[leaf]) * kSquaresPerGroup;
   const int end = count_before(int64_t(p.size[leaf]), begin, kSquaresPerGroup);
   if (end == 0) return;
-  const Input from = choose(leaves, leaf) + begin * size_of(type_at(0));
+  const Input from = values + begin * size_of(type_at(0));
   const int round = kThreads * kSquaresRun;
   math::Total<float> sum = {0.0f, 0.0f};
   int done = 0;

@@ -15,8 +15,11 @@ AX_KERNEL tree_map(AX_LEAVES(AX_INPUT, a, 0, 1, 2, 3, 4, 5, 6, 7, 8),
                    AX_LEAVES(AX_INPUT, b, 9, 10, 11, 12, 13, 14, 15, 16, 17), AX_INPUT(c, 18),
                    AX_INPUT(d, 19), AX_LEAVES(AX_OUTPUT, out, 20, 21, 22, 23, 24, 25, 26, 27, 28),
                    AX_PARAMS(TreeMapParams, 29)) {
-  map_leaves({{AX_LEAF_NAMES(a)}}, {{AX_LEAF_NAMES(b)}}, c, d, {{AX_LEAF_NAMES(out)}}, params,
-             AX_POSITION);
+  const int leaf = leaf_of<kMapLeaves>(params.first_group, AX_POSITION.group);
+  const MapBuffers buffers = {
+      {choose(leaf, AX_LEAF_NAMES(a)), choose(leaf, AX_LEAF_NAMES(b)), c, d},
+      choose(leaf, AX_LEAF_NAMES(out))};
+  map_leaf(buffers, leaf, params, AX_POSITION);
 }
 
 AX_KERNEL tree_squares(AX_LEAVES(AX_INPUT, a, 0, 1, 2, 3, 4, 5, 6, 7, 8),
@@ -24,6 +27,7 @@ AX_KERNEL tree_squares(AX_LEAVES(AX_INPUT, a, 0, 1, 2, 3, 4, 5, 6, 7, 8),
                        AX_LEAVES(AX_INPUT, c, 18, 19, 20, 21, 22, 23, 24, 25, 26),
                        AX_OUTPUT(partials, 27), AX_PARAMS(TreeSquaresParams, 28)) {
   AX_SHARED FoldScratch<ax::math::Total<float>> scratch;
-  sum_squares({{AX_LEAF_NAMES(a), AX_LEAF_NAMES(b), AX_LEAF_NAMES(c)}}, partials, params, scratch,
-              AX_POSITION);
+  const int leaf = leaf_of<kSquaresLeaves>(params.first_group, AX_POSITION.group);
+  const Input values = choose(leaf, AX_LEAF_NAMES(a), AX_LEAF_NAMES(b), AX_LEAF_NAMES(c));
+  sum_squares(values, leaf, partials, params, scratch, AX_POSITION);
 }

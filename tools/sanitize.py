@@ -1,10 +1,10 @@
 """Run pytest under AddressSanitizer, with the emulator and the CPU's loops instrumented.
 
-usage: python -m tools.metal.sanitize BUILD [PYTEST_ARGUMENT...]
+usage: python -m tools.sanitize BUILD [--undefined] [PYTEST_ARGUMENT...]
 
 BUILD is the CMake folder of the installed extension. Only the code that touches arrays is compiled
-again; the other objects are BUILD's. In the pytest that it starts, this module is a plugin that
-puts the result in the place of the installed `mlx_axpby._ext`.
+again; the other objects are BUILD's. With --undefined all of it is, with UBSan too. In the pytest
+that it starts, this module is a plugin that puts the result in the place of `mlx_axpby._ext`.
 """
 
 import importlib.machinery
@@ -31,6 +31,8 @@ from tools.metal.toolchain import (
 
 MODULE_VARIABLE = "AXPBY_SANITIZED_MODULE"
 INSTRUMENTED = (SOURCE / "cpu", SOURCE / "layout")
+# MLX's classes come from GCC, whose type information the two checks left out cannot read.
+UNDEFINED = ("-fsanitize=undefined", "-fno-sanitize=vptr,function", "-fno-sanitize-recover=all")
 OPTIONS = (
     "detect_leaks=0",  # Python frees little at exit
     "allocator_may_return_null=1",
@@ -39,28 +41,36 @@ OPTIONS = (
 )
 
 
-def _instrument(entry: dict[str, str]) -> Path:
+def _instrument(entry: dict[str, str], undefined: bool) -> Path:
     words = shlex.split(entry["command"])
-    flags = [*words[1 : words.index("-o")], "-O1", "-w", *SANITIZE]
+    flags = [
+        *words[1 : words.index("-o")],
+        "-O1",
+        "-w",
+        *SANITIZE,
+        *(UNDEFINED if undefined else ()),
+    ]
     texts = with_headers(Path(entry["file"]), [SOURCE]).values()
     command = (clang(), *flags, "-c", entry["file"], "-o")
     return cached("sanitized.o", [*texts, flags], lambda out: run(*command, out))
 
 
-def build_module(build: Path, isa: str) -> Path:
+def build_module(build: Path, isa: str, undefined: bool) -> Path:
     """The extension, with the kernels of one instruction set instrumented."""
     commands = run(program("ninja", "ninja-build"), "-C", build, "-t", "commands", "_ext")
     words = shlex.split(commands.splitlines()[-1])
     inputs = {word: build / word for word in words if word.endswith((".o", ".a", "libmlx.so"))}
+    folders = (SOURCE,) if undefined else INSTRUMENTED
     entries = {
         word: entry
         for entry in json.loads((build / "compile_commands.json").read_text())
         for word in inputs.keys() & entry["command"].split()
-        if any(Path(entry["file"]).is_relative_to(folder) for folder in INSTRUMENTED)
+        if any(Path(entry["file"]).is_relative_to(folder) for folder in folders)
         and ("-DAX_ISA=" not in entry["command"] or f"-DAX_ISA={isa} " in entry["command"])
     }
     with ThreadPoolExecutor(os.cpu_count()) as pool:
-        inputs |= zip(entries, pool.map(_instrument, entries.values()), strict=True)
+        objects = pool.map(lambda entry: _instrument(entry, undefined), entries.values())
+        inputs |= zip(entries, objects, strict=True)
     module = build / "sanitized" / "_ext.so"
     module.parent.mkdir(exist_ok=True)
     run(clang(), "-shared", *inputs.values(), "-o", module)
@@ -77,7 +87,7 @@ def environment(module: Path) -> dict[str, str]:
         "LD_PRELOAD": " ".join(libraries),
         "ASAN_OPTIONS": ":".join(OPTIONS),
         "ASAN_SYMBOLIZER_PATH": os.path.realpath(llvm("llvm-symbolizer")),
-        "PYTEST_PLUGINS": "tools.metal.sanitize",
+        "PYTEST_PLUGINS": "tools.sanitize",
         MODULE_VARIABLE: str(module),
     }
 
@@ -93,7 +103,7 @@ class _Finder:
 def _prove_it_sees_overruns(variables: dict[str, str]) -> None:
     """A pass that would not notice an overrun must not count as clean."""
     script = (
-        "import tools.metal.sanitize, mlx.core as mx, mlx_axpby as ax;"
+        "import tools.sanitize, mlx.core as mx, mlx_axpby as ax;"
         "x = mx.as_strided(mx.arange(1024.0), (1040,), (1,));"
         "mx.eval(ax.axpby(x, x, 1, 1, stream=mx.cpu))"
     )
@@ -106,10 +116,12 @@ def _prove_it_sees_overruns(variables: dict[str, str]) -> None:
 def main() -> None:
     from mlx_axpby import _ext
 
-    variables = environment(build_module(Path(sys.argv[1]).resolve(), _ext._cpu_isa()))
+    undefined = "--undefined" in sys.argv
+    arguments = [word for word in sys.argv[2:] if word != "--undefined"]
+    variables = environment(build_module(Path(sys.argv[1]).resolve(), _ext._cpu_isa(), undefined))
     _prove_it_sees_overruns(variables)
     # A report goes to the process's own stderr, which pytest must leave alone.
-    command = [sys.executable, "-m", "pytest", "--sanitize", "--capture=sys", *sys.argv[2:]]
+    command = [sys.executable, "-m", "pytest", "--sanitize", "--capture=sys", *arguments]
     os.execve(sys.executable, command, variables)
 
 
