@@ -77,7 +77,11 @@ def test_two_processes_train_as_one_does():
     launcher = Path(sys.executable).with_name("mlx.launch")
     options = ["--backend", "ring", "-n", "2", "--starting-port", str(free_port())]
     both = subprocess.run(
-        [launcher, *options, "--", sys.executable, *script], capture_output=True, text=True, timeout=300, check=True
+        [launcher, *options, "--", sys.executable, *script],
+        capture_output=True,
+        text=True,
+        timeout=300,
+        check=True,
     )
     assert "processes: 2" in both.stdout, both.stdout + both.stderr
     two, one = (re.findall(r"\d\.\d{6}", text) for text in (both.stdout, python(*script).stdout))

@@ -280,8 +280,8 @@ def powf(x: ArrayLike, exponent: float, *, stream: StreamOrDevice = None) -> arr
 
     Integers and bool give float32. The gradient for exponent 0 is 0.
 
-    >>> ax.powf(mx.array([4.0, -0.0, -1.0]), -0.5)
-    array([0.5, inf, nan], dtype=float32)
+    >>> ax.powf(mx.array([4.0, -0.0, mx.inf]), -0.5)
+    array([0.5, inf, 0], dtype=float32)
     """
 
 def elu(x: ArrayLike, alpha: float = 1.0, *, stream: StreamOrDevice = None) -> array:
