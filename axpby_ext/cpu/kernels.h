@@ -36,11 +36,15 @@ struct Rows {
 // The functions of math/reducers.h, for `n` lanes. While `step` computes, it has the memory fetch
 // as many `upcoming` elements, which need not exist.
 struct ReducerKernels {
+  using Step = void (*)(States states, Rows terms, Rows upcoming, int64_t rows, int64_t n);
+
   void (*start)(States states, int64_t n);
-  void (*step)(States states, Rows terms, Rows upcoming, int64_t rows, int64_t n);
+  Step step;
   void (*merge)(States states, States others, int64_t n);
   void (*finish)(States states, Reduction reduction, double divisor, void* const* results,
                  int64_t n);
+  // A step that loads elements of this type and maps them itself; null for all but the commonest.
+  Step (*fused_step)(Map map, Type type);
 };
 
 struct Kernels {

@@ -20,8 +20,10 @@ constexpr int64_t kWidestItem = 8;
 // Columns that go through the map and the reducer together, a step's worth of rows at a time.
 constexpr int64_t kStagedColumns = 256;
 
-// How far ahead of its reads a reducer asks for memory, over all the rows of a step.
-constexpr int64_t kLookaheadBytes = 8192;
+// How many bytes ahead of its reads a reducer asks for memory: in one stream, and in each of
+// several.
+constexpr int64_t kLookahead = 4096;
+constexpr int64_t kStreamLookahead = 512;
 
 // Runs of tiles for each thread: enough that one that is interrupted holds up little.
 constexpr int64_t kTasksPerThread = 8;
@@ -64,7 +66,21 @@ struct Tile {
   int64_t end;
 };
 
+// Rows of terms.
+struct Grid {
+  int64_t origin;  // the step of the walk that the first starts at
+  int64_t width;
+  int64_t row_steps;  // from one row to the next in the walk
+  int64_t pitch;      // and in the leading operand's memory
+  bool is_regular;    // whether rows are contiguous there, and `pitch` apart
+};
+
 Rows shifted(Rows rows, int64_t bytes) { return {rows.first + bytes, rows.pitch, rows.item_size}; }
+
+bool starts_contiguous(const Dims& walk, int slot, int64_t steps) {
+  const Dim first = only_slot(walk, slot)[0];
+  return first.stride[0] == 1 && first.size >= steps;
+}
 
 class ReduceLoop {
  public:
@@ -74,6 +90,7 @@ class ReduceLoop {
         threads_(threads_for(results_ * std::max<int64_t>(terms_, 1))),
         down_{job.reduced[0].size, {job.reduced[0].stride[job.leader]}},
         tiling_(choose_tiling(job, kPack, threads_)),
+        is_contiguous_run_(starts_contiguous(tiling_.walk, job.leader, terms_ * tiling_.columns)),
         reader_(job, tiling_.walk),
         ops_(job),
         writer_(job) {}
@@ -125,11 +142,7 @@ class ReduceLoop {
     const int64_t lanes = round_up(tile.results * tiling_.fold, kPack);
     ops_.start(space.states, lanes);
     switch (tiling_.loop) {
-      case Tiling::Loop::columns:
-        for (int64_t row = tile.begin; row < tile.end; row += kStepTerms) {
-          take_columns(tile, row, std::min<int64_t>(kStepTerms, tile.end - row), space);
-        }
-        return space.states;
+      case Tiling::Loop::columns: take_columns(tile, space); return space.states;
       case Tiling::Loop::short_rows: take_short_rows(tile, space); return space.states;
       default:
         for (int64_t done = 0; done < tile.results; done += tiling_.columns) {
@@ -144,39 +157,60 @@ class ReduceLoop {
     return {reinterpret_cast<uintptr_t>(first), pitch * size, size};
   }
 
-  // One step of every result of the tile.
-  void take_columns(const Tile& tile, int64_t row, int64_t rows, Workspace& space) const {
+  // One step of `grid.width` lanes, from its rows `first`, `first + gap` and so on.
+  void take_step(States states, const Grid& grid, int64_t first, int64_t gap, int64_t rows,
+                 Workspace& space) const {
     constexpr int64_t kPitch = kStagedColumns + kPack;
-    const int64_t start = row * results_ + tile.first;
-    const Rows source = reader_.source(start, down_.stride[0]);
-    const bool evenly_spaced = row % down_.size + rows <= down_.size;
+    const int64_t start = grid.origin + first * grid.row_steps;
+    const Rows source = reader_.source(start, gap * grid.pitch);
     const uintptr_t highest = source.first + std::max<int64_t>(source.pitch, 0) * (rows - 1);
-    const bool in_place = reader_.is_direct() && evenly_spaced && is_contiguous(tile) &&
-                          reader_.holds(highest, tile.results);
-    const int64_t row_bytes = tile.results * source.item_size;
+    const bool in_place =
+        grid.is_regular && reader_.is_direct() && reader_.holds(highest, grid.width);
+    const int64_t row_bytes = grid.width * source.item_size;
+    const int64_t lookahead = in_place ? kStreamLookahead : kStagedColumns * source.item_size;
 
-    for (int64_t done = 0; done < tile.results; done += kStagedColumns) {
-      const int64_t n = std::min(kStagedColumns, tile.results - done);
+    for (int64_t done = 0; done < grid.width; done += kStagedColumns) {
+      const int64_t n = std::min(kStagedColumns, grid.width - done);
       Rows terms = shifted(source, done * source.item_size);
       if (!in_place) {
         for (int64_t r = 0; r < rows; ++r) {
           std::byte* to = space.terms.bytes + r * kPitch * reader_.term_size();
-          const std::byte* from = reader_.read(start + r * results_ + done, n, to, space.reading);
+          const std::byte* from =
+              reader_.read(start + r * gap * grid.row_steps + done, n, to, space.reading);
           if (from != to) std::memcpy(to, from, n * reader_.term_size());
         }
         terms = rows_at(space.terms.bytes, kPitch);
       }
-      // Past the end of these rows come the next ones.
-      int64_t ahead = done * source.item_size + kLookaheadBytes / kStepTerms;
-      if (ahead >= row_bytes) ahead += kStepTerms * source.pitch - row_bytes;
-      ops_.step(ops_.from(space.states, done), terms, shifted(source, ahead), rows,
-                round_up(n, kPack));
+      // Past the end of a row comes the next one.
+      int64_t ahead = done * source.item_size + lookahead;
+      if (ahead >= row_bytes) ahead += grid.pitch * source.item_size - row_bytes;
+      reader_.step()(ops_.from(states, done), terms, shifted(source, ahead), rows,
+                     round_up(n, kPack));
     }
   }
 
-  [[nodiscard]] bool is_contiguous(const Tile& tile) const {
+  // The rows of a step are far apart: memory serves several streams much faster than one. Returns
+  // the number of rows taken, a multiple of kStepTerms.
+  int64_t take_streams(States states, const Grid& grid, int64_t rows, Workspace& space) const {
+    const int64_t gap = rows / kStepTerms;
+    for (int64_t row = 0; row < gap; ++row) take_step(states, grid, row, gap, kStepTerms, space);
+    return gap * kStepTerms;
+  }
+
+  void take_columns(const Tile& tile, Workspace& space) const {
     const Dim& across = tiling_.walk[0];
-    return across.stride[0] == 1 && tile.first % across.size + tile.results <= across.size;
+    const bool contiguous =
+        across.stride[0] == 1 && tile.first % across.size + tile.results <= across.size;
+    // Rows are evenly spaced only within the first reduced dimension.
+    const int64_t run = down_.size >= kStepTerms ? down_.size : terms_;
+    for (int64_t row = tile.begin; row < tile.end;) {
+      const int64_t rows = std::min(tile.end - row, run - row % run);
+      const Grid grid{row * results_ + tile.first, tile.results, results_, down_.stride[0],
+                      contiguous && run == down_.size};
+      const int64_t taken = take_streams(space.states, grid, rows, space);
+      if (taken < rows) take_step(space.states, grid, taken, 1, rows - taken, space);
+      row += rows;
+    }
   }
 
   void take_short_rows(const Tile& tile, Workspace& space) const {
@@ -187,8 +221,8 @@ class ReduceLoop {
     transpose(terms, terms_, terms_, tile.results, reader_.term_size(),
               space.transposed_terms.bytes, lanes);
     const Rows source = reader_.source(start, lanes);
-    ops_.step(space.states, rows_at(space.transposed_terms.bytes, lanes),
-              shifted(source, n * source.item_size), terms_, lanes);
+    reader_.step()(space.states, rows_at(space.transposed_terms.bytes, lanes),
+                   shifted(source, n * source.item_size), terms_, lanes);
   }
 
   // The terms of `columns` results, which follow one another in the walk.
@@ -198,17 +232,22 @@ class ReduceLoop {
     const States states = ops_.from(space.states, result * tiling_.fold);
     const int64_t origin = (tile.first + result) * terms_;
     const int64_t end = origin + tile.end * tiling_.columns;
-    for (int64_t start = origin + tile.begin * tiling_.columns; start < end;) {
+    int64_t start = origin + tile.begin * tiling_.columns;
+    if (end - start >= kMinStreamedTerms && is_contiguous_run_) {
+      const Grid grid{start, width, width, width, true};
+      start += width * take_streams(states, grid, (end - start) / width, space);
+    }
+    while (start < end) {
       const int64_t n = std::min(most_rows * width, end - start);
       const Rows terms = rows_at(reader_.read(start, n, space.terms.bytes, space.reading), width);
       const Rows source = reader_.source(start, width);
-      const Rows upcoming = shifted(source, std::max(kLookaheadBytes, n * source.item_size));
-      ops_.step(states, terms, upcoming, n / width, width);
+      const Rows upcoming = shifted(source, std::max(kLookahead, n * source.item_size));
+      reader_.step()(states, terms, upcoming, n / width, width);
       if (const int64_t loose = n % width) {
         // The last pack runs over into lanes that have no term in this row.
         const Rows last = shifted(terms, n / width * terms.pitch);
         ops_.copy(ops_.from(states, loose), space.spared_states, kPack);
-        ops_.step(states, last, last, 1, round_up(loose, kPack));
+        reader_.step()(states, last, last, 1, round_up(loose, kPack));
         ops_.copy(space.spared_states, ops_.from(states, loose), kPack);
       }
       start += n;
@@ -235,6 +274,7 @@ class ReduceLoop {
   int threads_;
   Dim down_;  // the first reduced dimension, with the leading operand's stride
   Tiling tiling_;
+  bool is_contiguous_run_;  // of the terms of `columns` results, in the leading operand
   TermReader reader_;
   StateOps ops_;
   ResultWriter writer_;

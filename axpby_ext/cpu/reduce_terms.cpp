@@ -19,7 +19,11 @@ TermReader::TermReader(const ReduceJob& job, const Dims& walk)
     for (const Dim& dim : walk) reach += (dim.size - 1) * std::max<int64_t>(dim.stride[arity_], 0);
     operand.end = reinterpret_cast<uintptr_t>(operand.view.at(reach));
   }
-  direct_ = map_ == nullptr && operands_[0].widen == nullptr;
+  const ReducerKernels reducer = kernels().reducer(job.reducer(), job.accumulator);
+  const auto fused = arity_ == 1 ? reducer.fused_step(job.map, type_of(*job.operands[0])) : nullptr;
+  step_ = fused != nullptr ? fused : reducer.step;
+  direct_ = fused != nullptr || (map_ == nullptr && operands_[0].widen == nullptr);
+  if (fused != nullptr) term_size_ = operands_[0].view.item_size();
 }
 
 Rows TermReader::source(int64_t step, int64_t pitch) const {

@@ -17,7 +17,10 @@ class TermReader {
   // Terms are numbered by their step of `walk`.
   TermReader(const ReduceJob& job, const Dims& walk);
 
-  // Whether the terms are the operand's own elements, with nothing to compute.
+  // The step that takes what `read` gives.
+  [[nodiscard]] ReducerKernels::Step step() const { return step_; }
+
+  // Whether that is the operand's own elements, with nothing to compute.
   [[nodiscard]] bool is_direct() const { return direct_; }
 
   [[nodiscard]] int term_size() const { return term_size_; }
@@ -52,6 +55,7 @@ class TermReader {
   Converter to_accumulator_;
   int term_size_;
   bool direct_;
+  ReducerKernels::Step step_;
 };
 
 }  // namespace ax::cpu

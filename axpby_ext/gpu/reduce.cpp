@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <numeric>
 #include <optional>
 
 #include "gpu/kernels/reduce_params.h"
@@ -12,11 +13,21 @@
 namespace ax::gpu {
 namespace {
 
-// The least that memory delivers at once.
+// The least that memory delivers at once, and a line of the cache.
 constexpr int64_t kSectorBytes = 32;
+constexpr int64_t kLineBytes = 128;
 
 // The second pass has little to read, so its teams are narrow, to be many.
 constexpr int64_t kPartialsAcross = kSectorBytes / sizeof(uint32_t);
+
+// Batches of loads that make a thread's share of merging small.
+constexpr int64_t kThriftyBatches = 4;
+
+// Rounds of threadgroups after which a last, partly idle one costs little.
+constexpr int64_t kWaves = 4;
+
+// Folding rows takes a second pass, so the matrix should be tall enough for this many parts anyway.
+constexpr int64_t kFoldedParts = 2;
 
 int64_t power_at_least(int64_t n) {
   return static_cast<int64_t>(std::bit_ceil(static_cast<uint64_t>(n)));
@@ -30,25 +41,65 @@ struct Team {
   [[nodiscard]] int64_t tiles(int64_t units) const { return ceil_div(units, kThreads / rows); }
 };
 
-// A thread works alone, or with its SIMD group, where that keeps the GPU busy and its loads
-// coalesced: merging within a threadgroup costs as much as several batches of loads.
+// Merging costs as much as batches of loads, so a team is as small as keeps the GPU busy and its
+// loads coalesced: a thread alone, part of a SIMD group, or else the whole threadgroup.
 Team choose_team(int64_t units, int64_t neighbours, int64_t steps, int64_t load_bytes) {
   const int64_t across = power_at_least(std::min<int64_t>(neighbours, kSimdWidth));
   const int64_t to_fill_sector = std::min(steps, kSectorBytes / (across * load_bytes));
-  const int64_t rows = std::min(
-      kSimdWidth / across, power_at_least(std::max(ceil_div(steps, kStepTerms), to_fill_sector)));
-  const Team small{across, rows};
-  const bool is_short = steps <= 2 * kStepTerms * rows;
-  if (is_short || small.tiles(units) >= limits.reduce_groups / 2) return small;
-  return {across, kThreads / across};
+  const auto small_team = [&](int64_t batches) {
+    const int64_t rows = std::max(ceil_div(steps, batches * kStepTerms), to_fill_sector);
+    return Team{across, std::min(kSimdWidth / across, power_at_least(rows))};
+  };
+  const Team thrifty = small_team(kThriftyBatches);
+  if (thrifty.tiles(units) >= 2 * limits.reduce_groups) return thrifty;
+  const Team quick = small_team(1);
+  return steps <= 2 * kStepTerms * quick.rows ? quick : Team{across, kThreads / across};
+}
+
+// Threadgroups should either all run at once, or be so many that the last ones do not matter.
+int64_t choose_parts(Team team, int64_t units, int64_t steps) {
+  if (!team.is_whole_group()) return 1;
+  const int64_t tiles = team.tiles(units);
+  const int64_t wanted = tiles <= limits.reduce_groups
+                             ? limits.reduce_groups / tiles
+                             : ceil_div(kWaves * limits.reduce_groups, tiles);
+  return std::max<int64_t>(std::min(wanted, steps / (team.rows * limits.min_thread_terms)), 1);
+}
+
+// How many rows of a matrix to read as one, so that loads are vectors and a team's fill whole cache
+// lines. Each brings partial results of its own, so few columns settle for the vectors.
+int64_t choose_fold(const ReduceJob& job) {
+  if (job.along_rows || job.terms == 0 || job.kept.size() > 1 || job.reduced.size() > 1) return 1;
+  const Dim& columns = job.kept[0];
+  for (int slot = 0; slot < kReduceOperands; ++slot) {
+    if (job.reduced[0].stride[slot] != columns.size * columns.stride[slot]) return 1;
+  }
+  constexpr int64_t kTileColumns = kSimdWidth * kReduceRun;
+  const auto bytes = static_cast<int64_t>(columns.size * job.operands[job.leader]->itemsize());
+  const bool straddles = columns.size > kTileColumns && bytes % kLineBytes != 0;
+  for (const int64_t multiple : {straddles ? kTileColumns : kReduceRun, int64_t{kReduceRun}}) {
+    const int64_t fold = multiple / std::gcd(columns.size, multiple);
+    if (job.terms / fold >= kFoldedParts * kSimdGroups * limits.min_thread_terms) return fold;
+  }
+  return 1;
 }
 
 class ReduceLaunch {
  public:
   ReduceLaunch(const ReduceJob& job, const Queue& queue)
-      : job_(job), queue_(queue), out_(*job.results[0]), results_(volume(job.kept)) {
+      : job_(job),
+        queue_(queue),
+        out_(*job.results[0]),
+        results_(volume(job.kept)),
+        fold_(choose_fold(job)) {
     all_ = job.kept;
     all_.insert(all_.end(), job.reduced.begin(), job.reduced.end());
+    if (fold_ > 1) {
+      all_[0].size *= fold_;
+      all_[1].size /= fold_;
+      for (int64_t& stride : all_[1].stride) stride *= fold_;
+      params_.loose = job.terms % fold_ * results_;
+    }
     along_ = job.along_rows ? job.kept.size() : 0;
     std::ranges::transform(all_, params_.dims, walk_dim);
     params_.divisor = static_cast<float>(job.divisor());
@@ -60,29 +111,26 @@ class ReduceLaunch {
   void operator()() {
     Specialisation terms = describe_loads();
     const int64_t unit = job_.along_rows ? 1 : terms.width;
-    const int64_t units = results_ / unit;
-    const int64_t steps = job_.terms / (terms.width / unit);
+    const int64_t units = results_ * fold_ / unit;
+    const int64_t steps = job_.terms / fold_ / (terms.width / unit);
     const int64_t neighbours = job_.along_rows           ? 1
-                               : rows_are_adjacent(job_) ? job_.kept[0].size / unit
+                               : rows_are_adjacent(job_) ? all_[0].size / unit
                                                          : units;
     const int64_t item = job_.terms == 0 ? 1 : size_of(type_of(*job_.operands[job_.leader]));
     const Team team = choose_team(units, neighbours, steps, terms.width * item);
 
-    const int64_t most_parts =
-        team.is_whole_group() ? steps / (team.rows * limits.min_thread_terms) : 1;
-    const int64_t wanted = std::min(limits.reduce_groups / team.tiles(units), most_parts);
-    arrange(terms, team, units, steps, std::max<int64_t>(wanted, 1));
+    arrange(terms, team, units, steps, choose_parts(team, units, steps));
     const int64_t per_thread = ceil_div(params_.part_steps, team.rows);
     choose(terms, Choice::depth, power_at_least(std::min<int64_t>(per_thread, kStepTerms)));
 
-    const int64_t parts = params_.parts;
+    const int64_t parts = params_.parts * fold_;
     if (parts == 1) return launch(terms, Destination::results, job_.operands, job_.results);
-    if (const auto word = start_for_atomics()) {
+    if (const auto word = fold_ == 1 ? start_for_atomics() : std::nullopt) {
       fill_results(*word);
       return launch(terms, Destination::atomics, job_.operands, job_.results);
     }
     const int words = state_size(job_.reducer(), job_.accumulator).bytes / 4;
-    mx::array partials({int(parts), words, int(results_)}, mx::uint32, nullptr, {});
+    mx::array partials({words, int(parts), int(results_)}, mx::uint32, nullptr, {});
     queue_.launcher.allocate(partials, queue_.stream);
     launch(terms, Destination::partials, job_.operands, {&partials});
     merge_partials(partials, parts);
@@ -130,14 +178,16 @@ class ReduceLaunch {
     terms.inner_rank = job_.reduced.size();
     terms.width = aligned || ragged_ ? kReduceRun : 1;
     choose(terms, Choice::along_rows, job_.along_rows);
-    choose(terms, Choice::ragged, ragged_);
+    choose(terms, Choice::ragged, ragged_ || params_.loose > 0);
     for (int slot = 0; slot < kMaxOperands; ++slot) {
       if (slot >= kReduceOperands || job_.operands[slot] == nullptr) {
         terms.describe_buffer(slot, Type::f32, Access::number);
         continue;
       }
       const bool vectors = ragged_ ? aligns_with_leader(slot) : aligned && has_vectors(slot);
-      const Access other = all_[along_].stride[slot] == 0 ? Access::repeated : Access::strided;
+      const Access other = is_uniform(all_, slot)           ? Access::uniform
+                           : all_[along_].stride[slot] == 0 ? Access::repeated
+                                                            : Access::strided;
       terms.describe_buffer(slot, type_of(*job_.operands[slot]), vectors ? Access::vector : other);
     }
     // Only logical_not takes floats to an integer accumulator.
@@ -210,6 +260,7 @@ class ReduceLaunch {
   const Queue& queue_;
   const mx::array& out_;
   int64_t results_;
+  int64_t fold_;
   Dims all_;      // kept, then reduced
   size_t along_;  // the one of them that vectors run along
   bool ragged_ = false;

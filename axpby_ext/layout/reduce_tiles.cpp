@@ -11,8 +11,14 @@ namespace {
 // Up to this length, transposing rows costs less than merging lanes for each.
 constexpr int64_t kLongestShortRow = 128;
 
-// Lanes that give a processor independent work while one step waits for the last.
-constexpr int64_t kBusyLanes = 64;
+// Lanes in a row that make the cost of starting on it small.
+constexpr int64_t kBusyLanes = 256;
+
+// Columns that are read better in place than gathered into folded rows.
+constexpr int64_t kWideColumns = 64;
+
+// Terms that a lane should have, to repay merging it with the others.
+constexpr int64_t kFoldedLaneTerms = 64;
 
 // The narrowest tile of columns that is still read at the memory's speed.
 constexpr int64_t kMinTileLanes = 1024;
@@ -34,11 +40,13 @@ int64_t fold_for(const ReduceJob& job, int64_t columns, int64_t pack) {
     const bool contiguous = job.reduced[0].stride[slot] == columns * job.kept[0].stride[slot];
     const bool fills_lanes = volume(job.kept) >= pack;
     if (!rows_are_adjacent(job) || fold * columns > kMaxFoldedLanes ||
-        (columns >= kBusyLanes && !contiguous) || (fills_lanes && job.terms < fold * kStepTerms)) {
+        (columns >= kWideColumns && !contiguous) ||
+        (fills_lanes && job.terms < fold * kStepTerms)) {
       return 0;
     }
   }
-  while (fold * columns < kBusyLanes && job.terms >= fold * limits.min_lane_terms) fold *= 2;
+  if (job.terms * columns < kMinStreamedTerms) return fold;
+  while (fold * columns < kBusyLanes && job.terms >= 2 * fold * kFoldedLaneTerms) fold *= 2;
   return fold;
 }
 
@@ -75,7 +83,8 @@ Tiling choose_tiling(const ReduceJob& job, int64_t pack, int threads) {
   }
 
   const int64_t parts =
-      std::min({ceil_div(kTasks, independent), job.terms / (tiling.fold * limits.min_lane_terms),
+      std::min({ceil_div(kTasks, independent),
+                job.terms / std::max(limits.min_lane_terms, tiling.fold * kStepTerms),
                 job.terms * (results / independent) / limits.reduce_grain});
   if (parts > 1) {
     tiling.part_terms = round_up(ceil_div(job.terms, parts), tiling.fold * kStepTerms);

@@ -13,6 +13,10 @@ constexpr int64_t kMaxFoldedLanes = 1024;
 // Terms in a tile of short rows, which is transposed in the first-level cache.
 constexpr int64_t kShortTileTerms = 4096;
 
+// The shortest run of folded rows that is read as several streams. The processor's prefetcher would
+// not pick up shorter ones in time.
+constexpr int64_t kMinStreamedTerms = 8192;
+
 struct Tiling {
   enum class Loop : uint8_t {
     columns,     // a lane for each result, along rows as they lie

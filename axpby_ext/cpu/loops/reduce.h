@@ -1,6 +1,7 @@
 // The loops of the reducers in math/reducers.h.
 #pragma once
 
+#include "cpu/loops/convert.h"
 #include "cpu/loops/map.h"
 #include "math/reducers.h"
 
@@ -41,23 +42,29 @@ struct ReducerLoops {
   }
 
   // NOLINTBEGIN(performance-no-int-to-ptr): upcoming rows may lie outside any array.
+  template <class From, Map kMap>
   AX_FN auto load_terms(uintptr_t address) {
+    const auto* from = reinterpret_cast<const From*>(address);
     if constexpr (std::is_same_v<T, Complex<float>>) {
-      return load_step(reinterpret_cast<const T*>(address));
+      return load_step(from);
+    } else if constexpr (std::is_same_v<T, float>) {
+      const Floats x = load_floats(from);
+      return kMap == Map::abs ? math::abs(x) : kMap == Map::square ? math::square(x) : x;
     } else {
-      return load<V>(reinterpret_cast<const T*>(address));
+      return load<V>(from);
     }
   }
 
+  template <class From, Map kMap>
   AX_FN void step_rows(States states, Rows terms, Rows upcoming, int rows, int64_t n) {
     for (int64_t i = 0; i < n; i += kWidth) {
-      math::Terms<decltype(load_terms(0))> x = {{}, rows};
+      math::Terms<decltype(load_terms<From, kMap>(0))> x = {{}, rows};
       AX_UNROLL
       for (int r = 0; r < kStepTerms; ++r) {
         if (r >= rows) continue;
         __builtin_prefetch(reinterpret_cast<const void*>(upcoming.first + r * upcoming.pitch +
                                                          i * upcoming.item_size));
-        x.at[r] = load_terms(terms.first + r * terms.pitch + i * sizeof(T));
+        x.at[r] = load_terms<From, kMap>(terms.first + r * terms.pitch + i * sizeof(From));
       }
       put(states, i, math::step(get(states, i), x));
     }
@@ -68,13 +75,32 @@ struct ReducerLoops {
     for (int64_t i = 0; i < n; i += kWidth) put(states, i, math::start(S{}));
   }
 
+  template <class From = T, Map kMap = Map::identity>
   static void step(States states, Rows terms, Rows upcoming, int64_t rows, int64_t n) {
     for (; rows >= kStepTerms; rows -= kStepTerms) {
-      step_rows(states, terms, upcoming, kStepTerms, n);
+      step_rows<From, kMap>(states, terms, upcoming, kStepTerms, n);
       terms.first += kStepTerms * terms.pitch;
       upcoming.first += kStepTerms * upcoming.pitch;
     }
-    if (rows > 0) step_rows(states, terms, upcoming, static_cast<int>(rows), n);
+    if (rows > 0) step_rows<From, kMap>(states, terms, upcoming, static_cast<int>(rows), n);
+  }
+
+  // These few pairs compute so little that a pass through the cache for the map would show.
+  static ReducerKernels::Step fused_step(Map map, Type type) {
+    constexpr bool sums = std::is_same_v<S, math::Total<Floats>>;
+    constexpr bool peaks = std::is_same_v<S, math::Extreme<Floats, true>>;
+    const bool half = type == Type::bf16;
+    if (!half && type != Type::f32) return nullptr;
+    if constexpr (sums) {
+      if (map == Map::square) return half ? step<BFloat16, Map::square> : step<float, Map::square>;
+    }
+    if constexpr (sums || peaks) {
+      if (map == Map::abs) return half ? step<BFloat16, Map::abs> : step<float, Map::abs>;
+    }
+    if constexpr (sums || peaks || std::is_same_v<S, math::Moments<Floats>>) {
+      if (map == Map::identity && half) return step<BFloat16>;
+    }
+    return nullptr;
   }
 
   static void merge(States states, States others, int64_t n) {
@@ -99,10 +125,10 @@ struct ReducerLoops {
 
 }  // namespace
 
-#define AX_REDUCER_LOOPS(name, ...)                                  \
-  case Reducer::name: {                                              \
-    using Loops = ReducerLoops<T, Field, __VA_ARGS__>;               \
-    return {Loops::start, Loops::step, Loops::merge, Loops::finish}; \
+#define AX_REDUCER_LOOPS(name, ...)                                                                \
+  case Reducer::name: {                                                                            \
+    using Loops = ReducerLoops<T, Field, __VA_ARGS__>;                                             \
+    return {Loops::start, Loops::template step<>, Loops::merge, Loops::finish, Loops::fused_step}; \
   }
 
 template <class T, class Field>

@@ -9,6 +9,7 @@ namespace gpu {
 
 struct ReduceInputs {
   Input of[kReduceOperands];
+  Bits uniform[kReduceOperands];  // loaded once, since MLX may keep a scalar in the host's memory
 };
 
 struct Loads {
@@ -28,7 +29,9 @@ AX_FN Loads load_terms(ReduceInputs in, AX_PARAM ReduceParams& p, Offsets<Index>
     const Access access = access_at(slot);
     const Index offset = origin.of[slot] + inner.of[slot];
     if (access == Access::number) continue;
-    if (width == 1 || access == Access::repeated) {
+    if (access == Access::uniform) {
+      loads.of[slot] = repeat<kReduceRun>(in.uniform[slot]);
+    } else if (width == 1 || access == Access::repeated) {
       loads.of[slot] = repeat<kReduceRun>(load(in.of[slot], type_at(slot), offset));
     } else {
       loads.of[slot] = load_run<kReduceRun>(in.of[slot], type_at(slot), access == Access::vector,
@@ -77,10 +80,20 @@ AX_FN States take_batch(States states, ReduceInputs in, AX_PARAM ReduceParams& p
 }
 
 template <class Index>
+AX_FN State take_one(State state, ReduceInputs in, AX_PARAM ReduceParams& p, Offsets<Index> origin,
+                     Index term) {
+  return step(state, math::Terms<Bits>{{term_of(load_terms(in, p, origin, term, 1), 0)}, 1});
+}
+
+template <class Index>
 AX_FN States take_part(States states, ReduceInputs in, AX_PARAM ReduceParams& p,
                        Place<Index> place) {
   const Offsets<Index> origin = offsets_at(p.dims, int(spec::rank), place.unit * unit_size());
-  const bool ragged = chosen(Choice::ragged) != 0;
+  AX_UNROLL
+  for (int slot = 0; slot < kReduceOperands; ++slot) {
+    if (access_at(slot) == Access::uniform) in.uniform[slot] = load(in.of[slot], type_at(slot), 0);
+  }
+  const bool ragged = chosen(Choice::ragged) && chosen(Choice::along_rows);
   const int step_terms = int(spec::width) / unit_size();
   const Index length = Index(p.dims[spec::rank].size.value);
   const Index row_start = (p.leader == 0 ? origin.of[0] : origin.of[1]) + p.misalignment;
@@ -105,8 +118,14 @@ AX_FN States take_part(States states, ReduceInputs in, AX_PARAM ReduceParams& p,
     AX_NO_UNROLL
     for (int i = place.row; i < length - steps * kReduceRun; i += place.rows) {
       const Index term = i < head ? Index(i) : i + steps * kReduceRun;
-      const math::Terms<Bits> loose = {{term_of(load_terms(in, p, origin, term, 1), 0)}, 1};
-      states.of[0] = step(states.of[0], loose);
+      states.of[0] = take_one(states.of[0], in, p, origin, term);
+    }
+  } else if (chosen(Choice::ragged) && place.part == 0 && place.row == 0) {
+    AX_UNROLL
+    for (int k = 0; k < kReduceRun; ++k) {
+      const Index column = place.unit * unit_size() + k;
+      if (k >= unit_size() || column >= p.loose) continue;
+      states.of[k] = take_one(states.of[k], in, p, offsets_at(p.dims, 1, column), steps);
     }
   }
   return states;
@@ -144,7 +163,7 @@ AX_FN void reduce_states(Input partials, ReduceOutputs out, AX_PARAM ReduceParam
       const int part = first + i / kMaxStateFields * place.rows;
       const int w = i % kMaxStateFields;
       if (w >= words) continue;
-      const int64_t index = ((part < steps ? part : first) * words + w) * p.units + place.unit;
+      const int64_t index = (w * p.steps + (part < steps ? part : first)) * p.units + place.unit;
       loaded[i / kMaxStateFields].word[w] = load(partials, Type::u32, index).low;
     }
     AX_UNROLL

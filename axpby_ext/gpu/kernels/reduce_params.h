@@ -23,7 +23,7 @@ enum class Choice : uint32_t {
   destination,  // a Destination
   depth,        // loads that a thread has in flight: kStepTerms, or all that it makes
   along_rows,   // whether a vector's elements belong to one result
-  ragged,       // whether rows have loose elements before and after their aligned vectors
+  ragged,       // whether loose elements lie around a row's vectors, or after the last full row
   whole_group,  // whether more threads than a SIMD group share a result
 };
 
@@ -42,6 +42,7 @@ struct ReduceParams {
   int64_t steps;
   int64_t part_steps;
   int64_t parts;
+  int64_t loose;  // elements in a last row that is not full
   Divisor tiles;
   int32_t across_bits;
   int32_t team_bits;

@@ -61,7 +61,7 @@ AX_FN void deliver(States states, int count, Index first, Index part, ReduceOutp
       const int k = i % kReduceRun;
       const int w = i / kReduceRun;
       if (k >= count || w >= words) continue;
-      store(out.of[0], Type::u32, (part * words + w) * results + first + k,
+      store(out.of[0], Type::u32, (w * p.parts + part) * results + first + k,
             Bits{states.of[k].word[w], 0u});
     }
     return;
