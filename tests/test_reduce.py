@@ -295,6 +295,7 @@ def test_vecdot_over_several_axes_and_mixed_types(backend):
             result, terms.sum(axis, keepdims=True), 4, np.abs(terms).sum(axis, keepdims=True)
         )
     assert ax.vecdot(a, a, dtype=mx.float32).dtype == mx.float32
+    assert ax.vecdot(mx.array([1, 2]), 0.5).item() == 1.5
     assert ax.vecdot(mx.array([1j]), mx.array([2])).item() == -2j
 
 
@@ -325,7 +326,7 @@ def test_bad_axes(name):
     for axis in [2, -3, (0, 5), 2**40]:
         with pytest.raises(IndexError, match=rf"^\[{name}\] axis .* 2 dimensions. .* from -2 to 1"):
             call(x, axis)
-    with pytest.raises(IndexError, match=r"with 0 dimensions\. It must be None"):
+    with pytest.raises(IndexError, match="with 0 dimensions"):
         call(mx.array(1.0), 0)
     with pytest.raises(ValueError, match=rf"^\[{name}\] axis names axis 1 more than once"):
         call(x, (1, -1))

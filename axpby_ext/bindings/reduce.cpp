@@ -85,8 +85,7 @@ struct Call {
   nb::handle dtype;
 
   [[nodiscard]] ReduceOptions options(const Arguments& in) const {
-    if (!nb::isinstance<nb::bool_>(keepdims)) in.wrong_type("keepdims", "True or False", keepdims);
-    return {to_axes(in, axis), nb::cast<bool>(keepdims), in.dtype("dtype", dtype),
+    return {to_axes(in, axis), in.flag("keepdims", keepdims), in.dtype("dtype", dtype),
             map.is_none() ? Map::identity : unary_map(in, "map", map)};
   }
 

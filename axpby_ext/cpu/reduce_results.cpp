@@ -4,14 +4,6 @@
 #include <cstring>
 
 namespace ax::cpu {
-namespace {
-
-template <int kSize>
-void copy_apart(const std::byte* from, int64_t n, std::byte* to, int64_t stride) {
-  for (int64_t i = 0; i < n; ++i) std::memcpy(to + i * stride * kSize, from + i * kSize, kSize);
-}
-
-}  // namespace
 
 StateOps::StateOps(const ReduceJob& job)
     : ReducerKernels(kernels().reducer(job.reducer(), job.accumulator)),
@@ -50,14 +42,14 @@ void ResultWriter::scatter(const std::byte* from, int64_t start, int64_t n, std:
     std::memcpy(to + start * item_size_, from, n * item_size_);
     return;
   }
-  const auto copy = item_size_ == 1   ? copy_apart<1>
-                    : item_size_ == 2 ? copy_apart<2>
-                    : item_size_ == 4 ? copy_apart<4>
-                                      : copy_apart<8>;
   for (int64_t done = 0; done < n;) {
     const int64_t run = std::min(n - done, walk_[0].size - (start + done) % walk_[0].size);
-    copy(from + done * item_size_, run, to + offsets_at(walk_, start + done)[0] * item_size_,
-         walk_[0].stride[0]);
+    visit_size(item_size_, [&]<class T>(T) {
+      const T* values = reinterpret_cast<const T*>(from) + done;
+      T* first = reinterpret_cast<T*>(to) + offsets_at(walk_, start + done)[0];
+      const int64_t stride = walk_[0].stride[0];
+      for (int64_t i = 0; i < run; ++i) first[i * stride] = values[i];
+    });
     done += run;
   }
 }

@@ -41,18 +41,19 @@ struct Team {
   [[nodiscard]] int64_t tiles(int64_t units) const { return ceil_div(units, kThreads / rows); }
 };
 
-// Merging costs as much as batches of loads, so a team is as small as keeps the GPU busy and its
-// loads coalesced: a thread alone, part of a SIMD group, or else the whole threadgroup.
-Team choose_team(int64_t units, int64_t neighbours, int64_t steps, int64_t load_bytes) {
+// A team is a thread alone, part of a SIMD group, or the whole threadgroup. Wide ones read longer
+// runs of memory but have more to merge, which for a `costly` reducer outweighs several batches.
+Team choose_team(int64_t units, int64_t neighbours, int64_t steps, int64_t load_bytes,
+                 bool costly) {
   const int64_t across = power_at_least(std::min<int64_t>(neighbours, kSimdWidth));
-  const int64_t to_fill_sector = std::min(steps, kSectorBytes / (across * load_bytes));
-  const auto small_team = [&](int64_t batches) {
-    const int64_t rows = std::max(ceil_div(steps, batches * kStepTerms), to_fill_sector);
+  const auto small_team = [&](int64_t batches, int64_t run_bytes) {
+    const int64_t to_coalesce = std::min(ceil_div(steps, 2), run_bytes / (across * load_bytes));
+    const int64_t rows = std::max(ceil_div(steps, batches * kStepTerms), to_coalesce);
     return Team{across, std::min(kSimdWidth / across, power_at_least(rows))};
   };
-  const Team thrifty = small_team(kThriftyBatches);
-  if (thrifty.tiles(units) >= 2 * limits.reduce_groups) return thrifty;
-  const Team quick = small_team(1);
+  const Team quick = small_team(1, costly ? kSectorBytes : kLineBytes);
+  const Team busy = costly ? small_team(kThriftyBatches, kSectorBytes) : quick;
+  if (busy.tiles(units) >= 2 * limits.reduce_groups) return busy;
   return steps <= 2 * kStepTerms * quick.rows ? quick : Team{across, kThreads / across};
 }
 
@@ -117,7 +118,8 @@ class ReduceLaunch {
                                : rows_are_adjacent(job_) ? all_[0].size / unit
                                                          : units;
     const int64_t item = job_.terms == 0 ? 1 : size_of(type_of(*job_.operands[job_.leader]));
-    const Team team = choose_team(units, neighbours, steps, terms.width * item);
+    const int words = state_size(job_.reducer(), job_.accumulator).bytes / 4;
+    const Team team = choose_team(units, neighbours, steps, terms.width * item, words > 2);
 
     arrange(terms, team, units, steps, choose_parts(team, units, steps));
     const int64_t per_thread = ceil_div(params_.part_steps, team.rows);
@@ -129,7 +131,7 @@ class ReduceLaunch {
       fill_results(*word);
       return launch(terms, Destination::atomics, job_.operands, job_.results);
     }
-    const int words = state_size(job_.reducer(), job_.accumulator).bytes / 4;
+
     mx::array partials({words, int(parts), int(results_)}, mx::uint32, nullptr, {});
     queue_.launcher.allocate(partials, queue_.stream);
     launch(terms, Destination::partials, job_.operands, {&partials});

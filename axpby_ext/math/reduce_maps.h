@@ -1,8 +1,6 @@
 // The elementwise functions that reductions' gradients need, as rows for math/maps.h.
 #pragma once
 
-#include "math/reducers.h"
-
 #define AX_REDUCE_MAPS(X)                           \
   X(centered, math::centered(a, b, c, d))           \
   X(is_tie, math::is_tie(a, b))                     \

@@ -18,13 +18,7 @@ Axes check_axes(const char* op, const ReduceOptions& options, size_t dimensions)
   std::iota(axes.begin(), axes.end(), -rank);
   if (!options.axes) return axes;
   for (const int64_t axis : *options.axes) {
-    if (axis < -rank || axis >= rank) {
-      const std::string valid =
-          rank == 0 ? "None" : "from " + std::to_string(-rank) + " to " + std::to_string(rank - 1);
-      fail<std::out_of_range>(op, "axis ", axis, " is out of bounds for array with ", rank,
-                              " dimensions. It must be ", valid, ".");
-    }
-    const int from_end = static_cast<int>(axis < 0 ? axis : axis - rank);
+    const int from_end = check_axis(op, axis, dimensions) - rank;
     if (std::ranges::find(axes, from_end) != axes.end()) {
       fail(op, "axis names axis ", from_end + rank, " more than once. Give each axis once.");
     }
@@ -128,6 +122,8 @@ mx::array vecdot(const mx::array& a, const mx::array& b, mx::Dtype promoted,
                  const ReduceOptions& options, mx::Stream stream) {
   check_input("vecdot", "a", a, stream);
   check_input("vecdot", "b", b, stream);
+  // A Python scalar arrives as a float, whatever it is beside.
+  if (!is_integer(type_of(a)) || !is_integer(type_of(b))) promoted = at_least_float(promoted);
   const mx::Shape shape = check_broadcast("vecdot", "a", a.shape(), "b", b.shape());
   const Axes axes = check_axes("vecdot", options, shape.size());
   const mx::Dtype dtype =

@@ -123,11 +123,11 @@ class Reduce final : public Primitive {
 
 Arrays Reducing::operator()(Arrays operands, mx::Stream stream) const {
   for (mx::array& operand : operands) {
-    // A zero gradient would flow on into whatever made the operand, which may refuse it.
-    const bool stop = is_integer(type_of(operand)) || is_integer(type_of(dtype));
-    if (stop && (operand.has_primitive() || operand.is_tracer())) {
-      operand = mx::stop_gradient(operand, stream);
-    }
+    // An integer result has no gradient to pass on.
+    const bool stop =
+        is_integer(type_of(dtype)) && (operand.has_primitive() || operand.is_tracer());
+    operand =
+        stop ? mx::stop_gradient(operand, stream) : without_gradient_if_integer(operand, stream);
   }
   const auto primitive = std::make_shared<Reduce>(stream, *this);
   std::vector<mx::Shape> shapes = primitive->output_shapes(operands);

@@ -5,7 +5,7 @@ from typing import Any
 from formulas import Formula
 from mlx_axpby._cases.reduce import CASES
 
-AXES = {"columns": 0, "rows": 1, "whole": (0, 1)}
+AXES = {"cols": 0, "rows": 1, "whole": (0, 1)}
 
 
 def _numpy_logsumexp(x: Any, axis: Any) -> Any:
@@ -47,5 +47,5 @@ def formulas(library: str) -> dict[str, Formula]:
     known = _by_name(library)
     shaped = [(case.name, *case.name.split("/")) for case in CASES if "/" in case.name]
     return {
-        full: _along(known[name], AXES[kind.rstrip("0123456789")]) for full, name, kind in shaped
+        full: _along(known[name], AXES[kind.rstrip("0123456789M")]) for full, name, kind in shaped
     }

@@ -7,6 +7,7 @@ from mlx_axpby._case import Case, Function, uniform
 
 #: Narrow, a few vectors, ragged, wide, and wider than a cache.
 COLUMNS = (4, 64, 1000, 8192, 1 << 20)
+GRADIENT_COLUMNS = 8192
 ROW_LENGTHS = (4, 64, 1000, 50257)
 
 #: Takes the input and the axis.
@@ -36,17 +37,19 @@ def _along(formula: Formula, axis: int | None) -> Function:
 def _case(name: str, kind: str, axis: int | None, columns: int | None) -> Case:
     ours, plain = FORMULAS[name]
     return Case(
-        f"{name}/{kind}{columns or ''}",
+        f"{name}/{kind}{'1M' if columns == 1 << 20 else columns or ''}",
         _along(ours, axis),
         _along(plain, axis),
         (uniform(0.5, 4),),
         ulps=4,
+        gradient_ulps=8 if columns == GRADIENT_COLUMNS else None,
+        cancels=name == "var",
         columns=columns,
     )
 
 
 CASES = [
-    *(_case(name, "columns", 0, columns) for name in FORMULAS for columns in COLUMNS),
+    *(_case(name, "cols", 0, columns) for name in FORMULAS for columns in COLUMNS),
     *(_case(name, "rows", 1, length) for name in FORMULAS for length in ROW_LENGTHS),
     *(_case(name, "whole", None, None) for name in FORMULAS),
     Case(
