@@ -33,8 +33,8 @@ struct Rows {
   int64_t item_size;
 };
 
-// The functions of math/reducers.h, for `n` lanes. While `step` computes, it has the memory fetch
-// as many `upcoming` elements, which need not exist.
+// The functions of math/reducers.h, for `n` lanes. With each step, `step` has the memory fetch the
+// next `n` elements of kStepTerms `upcoming` rows, which need not exist.
 struct ReducerKernels {
   using Step = void (*)(States states, Rows terms, Rows upcoming, int64_t rows, int64_t n);
 

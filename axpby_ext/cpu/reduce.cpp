@@ -20,9 +20,7 @@ constexpr int64_t kWidestItem = 8;
 // Columns that go through the map and the reducer together, a step's worth of rows at a time.
 constexpr int64_t kStagedColumns = 256;
 
-// How many bytes ahead of its reads a reducer asks for memory: in one stream, and in each of
-// several.
-constexpr int64_t kLookahead = 4096;
+// How many bytes ahead of its reads a reducer asks for memory, in each stream.
 constexpr int64_t kStreamLookahead = 512;
 
 // Runs of tiles for each thread: enough that one that is interrupted holds up little.
@@ -76,6 +74,15 @@ struct Grid {
 };
 
 Rows shifted(Rows rows, int64_t bytes) { return {rows.first + bytes, rows.pitch, rows.item_size}; }
+
+// A loop that must read in order still gets the speed of several streams: while it reads one
+// stretch of memory, the next is fetched into the second-level cache from all its eighths at once.
+Rows next_stretch(Rows source) {
+  constexpr uintptr_t kStream = 65 * 256;  // not a power of two, or they would share cache sets
+  constexpr uintptr_t kStretch = kStepTerms * kStream;
+  const uintptr_t done = source.first % kStretch;
+  return {source.first - done + kStretch + done / kStepTerms, kStream, source.item_size};
+}
 
 bool starts_contiguous(const Dims& walk, int slot, int64_t steps) {
   const Dim first = only_slot(walk, slot)[0];
@@ -220,9 +227,9 @@ class ReduceLoop {
     const std::byte* terms = reader_.read(start, n, space.terms.bytes, space.reading);
     transpose(terms, terms_, terms_, tile.results, reader_.term_size(),
               space.transposed_terms.bytes, lanes);
-    const Rows source = reader_.source(start, lanes);
+
     reader_.step()(space.states, rows_at(space.transposed_terms.bytes, lanes),
-                   shifted(source, n * source.item_size), terms_, lanes);
+                   next_stretch(reader_.source(start, 0)), terms_, lanes);
   }
 
   // The terms of `columns` results, which follow one another in the walk.
@@ -240,14 +247,13 @@ class ReduceLoop {
     while (start < end) {
       const int64_t n = std::min(most_rows * width, end - start);
       const Rows terms = rows_at(reader_.read(start, n, space.terms.bytes, space.reading), width);
-      const Rows source = reader_.source(start, width);
-      const Rows upcoming = shifted(source, std::max(kLookahead, n * source.item_size));
+      const Rows upcoming = next_stretch(reader_.source(start, 0));
       reader_.step()(states, terms, upcoming, n / width, width);
       if (const int64_t loose = n % width) {
         // The last pack runs over into lanes that have no term in this row.
         const Rows last = shifted(terms, n / width * terms.pitch);
         ops_.copy(ops_.from(states, loose), space.spared_states, kPack);
-        reader_.step()(states, last, last, 1, round_up(loose, kPack));
+        reader_.step()(states, last, upcoming, 1, round_up(loose, kPack));
         ops_.copy(space.spared_states, ops_.from(states, loose), kPack);
       }
       start += n;

@@ -61,10 +61,10 @@ struct ReducerLoops {
       math::Terms<decltype(load_terms<From, kMap>(0))> x = {{}, rows};
       AX_UNROLL
       for (int r = 0; r < kStepTerms; ++r) {
-        if (r >= rows) continue;
         __builtin_prefetch(reinterpret_cast<const void*>(upcoming.first + r * upcoming.pitch +
                                                          i * upcoming.item_size));
-        x.at[r] = load_terms<From, kMap>(terms.first + r * terms.pitch + i * sizeof(From));
+        if (r < rows)
+          x.at[r] = load_terms<From, kMap>(terms.first + r * terms.pitch + i * sizeof(From));
       }
       put(states, i, math::step(get(states, i), x));
     }
@@ -80,7 +80,7 @@ struct ReducerLoops {
     for (; rows >= kStepTerms; rows -= kStepTerms) {
       step_rows<From, kMap>(states, terms, upcoming, kStepTerms, n);
       terms.first += kStepTerms * terms.pitch;
-      upcoming.first += kStepTerms * upcoming.pitch;
+      upcoming.first += n * upcoming.item_size;
     }
     if (rows > 0) step_rows<From, kMap>(states, terms, upcoming, static_cast<int>(rows), n);
   }
