@@ -61,7 +61,7 @@ class CudaLauncher final : public Launcher {
           (encoder.*declare)(*array);
           pointers.at(slot) = mx::gpu_ptr<void>(*array);
         }
-        arguments.at(slot) = &pointers[slot];
+        arguments.at(slot) = static_cast<void*>(&pointers[slot]);
         ++slot;
       }
     };

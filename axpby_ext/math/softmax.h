@@ -9,6 +9,9 @@
 namespace ax {
 namespace math {
 
+// The exponential of this is 0, in float64 too. It stands in for -inf, since 0 * inf is NaN.
+AX_CONST float kVanished = -1000.0f;
+
 // Above this log-probability a class is the likeliest, and p - 1 needs care.
 AX_CONST float kLikely = -0.5f;
 
@@ -31,10 +34,17 @@ AX_FN V mass(V x) {
   return mass(x, V{} + 1.0f);
 }
 
-// A factor whose product with a probability of 0 is 0, as that of -inf is not.
+// exp(x) for finite x <= 0, to 2 ULPs on CUDA too: there, what the rounding of x log2(e) took is
+// put back. A confident row's log-probability is such a value, with all its error.
+template <class V>
+AX_FN V exact_mass(V x) {
+  const V y = mass(x);
+  return AX_PER_DIALECT(y, fmadd(y, fmadd(x * kLog2E, -kLn2, x), y), y);
+}
+
 template <class V>
 AX_FN V bounded(V x) {
-  return at_least(x, V{} - kLargest);
+  return at_least(x, V{} + kVanished);
 }
 
 template <class V, int N>
@@ -63,13 +73,13 @@ AX_FN V log_probability(V x, V top, V log_total, V scale) {
   return fmadd(x - top, scale, -log_total);
 }
 
-// With d = logit - top. One top logit is left out of the sums, so that a confident row's
+// With d = (logit - top) * scale. One top logit is left out of the sums, so that a confident row's
 // log-probability and entropy keep their relative accuracy. No sum mixes signs.
 template <class V, bool kWeighted>
 struct Softmax {
   V top;
-  V rest;    // the sum of exp(d * scale)
-  V moment;  // the sum of exp(d * scale) * d, or if weighted, of weight * d
+  V rest;    // the sum of exp(d)
+  V moment;  // the sum of exp(d) * d, or if weighted, of weight * (logit - top)
   V weight;
   V scale;
 };
@@ -81,10 +91,10 @@ AX_FN Softmax<V, kWeighted> start(Softmax<V, kWeighted>, V scale) {
 
 template <class V, bool kWeighted>
 AX_FN Softmax<V, kWeighted> with_top(Softmax<V, kWeighted> s, V top) {
-  const V d = s.top - origin(top);
-  const V factor = mass(d, s.scale);
+  const V d = bounded((s.top - origin(top)) * s.scale);
+  const V factor = exact_mass(d);
   const V moment = kWeighted ? fmadd(s.weight, origin(s.top) - origin(top), s.moment)
-                             : fmadd(s.rest * factor, bounded(d), s.moment * factor);
+                             : factor * fmadd(s.rest, d, s.moment);
   return {top, s.rest * factor, moment, s.weight, s.scale};
 }
 
@@ -94,10 +104,10 @@ AX_FN Softmax<V, kWeighted> with_others(Softmax<V, kWeighted> s, Batch<V, N> oth
   V moment = V{};
   AX_UNROLL
   for (int i = 0; i < N; ++i) {
-    const V d = others.at[i] - origin(s.top);
-    const V e = mass(d, s.scale);
+    const V d = bounded((others.at[i] - origin(s.top)) * s.scale);
+    const V e = exact_mass(d);
     rest += e;
-    if (!kWeighted) moment = fmadd(e, bounded(d), moment);
+    if (!kWeighted) moment = fmadd(e, d, moment);
   }
   return {s.top, s.rest + rest, s.moment + moment, s.weight, s.scale};
 }
@@ -142,8 +152,8 @@ AX_FN Softmax<V, kWeighted> merge(Softmax<V, kWeighted> a, Softmax<V, kWeighted>
 template <class V, bool kWeighted>
 AX_FN RowStatistics<V> finish(Softmax<V, kWeighted> s) {
   const V log_total = where(abs(s.top) < infinity(), log1p(s.rest), not_a_number());
-  const V summary = kWeighted ? fmadd(s.weight, log_total, -s.moment)
-                              : log_total - s.scale * s.moment / (1.0f + s.rest);
+  const V summary =
+      kWeighted ? fmadd(s.weight, log_total, -s.moment) : log_total - s.moment / (1.0f + s.rest);
   return {s.top, log_total, summary, s.weight, V{}, V{}};
 }
 

@@ -174,7 +174,7 @@ mx::array cross_entropy(const mx::array& logits, const mx::array& targets,
   if (options.reduction == LossReduction::mean && !counted && loss.size() != 0) {
     return reduce(Reduction::mean, loss, {}, stream)[0];
   }
-  const mx::array total = reduce(Reduction::sum, loss, {}, stream)[0];
+  mx::array total = reduce(Reduction::sum, loss, {}, stream)[0];
   if (options.reduction == LossReduction::sum || !counted) return total;
   const mx::array count = reduce(Reduction::sum, *counted, {.dtype = dtype}, stream)[0];
   return mx::divide(total, mx::maximum(count, mx::array(1, dtype), stream), stream);

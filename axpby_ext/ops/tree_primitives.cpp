@@ -1,6 +1,7 @@
 #include "ops/tree_primitives.h"
 
 #include <algorithm>
+#include <exception>
 
 #include "cpu/tree.h"
 #include "gpu/tree.h"
@@ -29,8 +30,11 @@ class SoleHolder {
   SoleHolder(const SoleHolder&) = delete;
   SoleHolder& operator=(const SoleHolder&) = delete;
 
-  // The vectors have kept their capacity, so nothing is allocated.
+  // MLX is about to drop the inputs itself, unless it is tracing or the evaluation has failed. The
+  // vectors have kept their capacity, so nothing is allocated.
   ~SoleHolder() {
+    const bool traced = std::ranges::any_of(outputs_, &mx::array::is_tracer);
+    if (!traced && std::uncaught_exceptions() == 0) return;
     for (mx::array& output : outputs_) {
       if (output.inputs().empty()) output.inputs().assign(inputs_.begin(), inputs_.end());
     }
