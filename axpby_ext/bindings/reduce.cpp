@@ -104,7 +104,7 @@ void define(nb::module_& m, Reduction reduction, const std::string& summary) {
   const std::string leading =
       std::string("a: ArrayLike, /, ") + kAxes + " = None, keepdims: bool = False, ";
   const auto def = [&](auto function, const std::string& rest, const std::string& doc,
-                       auto... arguments) {
+                       const auto&... arguments) {
     m.def(name, function, nb::arg().none(), arg("axis") = nb::none(), arg("keepdims") = false,
           arguments..., arg("stream") = nb::none(),
           nb::sig(signature(name, leading + rest).c_str()), doc.c_str());

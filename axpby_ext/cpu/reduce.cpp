@@ -200,7 +200,9 @@ class ReduceLoop {
   // the number of rows taken, a multiple of kStepTerms.
   int64_t take_streams(States states, const Grid& grid, int64_t rows, Workspace& space) const {
     const int64_t gap = rows / kStepTerms;
-    for (int64_t row = 0; row < gap; ++row) take_step(states, grid, row, gap, kStepTerms, space);
+    for (int64_t first = 0; first < gap; ++first) {
+      take_step(states, grid, first, gap, kStepTerms, space);
+    }
     return gap * kStepTerms;
   }
 

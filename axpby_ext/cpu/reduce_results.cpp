@@ -16,12 +16,11 @@ void StateOps::copy(States source, States target, int64_t n) const {
   }
 }
 
-void StateOps::transpose(States source, States target, int64_t rows, int64_t columns) const {
+void StateOps::transpose(States source, States target, int64_t height, int64_t width) const {
   for (int f = 0; f < fields(); ++f) {
-    // NOLINTNEXTLINE(readability-suspicious-call-argument): it takes the target's shape
-    cpu::transpose(static_cast<std::byte*>(from(source, f * source.pitch).first), columns, columns,
-                   rows, size_.field, static_cast<std::byte*>(from(target, f * target.pitch).first),
-                   rows);
+    cpu::transpose(static_cast<std::byte*>(from(source, f * source.pitch).first), width, width,
+                   height, size_.field,
+                   static_cast<std::byte*>(from(target, f * target.pitch).first), height);
   }
 }
 

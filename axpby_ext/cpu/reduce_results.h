@@ -24,7 +24,7 @@ class StateOps : public ReducerKernels {
   void copy(States source, States target, int64_t n) const;
 
   // The source's lanes are a matrix of this shape, and the target's become its transpose.
-  void transpose(States source, States target, int64_t rows, int64_t columns) const;
+  void transpose(States source, States target, int64_t height, int64_t width) const;
 
  private:
   StateSize size_;

@@ -48,7 +48,7 @@ class Slopes {
     const mx::Stream s = stream_;
     const mx::array g = first ? mx::astype(*first, wide_, s) : number(0);
     switch (how_.reduction) {
-      case Reduction::sum: return mx::astype(first.value(), dtype, s);
+      case Reduction::sum: return mx::astype(first.value_or(g), dtype, s);
       case Reduction::mean: return mx::astype(mx::divide(g, count(), s), dtype, s);
       case Reduction::min:
       case Reduction::max:
@@ -130,8 +130,7 @@ class Slopes {
 
 Arrays push_forward_products(const Reducing& how, const Arrays& operands, const Maybe& da,
                              const Maybe& db, mx::Stream s) {
-  if (!db) return how({da.value(), operands[1]}, s);
-  if (!da) return how({operands[0], *db}, s);
+  if (!da || !db) return how({da.value_or(operands[0]), db.value_or(operands[1])}, s);
   Reducing wide = how;
   wide.dtype = mx::promote_types(how.dtype, mx::float32);
   const mx::array sum = mx::add(wide({*da, operands[1]}, s)[0], wide({operands[0], *db}, s)[0], s);
@@ -170,10 +169,10 @@ Arrays push_forward(const Reducing& how, const Arrays& operands,
     return push_forward_products(how, operands, tangents[0], tangents[1], s);
   }
   const Slopes slopes(how, operands[0], s);
-  const mx::array t =
-      how.map == Map::identity
-          ? tangents[0].value()
-          : Function{how.map}.push_forward(operands[0], tangents[0].value(), slopes.wide(), s);
+  // NOLINTNEXTLINE(bugprone-unchecked-optional-access): the only operand has a tangent
+  mx::array t = *tangents[0];
+  if (how.map != Map::identity)
+    t = Function{how.map}.push_forward(operands[0], t, slopes.wide(), s);
   const auto reduced = [&](Reduction reduction, Map map, Arrays terms) {
     return Reducing{reduction, how.axes, how.keepdims, how.dtype, map}(std::move(terms), s)[0];
   };

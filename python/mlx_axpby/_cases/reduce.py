@@ -78,4 +78,18 @@ CASES = [
         (uniform(0, 1.01),),
         ulps=0,
     ),
+    Case(
+        "all",
+        lambda x: ax.all(x, 0, map=ax.floor),
+        lambda x: mx.all(mx.floor(x), 0),
+        (uniform(0.96, 4),),
+        ulps=0,
+    ),
+    Case(
+        "moments",
+        lambda x: mx.stack(list(ax.moments(x, 0))),
+        lambda x: mx.stack([mx.mean(x, 0), mx.var(x, 0)]),
+        (uniform(0.5, 4),),
+        ulps=4,
+    ),
 ]
