@@ -14,7 +14,7 @@ import mlx.core as mx
 import mlx_axpby as ax
 from mlx_axpby._case import Case, Shape
 from mlx_axpby._cases import cases, families
-from mlx_axpby._timing import Runner, copy_runner, mlx_runner, on_gpu, race
+from mlx_axpby._timing import Runner, copy_runner, make_queue, mlx_runner, on_gpu, race
 
 #: More runners for a case and its inputs.
 Rivals = Callable[[Case, list[mx.array]], dict[str, Runner]]
@@ -62,12 +62,18 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     layouts = ["contiguous", "transposed"]
     parser.add_argument("--layouts", nargs="+", choices=layouts, default=layouts)
     parser.add_argument("--rows", type=int, help="the rows of the inputs (default: from --sizes)")
+    parser.add_argument("--no-compile", action="store_true", help="leave out mx.compile")
     parser.add_argument("--turns", type=int, default=7, help="the best of so many counts")
     parser.add_argument("--json", type=Path, metavar="FILE", help="write the rows here too")
 
 
 def measure(
-    case: Case, shape: Shape, dtype: str, layout: str, rivals: Rivals | None, turns: int
+    case: Case,
+    shape: Shape,
+    dtype: str,
+    layout: str,
+    rivals: Rivals | None,
+    args: argparse.Namespace,
 ) -> Row:
     element = getattr(mx, dtype)
     error, allowed = case.error(case.inputs((96, 160), element, layout == "transposed"))
@@ -75,14 +81,13 @@ def measure(
         raise SystemExit(f"{case.name} is wrong in {dtype}. Run: python -m mlx_axpby check")
 
     inputs = case.inputs(shape, element, layout == "transposed")
-    runners = {
-        "ax": mlx_runner(case.ours, inputs),
-        "mlx": mlx_runner(case.plain, inputs),
-        "mx.compile": mlx_runner(mx.compile(case.plain), inputs),
-        **(rivals(case, inputs) if rivals else {}),
-    }
+    queue = make_queue(inputs)
+    runners = {"ax": mlx_runner(case.ours, queue), "mlx": mlx_runner(case.plain, queue)}
+    if not args.no_compile:
+        runners["mx.compile"] = mlx_runner(mx.compile(case.plain), queue)
+    runners |= rivals(case, inputs) if rivals else {}
     moved = case.bytes_moved(inputs)
-    seconds = race({**runners, "copy": copy_runner(moved // 2)}, turns)
+    seconds = race({**runners, "copy": copy_runner(moved // 2)}, args.turns)
     copy_seconds = seconds.pop("copy")
     return Row(case.name, dtype, layout, shape, moved, seconds, copy_seconds)
 
@@ -106,9 +111,7 @@ def run(args: argparse.Namespace, rivals: Rivals | None = None) -> int:
         chosen, args.sizes or [27 if on_cuda else 24], args.dtypes, args.layouts
     ):
         shape = case.shape(1 << log2)
-        rows.append(
-            measure(case, (args.rows or shape[0], shape[1]), dtype, layout, rivals, args.turns)
-        )
+        rows.append(measure(case, (args.rows or shape[0], shape[1]), dtype, layout, rivals, args))
         print(rows[-1], flush=True)
         mx.clear_cache()
     speedups = [row.speedup() for row in rows]

@@ -23,13 +23,20 @@ def on_gpu() -> bool:
     return mx.default_device() == mx.Device(mx.gpu)
 
 
-def mlx_runner(function: Callable[..., Any], inputs: list[mx.array]) -> Runner:
-    """Evaluates calls one by one on the CPU, and in queues on a GPU."""
-    queued = QUEUED if on_gpu() else 1
+def make_queue(inputs: list[mx.array]) -> list[list[mx.array]]:
+    """The inputs of the calls that are evaluated together: one call on the CPU, several on a GPU.
 
+    Each has copies of its own. Calls may run at once, and would then share reads of one input.
+    """
+    queue = [[a * 1 for a in inputs] for _ in range(QUEUED)] if on_gpu() else [inputs]
+    mx.eval(queue)
+    return queue
+
+
+def mlx_runner(function: Callable[..., Any], queue: list[list[mx.array]]) -> Runner:
     def run(calls: int) -> None:
-        for done in range(0, calls, queued):
-            mx.eval([function(*inputs) for _ in range(min(queued, calls - done))])
+        for done in range(0, calls, len(queue)):
+            mx.eval([function(*own) for own in queue[: calls - done]])
 
     return run
 
@@ -37,9 +44,7 @@ def mlx_runner(function: Callable[..., Any], inputs: list[mx.array]) -> Runner:
 def copy_runner(size: int) -> Runner:
     """Copies so many bytes. On the CPU it is one thread's memcpy, into memory that exists."""
     if on_gpu():
-        source = mx.ones(max(size // 4, 1))
-        mx.eval(source)
-        return mlx_runner(mx.negative, [source])
+        return mlx_runner(mx.negative, make_queue([mx.arange(max(size // 4, 1))]))
     first, second = bytearray(b"\1") * size, bytearray(b"\2") * size
 
     def run(calls: int) -> None:
