@@ -25,7 +25,7 @@ install-check: install
 	$(BIN)/pytest -q -m toolchain tests/install
 
 sanitize: pool-check
-	$(MAKE) metal-sanitize SANITIZERS=--undefined
+	$(MAKE) metal-sanitize SANITIZERS=--undefined ALSO_LEFT_OUT=
 
 pool-check: metal-requirements
 	mkdir -p build

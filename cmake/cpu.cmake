@@ -16,7 +16,8 @@ endfunction()
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "^(aarch64|arm64)$")
   ax_add_isa(neon)
 else()
-  ax_add_isa(baseline)
+  # It has no speed target, and optimising its lane-by-lane code would take the longest of all.
+  ax_add_isa(baseline -O1)
 endif()
 
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "^(x86_64|AMD64)$")

@@ -42,7 +42,7 @@ def check_all_losses(x, y):
     p, q = np.exp(log_softmax(a)), np.exp(log_softmax(b))
     hot = np.arange(a.shape[-1]) == t[..., None]
     chosen, spread = ax.logprobs(x, targets, return_entropy=True)
-    assert_ulps(chosen, picked(a, t), 8)
+    assert_ulps(chosen, picked(a, t), 6)
     assert_ulps(spread, entropy(a), 16)
     assert_ulps(ax.kl_div(x, y), divergence(a, b), 32, 1 / 16)
     weights = mx.abs(y)

@@ -7,7 +7,6 @@
 // a divergence of its own.
 #pragma once
 
-#include "math/reduce_sum.h"
 #include "math/softmax.h"
 
 namespace ax {
@@ -36,12 +35,6 @@ AX_FN V exp_remainder(V u) {
     y = fmadd(y, u, 1.0f / factorial);
   }
   return y;
-}
-
-// x - y exactly. The difference of two halves is exact already, unless one dwarfs the other.
-template <class V>
-AX_FN Sum<V> difference(V x, V y, bool halves) {
-  return {x - y, halves ? V{} : error_of_sum(x, -y, x - y)};
 }
 
 // (x - y) - (top - target_top), which is small both for close rows and for shifted ones.

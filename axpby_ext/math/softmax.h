@@ -5,6 +5,7 @@
 #include "math/exp.h"
 #include "math/log.h"
 #include "math/loss.h"
+#include "math/reduce_sum.h"
 
 namespace ax {
 namespace math {
@@ -34,17 +35,32 @@ AX_FN V mass(V x) {
   return mass(x, V{} + 1.0f);
 }
 
-// exp(x) for finite x <= 0, to 2 ULPs on CUDA too: there, what the rounding of x log2(e) took is
-// put back. A confident row's log-probability is such a value, with all its error.
-template <class V>
-AX_FN V exact_mass(V x) {
-  const V y = mass(x);
-  return AX_PER_DIALECT(y, fmadd(y, fmadd(x * kLog2E, -kLn2, x), y), y);
-}
-
 template <class V>
 AX_FN V bounded(V x) {
   return at_least(x, V{} + kVanished);
+}
+
+// x - y exactly. The difference of two halves is exact already, unless one dwarfs the other.
+template <class V>
+AX_FN Sum<V> difference(V x, V y, bool halves) {
+  return {x - y, halves ? V{} : error_of_sum(x, -y, x - y)};
+}
+
+template <class V>
+struct Fall {
+  V d;  // (x - top) * scale, kept finite
+  V mass;
+};
+
+// The mass gets back what rounding took from x - top, and on CUDA from d log2(e). A confident row's
+// log-probability is such a mass, with all its error.
+template <class V>
+AX_FN Fall<V> fall(V x, V top, V scale, bool halves) {
+  const Sum<V> below = difference(x, top, halves);
+  const V d = bounded(below.high * scale);
+  const V rough = mass(d);
+  const V y = AX_PER_DIALECT(rough, fmadd(rough, fmadd(d * kLog2E, -kLn2, d), rough), rough);
+  return {d, halves ? y : fmadd(y * scale, below.low, y)};
 }
 
 template <class V, int N>
@@ -91,31 +107,30 @@ AX_FN Softmax<V, kWeighted> start(Softmax<V, kWeighted>, V scale) {
 
 template <class V, bool kWeighted>
 AX_FN Softmax<V, kWeighted> with_top(Softmax<V, kWeighted> s, V top) {
-  const V d = bounded((s.top - origin(top)) * s.scale);
-  const V factor = exact_mass(d);
+  const Fall<V> f = fall(s.top, origin(top), s.scale, false);
   const V moment = kWeighted ? fmadd(s.weight, origin(s.top) - origin(top), s.moment)
-                             : factor * fmadd(s.rest, d, s.moment);
-  return {top, s.rest * factor, moment, s.weight, s.scale};
+                             : f.mass * fmadd(s.rest, f.d, s.moment);
+  return {top, s.rest * f.mass, moment, s.weight, s.scale};
 }
 
 template <class V, bool kWeighted, int N>
-AX_FN Softmax<V, kWeighted> with_others(Softmax<V, kWeighted> s, Batch<V, N> others) {
+AX_FN Softmax<V, kWeighted> with_others(Softmax<V, kWeighted> s, Batch<V, N> others, bool halves) {
   V rest = V{};
   V moment = V{};
   AX_UNROLL
   for (int i = 0; i < N; ++i) {
-    const V d = bounded((others.at[i] - origin(s.top)) * s.scale);
-    const V e = exact_mass(d);
-    rest += e;
-    if (!kWeighted) moment = fmadd(e, d, moment);
+    const Fall<V> f = fall(others.at[i], origin(s.top), s.scale, halves);
+    rest += f.mass;
+    if (!kWeighted) moment = fmadd(f.mass, f.d, moment);
   }
   return {s.top, s.rest + rest, s.moment + moment, s.weight, s.scale};
 }
 
-// A logit of -inf with weight 0 changes nothing, so it serves as padding.
+// A logit of -inf with weight 0 changes nothing, so it serves as padding. `halves` says that the
+// logits are of a half type.
 template <class V, bool kWeighted, int N>
 AX_FN Softmax<V, kWeighted> step(Softmax<V, kWeighted> s, Batch<V, N> x, Batch<V, N> weights,
-                                 bool /*halves*/) {
+                                 bool halves) {
   V top = s.top;
   Batch<V, N> others;
   AX_UNROLL
@@ -123,7 +138,7 @@ AX_FN Softmax<V, kWeighted> step(Softmax<V, kWeighted> s, Batch<V, N> x, Batch<V
     others.at[i] = at_most(x.at[i], top);
     top = at_least(x.at[i], top);
   }
-  s = with_others(with_top(s, top), others);
+  s = with_others(with_top(s, top), others, halves);
   if (!kWeighted) return s;
   V weight = V{};
   V moment = V{};
@@ -145,7 +160,7 @@ AX_FN Softmax<V, kWeighted> merge(Softmax<V, kWeighted> a, Softmax<V, kWeighted>
   b = with_top(b, top);
   return with_others(Softmax<V, kWeighted>{top, a.rest + b.rest, a.moment + b.moment,
                                            a.weight + b.weight, a.scale},
-                     other);
+                     other, false);
 }
 
 // A row with no finite top has no softmax.

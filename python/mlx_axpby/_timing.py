@@ -11,6 +11,8 @@ Runner = Callable[[int], None]
 
 #: Calls queued at once on a GPU, which hides the cost of waiting for it.
 QUEUED = 10
+#: A queue is cut short if its results and temporaries would take more than this.
+QUEUE_BYTES = 16 << 30
 #: A turn repeats a short call until it has taken about this many seconds.
 MIN_TURN = 0.01
 #: A rival gets no more turns once it has used this many seconds.
@@ -34,6 +36,12 @@ def make_queue(inputs: list[mx.array]) -> list[list[mx.array]]:
 
 
 def mlx_runner(function: Callable[..., Any], queue: list[list[mx.array]]) -> Runner:
+    if len(queue) > 1:
+        mx.reset_peak_memory()
+        before = mx.get_active_memory()
+        mx.eval(function(*queue[0]))
+        queue = queue[: max(1, QUEUE_BYTES // max(1, mx.get_peak_memory() - before))]
+
     def run(calls: int) -> None:
         for done in range(0, calls, len(queue)):
             mx.eval([function(*own) for own in queue[: calls - done]])

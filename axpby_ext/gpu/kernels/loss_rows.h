@@ -13,7 +13,10 @@ AX_FN Loss loss_kind() { return Loss(spec::function); }
 
 AX_FN bool has_array(int slot) { return access_at(slot) != Access::number; }
 
-AX_FN bool reads_halves() { return is_half(type_at(kLogitsSlot)) && is_half(type_at(kSecondSlot)); }
+AX_FN bool reads_halves() {
+  return is_half(type_at(kLogitsSlot)) &&
+         (loss_kind() != Loss::divergence || is_half(type_at(kSecondSlot)));
+}
 
 AX_FN float load_float(Input from, int64_t index) {
   return math::from_bits(load(from, Type::f32, index).low);
