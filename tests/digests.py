@@ -1,4 +1,4 @@
-"""Prints a digest of every portable op's results, for comparing instruction sets."""
+"""Checks every op on one instruction set, and prints digests of the portable ones' results."""
 
 import hashlib
 import json
@@ -35,6 +35,9 @@ def outcomes(op, dtype):
 
 def main():
     mx.set_default_device(mx.cpu)
+    for op in OPS:
+        for dtype in op.dtypes[:3]:
+            op.check(op.sample((19, 170), dtype))
     digests = {
         f"{op.name} {name_of(dtype)}": hashlib.sha1(
             b"".join(bits(function(*inputs)) for function, inputs in outcomes(op, dtype))
