@@ -84,7 +84,7 @@ AX_FN V exp_grad(V x, V g) {
   return times_exp(g, x);
 }
 
-// 2^n expm1(r) + (2^n - 1), halved on the way because n may be 128. Within 1.5 ULP.
+// 2^n expm1(r) + (2^n - 1), halved on the way because n may be 128. Within 1.6 ULP.
 template <class V>
 AX_FN V expm1(V x) {
   const Octaves<V> o = octaves(clamp(x, kExpNegligible, kExpHighest));
