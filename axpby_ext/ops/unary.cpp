@@ -68,8 +68,6 @@ bool has_kernel(Map map, Type domain) {
   return domain != Type::c64 AX_COMPLEX_MAPS(AX_MATCHES);
 }
 
-const char* unary_name(Map map) { return name_of(map); }
-
 mx::Dtype unary_dtype(Map map, mx::Dtype input) {
   if (map == Map::logical_not) return mx::bool_;
   if (map == Map::negative && input == mx::bool_) {

@@ -12,8 +12,6 @@ mx::array unary(Map map, const mx::array& a, mx::Stream stream);
 // The dtype that `unary` gives. Throws for input that the op refuses.
 mx::Dtype unary_dtype(Map map, mx::Dtype input);
 
-const char* unary_name(Map map);
-
 bool has_kernel(Map map, Type domain);
 
 // g times the derivative at x, or for complex x times its conjugate, of type `dtype`. It is
