@@ -1,15 +1,22 @@
 // The losses on the CPU.
-#include "cpu/float64.h"
-// The overloads above must precede math/.
 #include "cpu/loss.h"
+
 #include "cpu/loss_panels.h"
+#include "cpu/loss_picks.h"
 #include "math/softmax.h"
 #include "mlx/backend/cpu/encoder.h"
 
 namespace ax::cpu {
 namespace {
 
-using Offsets = std::array<int64_t, kSlots>;
+// Where a field of a struct of math/softmax.h stands among LaneFields.
+#define AX_FIELD_OF(Struct, field) (offsetof(math::Struct<float>, field) / sizeof(float))
+constexpr int kTop = AX_FIELD_OF(RowStatistics, top);
+constexpr int kLogTotal = AX_FIELD_OF(RowStatistics, log_total);
+constexpr int kSummary = AX_FIELD_OF(RowStatistics, summary);
+constexpr int kOfSummary = AX_FIELD_OF(RowPull, of_summary);
+constexpr int kOfPicks = AX_FIELD_OF(RowPull, of_picks);
+constexpr int kScale = AX_FIELD_OF(RowPull, scale);
 
 template <class T>
 T* data_of(const LossJob& job, Role role) {
@@ -24,27 +31,22 @@ class Pass {
   explicit Pass(const LossJob& job)
       : settings_(job.settings),
         fields_(statistics_of(job.settings.loss)),
-        rows_(job.rows),
         panels_(job),
         kernels_(kernels().loss(job.settings.loss, kTypeOf<T>)),
-        indices_(job, Role::indices),
-        pick_count_(job.picks.size),
+        picker_(job),
         statistics_(data_of<T>(job, Role::statistics)),
         picks_(data_of<T>(job, Role::picks)) {}
 
-  // -1 if the index is out of range.
-  [[nodiscard]] int64_t picked_class(const Offsets& row, int64_t pick) const {
-    const int64_t index = indices_.at(row, pick);
-    return index >= 0 && index < panels_.classes ? index : -1;
+  // The log-probability of a pick in the rows from `first_row` on.
+  [[nodiscard]] T& log_probability(int64_t first_row, const Pick& pick) const {
+    return picks_[(first_row + pick.lane) * picker_.per_row + pick.number];
   }
 
   LossSettings settings_;
   int fields_;
-  Dims rows_;
   Panels<T> panels_;
   LossKernels kernels_;
-  Source<int64_t> indices_;
-  int64_t pick_count_;
+  Picker<T> picker_;
   T* statistics_;
   T* picks_;
 };
@@ -58,7 +60,7 @@ class Forward : Pass<T> {
     this->panels_.for_each_row([this](int64_t row, int64_t count, int threads) {
       LaneFields<T> statistics;
       this->kernels_.finish(read(row, count, threads).data(), statistics.data());
-      for (int64_t lane = 0; lane < count; ++lane) write(row + lane, statistics, lane);
+      write(row, count, statistics);
     });
   }
 
@@ -95,20 +97,25 @@ class Forward : Pass<T> {
     return state;
   }
 
-  void write(int64_t row, const LaneFields<T>& statistics, int64_t lane) const {
-    math::RowStatistics<T> own{};
-    for (int i = 0; i < this->fields_; ++i)
-      this->statistics_[row * this->fields_ + i] = statistics[i][lane];
-    std::memcpy(&own, this->statistics_ + row * this->fields_, this->fields_ * sizeof(T));
-    if (summary_ != nullptr) summary_[row] = own.summary;
-    if (this->pick_count_ == 0) return;
-    const Offsets offsets = offsets_at(this->rows_, row);
-    for (int64_t pick = 0; pick < this->pick_count_; ++pick) {
-      const int64_t chosen = this->picked_class(offsets, pick);
-      const double x = chosen < 0 ? math::not_a_number() : this->panels_.logits.at(offsets, chosen);
-      this->picks_[row * this->pick_count_ + pick] =
-          (x - own.top) * static_cast<T>(this->settings_.scale) - own.log_total;
+  void write(int64_t row, int64_t count, const LaneFields<T>& statistics) const {
+    for (int i = 0; i < this->fields_; ++i) {
+      for (int64_t lane = 0; lane < count; ++lane) {
+        this->statistics_[(row + lane) * this->fields_ + i] = statistics[i][lane];
+      }
     }
+    if (summary_ != nullptr) std::copy_n(statistics[kSummary].begin(), count, summary_ + row);
+    const Source<T>& logits = this->panels_.logits;
+    logits.gather(
+        this->picker_.find(row, count),
+        [&](const Pick& pick) {
+          return logits.offset_of(pick.row, std::max<int64_t>(pick.chosen, 0));
+        },
+        [&](const Pick& pick, double x) {
+          const double below =
+              pick.chosen < 0 ? math::not_a_number() : x - statistics[kTop][pick.lane];
+          this->log_probability(row, pick) =
+              below * static_cast<T>(this->settings_.scale) - statistics[kLogTotal][pick.lane];
+        });
   }
 
   T* summary_;
@@ -122,7 +129,6 @@ class Backward : Pass<T> {
         of_second_(job.of_second),
         keep_(job.keep()),
         spread_(job.spread()),
-        pick_cotangent_(job, Role::pick_cotangent),
         summary_cotangent_(data_of<T>(job, Role::summary_cotangent)),
         out_(data_of<std::byte>(job, Role::gradient)),
         out_size_(size_of(type_of(*job.arrays[Role::gradient]))),
@@ -131,37 +137,37 @@ class Backward : Pass<T> {
   void operator()() const {
     const auto& panels = this->panels_;
     panels.for_each_row([&](int64_t row, int64_t count, int threads) {
-      std::array<math::RowPull<T>, kPack> pulls;
-      LaneFields<T> lanes;
-      for (int64_t lane = 0; lane < kPack; ++lane) {
-        pulls[lane] = lane < count ? pull_of(row + lane) : pulls[0];
-        const auto fields = std::bit_cast<std::array<T, kPullFields>>(pulls[lane]);
-        for (int i = 0; i < kPullFields; ++i) lanes[i][lane] = fields[i];
-      }
-      parallel_for(panels.parts(), threads, [&](int64_t part) {
+      const std::span<Pick> picks = this->picker_.find(row, count);
+      const LaneFields<T> pulls = pulls_of(row, count, picks);
+      const auto write_part = [&](int64_t part) {
         panels.for_each_panel(row, count, part, [&](const auto& panel, const auto& place) {
-          write(lanes, panel, place);
+          write(pulls, panel, place);
         });
-      });
-      for (int64_t lane = 0; lane < count && this->pick_count_ > 0; ++lane)
-        write_picked(row + lane, pulls[lane]);
+      };
+      parallel_for(panels.parts(), threads, std::cref(write_part));
+      const std::span<Pick> distinct = this->picker_.merge(picks);
+      for (size_t i = 0; i < distinct.size(); i += kPack) {
+        write_picked(row, pulls, distinct.subspan(i, std::min<size_t>(kPack, distinct.size() - i)));
+      }
     });
   }
 
  private:
-  [[nodiscard]] math::RowPull<T> pull_of(int64_t row) const {
-    math::RowPull<T> pull = {{},
-                             summary_cotangent_ != nullptr ? summary_cotangent_[row] : 0,
-                             0,
-                             static_cast<T>(this->settings_.scale)};
-    std::memcpy(&pull.row, this->statistics_ + row * this->fields_, this->fields_ * sizeof(T));
-    const Offsets offsets = offsets_at(this->rows_, row);
-    double sum = 0;
-    for (int64_t pick = 0; pick < this->pick_count_; ++pick) {
-      if (this->picked_class(offsets, pick) >= 0) sum += pick_cotangent_.at(offsets, pick);
+  // The lanes past the last row repeat the first, which a long row has in all of them.
+  [[nodiscard]] LaneFields<T> pulls_of(int64_t row, int64_t count, std::span<Pick> picks) const {
+    std::array<double, kPack> of_picks{};
+    for (const Pick& pick : picks) of_picks[pick.lane] += pick.chosen >= 0 ? pick.cotangent : 0;
+    LaneFields<T> pulls{};
+    for (int64_t lane = 0; lane < kPack; ++lane) {
+      const int64_t own = lane < count ? lane : 0;
+      for (int i = 0; i < this->fields_; ++i) {
+        pulls[i][lane] = this->statistics_[(row + own) * this->fields_ + i];
+      }
+      if (summary_cotangent_ != nullptr) pulls[kOfSummary][lane] = summary_cotangent_[row + own];
+      pulls[kOfPicks][lane] = static_cast<T>(of_picks[own]);
     }
-    pull.of_picks = static_cast<T>(sum);
-    return pull;
+    pulls[kScale].fill(static_cast<T>(this->settings_.scale));
+    return pulls;
   }
 
   void write(const LaneFields<T>& pulls, const typename Panels<T>::Panel& panel,
@@ -188,32 +194,32 @@ class Backward : Pass<T> {
                 n * out_size_);
   }
 
-  // Sorting the picks brings together those that chose one class.
-  void write_picked(int64_t row, const math::RowPull<T>& pull) const {
-    thread_local std::vector<std::pair<int64_t, int64_t>> order;
-    const Offsets offsets = offsets_at(this->rows_, row);
-    order.resize(this->pick_count_);
-    for (int64_t pick = 0; pick < this->pick_count_; ++pick)
-      order[pick] = {this->picked_class(offsets, pick), pick};
-    std::ranges::sort(order);
-    double own = 0;
-    for (size_t i = 0; i < order.size(); ++i) {
-      const auto [chosen, pick] = order[i];
-      if (chosen < 0) continue;
-      own += pick_cotangent_.at(offsets, pick);
-      if (i + 1 < order.size() && order[i + 1].first == chosen) continue;
-      const T gradient = math::picked_gradient<T>(
-          this->settings_.loss, pull, this->picks_[row * this->pick_count_ + pick], spread_, own);
-      convert_element(narrow_, &gradient, sizeof(T),
-                      out_ + (row * this->panels_.classes + chosen) * out_size_, out_size_);
-      own = 0;
+  // Up to a pack of picks, a lane each.
+  void write_picked(int64_t row, const LaneFields<T>& row_pulls, std::span<Pick> picks) const {
+    LaneFields<T> pulls = row_pulls;
+    std::array<T, kPack> log_p{};
+    std::array<T, kPack> gradients{};
+    for (int64_t i = 0; i < std::ssize(picks); ++i) {
+      for (int f = 0; f < kPullFields && picks[i].lane != i; ++f) {
+        pulls[f][i] = row_pulls[f][picks[i].lane];
+      }
+      log_p[i] = this->log_probability(row, picks[i]);
+      gradients[i] = static_cast<T>(picks[i].cotangent);
     }
+    this->kernels_.picked_gradient(pulls.data(), log_p.data(), spread_, gradients.data());
+    visit_size(out_size_, [&]<class U>(U) {
+      std::array<U, kPack> narrowed{};
+      convert_pack(narrow_, gradients, narrowed);
+      for (size_t i = 0; i < picks.size(); ++i) {
+        const int64_t place = (row + picks[i].lane) * this->panels_.classes + picks[i].chosen;
+        reinterpret_cast<U*>(out_)[place] = narrowed[i];
+      }
+    });
   }
 
   bool of_second_;
   double keep_;
   T spread_;
-  Source<T> pick_cotangent_;
   const T* summary_cotangent_;
   std::byte* out_;
   int out_size_;

@@ -16,6 +16,8 @@ struct LossKernels {
   void (*finish)(const void* states, void* statistics);
   void (*gradient)(const void* pulls, const void* logits, const void* second, void* out, int64_t n,
                    double keep, bool of_second);
+  // One picked class in each lane. `own` has the sum of its cotangents, and gets its gradient.
+  void (*picked_gradient)(const void* pulls, const void* log_p, double weight, void* own);
 };
 
 }  // namespace ax::cpu

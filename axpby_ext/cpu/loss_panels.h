@@ -6,71 +6,15 @@
 #include <cstring>
 #include <limits>
 
+#include "cpu/loss_source.h"
 #include "cpu/pool.h"
-#include "cpu/view.h"
 #include "layout/limits.h"
-#include "layout/loss.h"
 
 namespace ax::cpu {
-
-template <class T>
-constexpr Type kTypeOf = std::is_same_v<T, double>  ? Type::f64
-                         : std::is_same_v<T, float> ? Type::f32
-                                                    : Type::i64;
 
 // One number in each lane, for each field of a struct.
 template <class T>
 using LaneFields = std::array<std::array<T, kPack>, kPullFields>;
-
-// One element through a converter, which takes whole packs.
-inline void convert_element(Converter converter, const void* from, int from_size, void* to,
-                            int to_size) {
-  std::array<std::array<uint64_t, kPack>, 2> packs{};
-  if (converter == nullptr) return void(std::memcpy(to, from, to_size));
-  std::memcpy(packs[0].data(), from, from_size);
-  converter(packs[0].data(), packs[1].data(), kPack);
-  std::memcpy(to, packs[1].data(), to_size);
-}
-
-// An array of the job, read as T.
-template <class T>
-class Source {
- public:
-  Source(const LossJob& job, Role role) : slot_(slot_of(role)), stride_(job.classes.stride[slot_]) {
-    const mx::array* array = job.arrays[role];
-    if (array == nullptr || array->size() == 0) return;
-    Dims dims = job.rows;
-    dims.insert(dims.begin(), job.classes);
-    view_ = View(*array, dims, slot_);
-    widen_ = kernels().converter(type_of(*array), kTypeOf<T>);
-  }
-
-  explicit operator bool() const { return view_.item_size() != 0; }
-
-  [[nodiscard]] T at(const std::array<int64_t, kSlots>& row, int64_t i) const {
-    T value{};
-    convert_element(widen_, view_.at(row[slot_] + i * stride_), view_.item_size(), &value,
-                    sizeof(T));
-    return value;
-  }
-
-  // `n` elements from `step` on, in `to` or where they are.
-  const T* read(int64_t step, int64_t n, T* to) const {
-    Block block;
-    std::byte* scratch = widen_ != nullptr ? block.bytes : reinterpret_cast<std::byte*>(to);
-    const std::byte* raw = view_.read(step, n, scratch);
-    if (n % kPack != 0) raw = pad_to_pack(raw, n, view_.item_size(), scratch);
-    if (widen_ == nullptr) return reinterpret_cast<const T*>(raw);
-    widen_(raw, to, round_up(n, kPack));
-    return to;
-  }
-
- private:
-  int slot_;
-  int64_t stride_;
-  View view_;
-  Converter widen_ = nullptr;
-};
 
 template <class T>
 class Panels {
@@ -110,7 +54,8 @@ class Panels {
   template <class F>
   void for_each_row(F f) const {
     constexpr int64_t kTasksPerThread = 8;
-    const int threads = threads_for(rows * classes);
+    constexpr int64_t kClassesPerRow = 32;  // that cost as much as a row's statistics and picks
+    const int threads = threads_for(rows * (classes + kClassesPerRow));
     const int64_t together = are_short ? kPack : 1;
     const bool few = parts() > 1 && rows < 2 * threads;
     const int64_t share = round_up(ceil_div(rows, threads * kTasksPerThread), together);

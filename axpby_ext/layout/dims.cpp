@@ -81,14 +81,4 @@ bool fits_32_bits(const Dims& dims) {
   return volume(dims) <= limits.max_offset_32;
 }
 
-std::array<int64_t, kSlots> offsets_at(std::span<const Dim> dims, int64_t step) {
-  std::array<int64_t, kSlots> offsets{};
-  for (size_t i = 0; i < dims.size() && step != 0; ++i) {
-    const int64_t position = step % dims[i].size;
-    step /= dims[i].size;
-    for (int slot = 0; slot < kSlots; ++slot) offsets[slot] += position * dims[i].stride[slot];
-  }
-  return offsets;
-}
-
 }  // namespace ax

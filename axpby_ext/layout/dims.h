@@ -64,6 +64,15 @@ bool is_uniform(const Dims& dims, int slot);
 bool fits_32_bits(const Dims& dims);
 
 // Every slot's offset at a step of the walk.
-std::array<int64_t, kSlots> offsets_at(std::span<const Dim> dims, int64_t step);
+inline std::array<int64_t, kSlots> offsets_at(std::span<const Dim> dims, int64_t step) {
+  std::array<int64_t, kSlots> offsets{};
+  for (size_t i = 0; i < dims.size() && step != 0; ++i) {
+    const int64_t turns = step < dims[i].size ? 0 : step / dims[i].size;
+    const int64_t position = step - turns * dims[i].size;
+    step = turns;
+    for (int slot = 0; slot < kSlots; ++slot) offsets[slot] += position * dims[i].stride[slot];
+  }
+  return offsets;
+}
 
 }  // namespace ax

@@ -204,12 +204,12 @@ AX_FN V softmax_gradient(Loss loss, RowPull<V> pull, V log_p, V weight) {
 // The same for a picked one. `own` is the sum of the cotangents of the picks that chose it.
 template <class V>
 AX_FN V picked_gradient(Loss loss, RowPull<V> pull, V log_p, V weight, V own) {
-  if (is_silent(pull)) return pull.scale * own;
-  if (log_p > kLikely) {
-    own = fmadd(-pull.of_picks, expm1(log_p), own - pull.of_picks);
-    pull.of_picks = V{};
-  }
-  return fmadd(pull.scale, own, softmax_gradient(loss, pull, log_p, weight));
+  const auto silent = is_silent(pull);
+  const auto likely = log_p > kLikely;
+  const V pulled = where(likely, fmadd(-pull.of_picks, expm1(log_p), own - pull.of_picks), own);
+  pull.of_picks = where(likely, V{}, pull.of_picks);
+  return where(silent, pull.scale * own,
+               fmadd(pull.scale, pulled, softmax_gradient(loss, pull, log_p, weight)));
 }
 
 }  // namespace math

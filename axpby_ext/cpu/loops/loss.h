@@ -83,7 +83,16 @@ struct LossLoops {
     }
   }
 
-  static LossKernels table() { return {read, merge, finish, gradient}; }
+  static void picked_gradient(const void* pulls, const void* log_p, double weight, void* own) {
+    for (int lane = 0; lane < kPack; lane += kStep<T>) {
+      store_fields(own, lane,
+                   math::picked_gradient(kLoss, load_fields<math::RowPull<V>>(pulls, lane),
+                                         load_fields<V>(log_p, lane), V{} + static_cast<T>(weight),
+                                         load_fields<V>(own, lane)));
+    }
+  }
+
+  static LossKernels table() { return {read, merge, finish, gradient, picked_gradient}; }
 };
 
 }  // namespace

@@ -1,0 +1,79 @@
+// The classes that a loss's indices pick, in the rows that share a panel.
+#pragma once
+
+#include <tuple>
+#include <vector>
+
+#include "cpu/loss_source.h"
+
+namespace ax::cpu {
+
+struct Pick {
+  std::array<int64_t, kSlots> row;  // its offsets
+  int64_t lane;                     // of the row
+  int64_t number;                   // within the row
+  int64_t chosen;                   // -1 if the index is out of range
+  double cotangent;
+};
+
+template <class T>
+class Picker {
+ public:
+  explicit Picker(const LossJob& job)
+      : per_row(job.picks.size),
+        rows_(job.rows),
+        classes_(job.classes.size),
+        indices_(job, Role::indices),
+        cotangents_(job, Role::pick_cotangent) {}
+
+  // Row by row. They last until this thread's next call.
+  [[nodiscard]] std::span<Pick> find(int64_t first_row, int64_t rows) const {
+    if (per_row == 0) return {};
+    thread_local std::vector<Pick> memory;
+    memory.resize(rows * per_row);
+    const std::span picks(memory);
+    for (int64_t lane = 0; lane < rows; ++lane) {
+      const auto row = offsets_at(rows_, first_row + lane);
+      for (int64_t i = 0; i < per_row; ++i) picks[lane * per_row + i] = {row, lane, i, 0, 0};
+    }
+    read(indices_, picks, [this](Pick& pick, int64_t index) {
+      pick.chosen = index >= 0 && index < classes_ ? index : -1;
+    });
+    if (cotangents_) read(cotangents_, picks, [](Pick& pick, T g) { pick.cotangent = g; });
+    return picks;
+  }
+
+  // Leaves one pick of each class that a row chose, with the sum of their cotangents.
+  [[nodiscard]] std::span<Pick> merge(std::span<Pick> picks) const {
+    if (per_row > 1) {
+      std::ranges::sort(picks, {},
+                        [](const Pick& p) { return std::tuple(p.lane, p.chosen, p.number); });
+    }
+    size_t kept = 0;
+    for (const Pick& pick : picks) {
+      if (pick.chosen < 0) continue;
+      Pick& last = picks[kept > 0 ? kept - 1 : 0];
+      if (kept > 0 && last.lane == pick.lane && last.chosen == pick.chosen) {
+        last.cotangent += pick.cotangent;
+      } else {
+        picks[kept++] = pick;
+      }
+    }
+    return picks.first(kept);
+  }
+
+  const int64_t per_row;
+
+ private:
+  template <class Element, class Take>
+  static void read(const Source<Element>& source, std::span<Pick> picks, Take take) {
+    source.gather(picks, [&](const Pick& p) { return source.offset_of(p.row, p.number); }, take);
+  }
+
+  Dims rows_;
+  int64_t classes_;
+  Source<int64_t> indices_;
+  Source<T> cotangents_;
+};
+
+}  // namespace ax::cpu
