@@ -158,3 +158,24 @@ def test_a_real_operand_of_a_complex_vecdot(backend):
     z = mx.array([[1 + 2j, 3 - 1j], [2j, 1]])
     assert gradient(lambda x: mx.imag(ax.vecdot(x, z)).sum(), [1, 1]).tolist() == [4, -1]
     assert gradient(lambda x: mx.imag(ax.vecdot(z, x)).sum(), [1, 1]).tolist() == [-4, 1]
+
+
+@pytest.mark.parametrize("name", ["sum", "mean", "prod", "min", "max", "var", "std"])
+@pytest.mark.parametrize("map", [None, ax.exp])
+def test_one_term_for_each_result(backend, name, map):
+    """Shapeless compilation must not take the shortcut, so it gives the reducer's answer."""
+
+    def reduce(x):
+        return getattr(ax, name)(x, 0, map=map)
+
+    def with_gradient(x):
+        return reduce(x), mx.grad(lambda a: reduce(a)[:3].sum())(x)[:, :3]
+
+    any_shape = mx.compile(reduce, shapeless=True)
+    row = mx.array([[1.5, -2, 0, INF, -INF, NAN]])
+    result, slope = with_gradient(row)
+    assert_ulps(result, to_numpy(any_shape(row)), 0)
+    expected = np.exp(to_numpy(row[:, :3])) if map else np.ones((1, 3))
+    assert_ulps(slope, expected * (name not in ("var", "std")), 2)
+    rows = mx.arange(18.0).reshape(3, 6) / 8
+    assert_ulps(any_shape(rows), to_numpy(reduce(rows)), 0)

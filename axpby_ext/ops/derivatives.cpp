@@ -5,11 +5,10 @@
 #include "math/power.h"
 #include "mlx/ops.h"
 #include "ops/linear.h"
+#include "ops/shapes.h"
 
 namespace ax {
 namespace {
-
-bool is_complex(const mx::array& a) { return a.dtype() == mx::complex64; }
 
 mx::Dtype wide_type(const mx::array& a) { return mx::promote_types(a.dtype(), mx::float32); }
 
@@ -187,8 +186,7 @@ mx::array Function::pull_back(const mx::array& x, const mx::array& g, mx::Dtype 
   if (map == Map::negative || map == Map::conj || map == Map::identity) {
     return (*this)(g, domain, dtype, stream);
   }
-  // A step function. Unlike zeros_like, this follows the shape under shapeless compilation.
-  return mx::broadcast_arrays({mx::array(0, dtype), mx::stop_gradient(x, stream)}, stream)[0];
+  return zeros_view(x, dtype, stream);  // a step function
 }
 
 mx::array Function::push_forward(const mx::array& x, const mx::array& t, mx::Dtype dtype,

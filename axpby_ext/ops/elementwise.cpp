@@ -7,6 +7,7 @@
 #include "mlx/utils.h"
 #include "ops/batching.h"
 #include "ops/reduce.h"
+#include "ops/shapes.h"
 
 namespace ax {
 namespace {
@@ -19,15 +20,7 @@ mx::Shape broadcast_shape(const Arrays& inputs) {
   return shape;
 }
 
-bool takes_gradient(mx::Dtype dtype) { return !is_integer(type_of(dtype)); }
-
 }  // namespace
-
-Type float_domain(mx::Dtype dtype) {
-  return dtype == mx::float64 || dtype == mx::complex64 ? type_of(dtype) : Type::f32;
-}
-
-mx::Dtype at_least_float(mx::Dtype dtype) { return takes_gradient(dtype) ? dtype : mx::float32; }
 
 mx::array sum_like(const mx::array& gradient, const mx::array& x, mx::Stream stream) {
   return pull_back_product(x, 1.0, gradient, stream);
@@ -77,7 +70,7 @@ Arrays Elementwise::vjp(const Arrays& primals, const Arrays& cotangents,
   const Operands operands = operands_of(primals);
   Arrays gradients;
   for (const int i : argnums) {
-    const bool flows = takes_gradient(primals[i].dtype()) && takes_gradient(dtype_);
+    const bool flows = is_inexact(primals[i]) && is_inexact(dtype_);
     gradients.push_back(flows ? pull_back(operands, slots_[i], cotangents[0])
                               : mx::zeros_like(primals[i], stream()));
   }
@@ -89,17 +82,14 @@ Arrays Elementwise::jvp(const Arrays& primals, const Arrays& tangents,
   Tangents by_slot;
   bool moves = false;
   for (size_t k = 0; k < argnums.size(); ++k) {
-    if (!takes_gradient(primals[argnums[k]].dtype()) || !takes_gradient(dtype_)) continue;
+    if (!is_inexact(primals[argnums[k]]) || !is_inexact(dtype_)) continue;
     by_slot[slots_[argnums[k]]] = tangents[k];
     moves = true;
   }
-  const mx::array tangent =
-      moves ? push_forward(operands_of(primals), by_slot) : mx::array(0, dtype_);
+  mx::array tangent = moves ? push_forward(operands_of(primals), by_slot) : mx::array(0, dtype_);
   if (moves && tangent.shape() == broadcast_shape(primals)) return {tangent};
-  // Unlike broadcast_to, this follows the shapes under shapeless compilation.
-  Arrays all = primals;
-  all.push_back(tangent);
-  return {mx::broadcast_arrays(all, stream()).back()};
+  for (const mx::array& primal : primals) tangent = broadcast_like(tangent, primal, stream());
+  return {tangent};
 }
 
 std::pair<Arrays, std::vector<int>> Elementwise::vmap(const Arrays& inputs,

@@ -4,6 +4,7 @@
 
 #include <optional>
 
+#include "ops/dtypes.h"
 #include "ops/primitive.h"
 
 namespace ax {
@@ -17,6 +18,7 @@ class Operand {
   // Null for a number.
   [[nodiscard]] const mx::array* array() const { return array_ ? &*array_ : nullptr; }
   [[nodiscard]] double number() const { return number_; }
+  [[nodiscard]] bool is_complex() const { return array_ && ax::is_complex(*array_); }
 
  private:
   std::optional<mx::array> array_;
@@ -24,12 +26,6 @@ class Operand {
 };
 
 using Operands = std::vector<Operand>;
-
-// The type that a result of this type is computed in: float32, float64 or complex64.
-Type float_domain(mx::Dtype dtype);
-
-// float32 for integers and bool, and otherwise the type itself.
-mx::Dtype at_least_float(mx::Dtype dtype);
 
 // The gradient of `x` from that of `x` broadcast to a larger shape, or made complex.
 mx::array sum_like(const mx::array& gradient, const mx::array& x, mx::Stream stream);

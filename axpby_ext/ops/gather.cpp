@@ -6,14 +6,13 @@
 #include "mlx/ops.h"
 #include "ops/gather_checks.h"
 #include "ops/reduce.h"
+#include "ops/shapes.h"
 
 namespace ax {
 namespace {
 
 constexpr const char* kTake = "take_along_axis";
 constexpr const char* kScatter = "scatter_add_along_axis";
-
-bool is_inexact(const mx::array& a) { return !is_integer(type_of(a)); }
 
 // An input may come from a mapped array's shape alone.
 bool none_mapped(const std::vector<int>& axes) { return std::ranges::max(axes) < 0; }
@@ -197,10 +196,6 @@ int kind_of(mx::Dtype dtype) {
 }
 
 }  // namespace
-
-mx::array zeros_view(const mx::array& a, mx::Stream stream) {
-  return mx::broadcast_arrays({a, mx::array(0, a.dtype())}, stream)[1];
-}
 
 mx::array take_along_axis(const mx::array& a, const mx::array& indices, std::optional<int64_t> axis,
                           IndexMode mode, const FillValue& fill_value, mx::Stream stream) {

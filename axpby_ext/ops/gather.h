@@ -25,8 +25,4 @@ mx::array scatter_add_along_axis(const mx::array& a, const mx::array& indices,
                                  const mx::array& values, std::optional<int64_t> axis,
                                  IndexMode mode, mx::Stream stream);
 
-// Zeros in the shape and type of `a` that take no memory, and follow its shape under shapeless
-// compilation. Scattering into them takes one pass.
-mx::array zeros_view(const mx::array& a, mx::Stream stream);
-
 }  // namespace ax

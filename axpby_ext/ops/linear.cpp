@@ -7,10 +7,6 @@
 namespace ax {
 namespace {
 
-bool is_complex(const Operand& x) {
-  return x.array() != nullptr && x.array()->dtype() == mx::complex64;
-}
-
 // Both ops are sums of products of their operands, so the derivative by one operand is its partner.
 class SumOfProducts : public Elementwise {
  public:
@@ -59,7 +55,7 @@ struct Term {
   Operand coefficient;
 
   Term(const mx::array& a, const Operand& b)
-      : value(is_complex(b) ? b : a), coefficient(is_complex(b) ? a : b) {}
+      : value(b.is_complex() ? b : a), coefficient(b.is_complex() ? a : b) {}
 };
 
 mx::array add_term(const Term& term, const Operand& sum, mx::Dtype dtype, mx::Stream stream) {
@@ -94,7 +90,7 @@ Operand check_coefficient(const char* op, const char* argument, const Operand& c
   const mx::array* array = coefficient.array();
   if (array == nullptr) return coefficient;
   check_input(op, argument, *array, stream);
-  if (is_complex(coefficient)) fail<TypeError>(op, argument, " must be real, got complex64.");
+  if (coefficient.is_complex()) fail<TypeError>(op, argument, " must be real, got complex64.");
   if (array->size() != 1) {
     fail(op, argument, " must be a number or an array with one element, got shape ",
          describe(array->shape()), ".");

@@ -7,6 +7,7 @@
 #include "ops/checks.h"
 #include "ops/linear.h"
 #include "ops/reduce_primitive.h"
+#include "ops/shapes.h"
 #include "ops/unary.h"
 
 namespace ax {
@@ -78,6 +79,29 @@ mx::array pass_on(Reduction reduction, const mx::array& a, const Axes& axes,
   }
 }
 
+// The results where each has just one term, of their own type. Empty if they still need a reducer.
+Arrays of_single_terms(const Reducing& how, const mx::array& a, mx::Stream s) {
+  const auto terms = [&] {
+    const mx::array x = how.keepdims ? a : mx::squeeze(a, how.axes, s);
+    return how.map == Map::identity ? x : unary(how.map, x, s);
+  };
+  switch (how.reduction) {
+    case Reduction::sum:
+    case Reduction::mean:
+    case Reduction::prod:
+    case Reduction::min:
+    case Reduction::max: return {terms()};
+    case Reduction::var:
+    case Reduction::std_dev: {
+      // A mapped term may be finite only until it is rounded to a half type.
+      if (how.ddof != 0 || how.map != Map::identity) return {};
+      const mx::array x = terms();
+      return {axpby(x, x, 1.0, -1.0, how.dtype, s)};
+    }
+    default: return {};
+  }
+}
+
 }  // namespace
 
 const char* name_of(Reduction reduction) {
@@ -114,8 +138,13 @@ Arrays reduce(Reduction reduction, const mx::array& a, const ReduceOptions& opti
     return {reduce(Reduction::mean, a, {options.axes, options.keepdims}, stream)[0], result};
   }
   const mx::Dtype dtype = check_result(op, usual_dtype(reduction, term, axes), options, stream);
-  return Reducing{reduction, axes,        options.keepdims,
-                  dtype,     options.map, static_cast<double>(options.ddof)}({a}, stream);
+  const Reducing how{reduction, axes,        options.keepdims,
+                     dtype,     options.map, static_cast<double>(options.ddof)};
+  const bool single = std::ranges::all_of(axes, [&](int axis) { return a.shape(axis) == 1; });
+  if (single && dtype == term && is_inexact(a) && has_fixed_shape(a, stream)) {
+    if (Arrays results = of_single_terms(how, a, stream); !results.empty()) return results;
+  }
+  return how({a}, stream);
 }
 
 mx::array vecdot(const mx::array& a, const mx::array& b, mx::Dtype promoted,
@@ -144,8 +173,7 @@ mx::array pull_back_product(const mx::array& x, const Operand& factor, const mx:
     if (axis < -rank) added.push_back(axis);
     if (axis < -rank || x.shape(axis) != shape.end()[axis]) axes.push_back(axis);
   }
-  const bool complex =
-      cotangent.dtype() == mx::complex64 || (array && array->dtype() == mx::complex64);
+  const bool complex = is_complex(cotangent) || factor.is_complex();
   if (axes.empty() && !complex) return scale(cotangent, factor, x.dtype(), s);
 
   Arrays operands = {cotangent};

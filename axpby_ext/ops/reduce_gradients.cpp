@@ -7,17 +7,13 @@
 #include "ops/derivatives.h"
 #include "ops/reduce.h"
 #include "ops/reduce_weights.h"
+#include "ops/shapes.h"
 #include "ops/unary.h"
 
 namespace ax {
 namespace {
 
 using Maybe = std::optional<mx::array>;
-
-mx::array broadcast_like(const mx::array& a, const mx::array& like, mx::Stream s) {
-  // Unlike broadcast_to, this follows the shape under shapeless compilation.
-  return mx::broadcast_arrays({a, mx::stop_gradient(like, s)}, s)[0];
-}
 
 bool is_linear(Reduction reduction) {
   return reduction == Reduction::sum || reduction == Reduction::mean;
@@ -147,7 +143,11 @@ mx::array pull_back(const Reducing& how, const Arrays& operands, int slot, const
   const mx::array& x = operands[slot];
   const mx::array g = with_axes(cotangents[0]);
   if (how.map == Map::conj_product) {
-    const mx::array everywhere = broadcast_like(broadcast_like(g, operands[0], s), operands[1], s);
+    // A product with the other operand broadcasts it, if that has the whole shape.
+    const mx::array& other = operands[1 - slot];
+    const mx::array everywhere = other.shape() == x.shape() && has_fixed_shape(x, s)
+                                     ? g
+                                     : broadcast_like(broadcast_like(g, x, s), other, s);
     if (slot == 0) return pull_back_product(x, everywhere, operands[1], s);
     return pull_back_product(x, unary(Map::conj, operands[0], s), everywhere, s);
   }

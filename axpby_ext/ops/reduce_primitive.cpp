@@ -91,7 +91,7 @@ class Reduce final : public Primitive {
 
  private:
   [[nodiscard]] bool flows(const mx::array& input) const {
-    return !is_integer(type_of(input)) && !is_integer(type_of(how_.dtype));
+    return is_inexact(input) && is_inexact(how_.dtype);
   }
 
   void evaluate(const Arrays& inputs, Arrays& outputs, const Backend& backend) override {
