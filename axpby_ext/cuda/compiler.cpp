@@ -45,13 +45,11 @@ std::string fetch(NvrtcProgram* program, int (*get_size)(NvrtcProgram*, size_t*)
 }
 
 std::vector<std::string> options_for(const gpu::Specialisation& specialisation, int architecture) {
-  std::vector<std::string> options = {"--std=c++17",
-                                      "--disable-warnings",
-                                      "--fmad=false",
-                                      "--ftz=false",
-                                      "--prec-div=true",
-                                      "--prec-sqrt=true",
-                                      "--gpu-architecture=sm_" + std::to_string(architecture)};
+  std::vector<std::string> options = {
+      "--std=c++17",      "--disable-warnings",
+      "--minimal",        "--fmad=false",
+      "--ftz=false",      "--prec-div=true",
+      "--prec-sqrt=true", "--gpu-architecture=sm_" + std::to_string(architecture)};
   int index = 0;
   for (const uint32_t value : specialisation.constants()) {
     options.push_back("-DAX_CONSTANT_" + std::to_string(index++) + "=" + std::to_string(value) +
