@@ -24,9 +24,15 @@ constexpr int64_t kTilePitch = kTileWidth + 2 * kPack;
 constexpr int64_t kTasksPerThread = 4;
 
 // A function of one half can be looked up in a table of its values, which is quicker than all but
-// the simplest arithmetic. Making the table costs as much as that many elements do.
+// the simplest arithmetic. One thread makes the table, and for `sin` most of its
+// arguments take the slow path, so it can cost as much as twenty times as many elements do.
 constexpr int64_t kHalfValues = 1 << 16;
-constexpr int64_t kMinUsesOfTable = 8 * kHalfValues;
+constexpr int64_t kMinUsesOfTable = 32 * kHalfValues;
+
+bool is_simple(Map map) {
+  return map == Map::affine || map == Map::axpby || map == Map::sqrt ||
+         kernels().map(map, Type::i64) != nullptr;
+}
 
 struct Operand {
   enum class Kind : uint8_t { number, uniform, strided, transposed };
@@ -69,6 +75,7 @@ class MapLoop {
         size_(volume(job.dims)),
         arity_(job.arity),
         domain_(job.domain),
+        is_simple_(is_simple(job.map)),
         kernel_(kernels().map(job.map, job.domain)) {
     const mx::array& out = *job.arrays[kOutputSlot];
     out_ = const_cast<std::byte*>(out.data<std::byte>());
@@ -95,7 +102,7 @@ class MapLoop {
  private:
   [[nodiscard]] bool is_worth_a_table() const {
     const auto is_fixed = [](const Operand& x) { return x.kind <= Operand::Kind::uniform; };
-    return size_ >= kMinUsesOfTable && out_size_ == 2 && narrow_ != nullptr &&
+    return size_ >= kMinUsesOfTable && !is_simple_ && out_size_ == 2 && narrow_ != nullptr &&
            !is_fixed(operands_[0]) && operands_[0].view.item_size() == 2 &&
            std::all_of(operands_.begin() + 1, operands_.end(), is_fixed);
   }
@@ -254,6 +261,7 @@ class MapLoop {
   int64_t size_;
   int arity_;
   Type domain_;
+  bool is_simple_;
   MapKernel kernel_;
   std::array<Operand, kMaxOperands> operands_;
   std::byte* out_;

@@ -17,6 +17,12 @@ void copy_rows(const T* from, Dim columns, Dim rows, T* __restrict to) {
       for (int64_t c = 0; c < columns.size; ++c) to[r * columns.size + c] = row[c * stride];
     }
   };
+  if (columns.stride[0] == 1 && columns.size * sizeof(T) >= 2 * kCacheLine) {
+    for (int64_t r = 0; r < rows.size; ++r) {
+      std::memcpy(to + r * columns.size, from + r * rows.stride[0], columns.size * sizeof(T));
+    }
+    return;
+  }
   // The compiler vectorises a loop whose stride it knows.
   switch (columns.stride[0]) {
     case -1: return copy(std::integral_constant<int64_t, -1>{});
@@ -47,8 +53,9 @@ struct Square {
 #endif
   }
 
-  // Interleaving the two halves of the rows, log2(kSide) times, transposes them.
-  static void transpose(const T* from, int64_t stride, T* to, int64_t pitch) {
+  // Interleaving the two halves of the rows, log2(kSide) times, transposes them. Only the first
+  // `kept` rows of the result are stored.
+  AX_FN void transpose(const T* from, int64_t stride, T* to, int64_t pitch, int64_t kept) {
     constexpr auto kLanes = std::make_integer_sequence<int, kSide>{};
     std::array<Row, kSide> rows;
     AX_UNROLL
@@ -63,7 +70,9 @@ struct Square {
       }
     }
     AX_UNROLL
-    for (int i = 0; i < kSide; ++i) std::memcpy(to + i * pitch, &rows[i], sizeof(Row));
+    for (int i = 0; i < kSide; ++i) {
+      if (i < kept) std::memcpy(to + i * pitch, &rows[i], sizeof(Row));
+    }
   }
 };
 
@@ -76,20 +85,31 @@ void transpose_elements(const T* from, int64_t stride, int64_t rows, int64_t col
                         int64_t pitch) {
   constexpr int kSide = Square<T>::kSide;
   constexpr int64_t kPerLine = kCacheLine / sizeof(T);
-  const int64_t square_rows = rows - rows % kSide;
-  const int64_t square_columns = columns - columns % kSide;
-  for (int64_t c = 0; c < square_columns; c += kSide) {
-    for (int64_t r = 0; r < square_rows; r += kSide) {
-      if (r % kPerLine == 0 && c + kPrefetchRows + kSide <= columns) {
-        for (int i = 0; i < kSide; ++i) {
-          __builtin_prefetch(from + (c + kPrefetchRows + i) * stride + r, 0, 2);
-        }
+  const int64_t whole_rows = rows - rows % kSide;
+  // A last square that is not whole reads on past the end of its source rows, which it may do
+  // wherever enough of them follow.
+  const int64_t spared = whole_rows == rows ? 0 : stride > 0 ? ceil_div(kSide, stride) : columns;
+  const int64_t fast_columns = std::max<int64_t>(columns - spared, 0) / kSide * kSide;
+  const int64_t whole_columns = columns - columns % kSide;
+  const bool scattered = stride != rows;
+  for (int64_t c = 0; c < whole_columns; c += kSide) {
+    const T* source = from + c * stride;
+    for (int64_t r = 0; scattered && c + kPrefetchRows + kSide <= columns && r < rows;
+         r += kPerLine) {
+      for (int i = 0; i < kSide; ++i) {
+        __builtin_prefetch(source + (kPrefetchRows + i) * stride + r, 0, 2);
       }
-      Square<T>::transpose(from + c * stride + r, stride, to + r * pitch + c, pitch);
+    }
+    for (int64_t r = 0; r < whole_rows; r += kSide) {
+      Square<T>::transpose(source + r, stride, to + r * pitch + c, pitch, kSide);
+    }
+    if (whole_rows < rows && c < fast_columns) {
+      Square<T>::transpose(source + whole_rows, stride, to + whole_rows * pitch + c, pitch,
+                           rows - whole_rows);
     }
   }
-  for (int64_t c = 0; c < columns; ++c) {
-    for (int64_t r = c < square_columns ? square_rows : 0; r < rows; ++r) {
+  for (int64_t c = whole_rows == rows ? whole_columns : fast_columns; c < columns; ++c) {
+    for (int64_t r = c < whole_columns ? whole_rows : 0; r < rows; ++r) {
       to[r * pitch + c] = from[c * stride + r];
     }
   }

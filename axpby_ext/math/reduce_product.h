@@ -81,13 +81,27 @@ AX_FN Product<V> start(Product<V>) {
 }
 
 template <class V>
+AX_FN auto is_moderate(V x) {
+  return abs(x) > 1 / kModerateFactor && abs(x) < kModerateFactor;
+}
+
+template <class V>
 AX_FN Product<V> step(Product<V> s, Terms<V> x) {
+  auto moderate = is_moderate(x.at[0]);
   AX_UNROLL
-  for (int i = 0; i < kStepTerms; ++i) {
-    if (i >= x.count) continue;
-    const V size = abs(x.at[i]);
-    const bool extreme = any_lane(!(size > 1 / kModerateFactor && size < kModerateFactor));
-    s = extreme ? times(s, as_product(x.at[i])) : times(s, x.at[i]);
+  for (int i = 1; i < kStepTerms; ++i) {
+    if (i < x.count) moderate = moderate && is_moderate(x.at[i]);
+  }
+  if (any_lane(!moderate)) {
+    AX_UNROLL
+    for (int i = 0; i < kStepTerms; ++i) {
+      if (i < x.count) s = times(s, as_product(x.at[i]));
+    }
+  } else {
+    AX_UNROLL
+    for (int i = 0; i < kStepTerms; ++i) {
+      if (i < x.count) s = times(s, x.at[i]);
+    }
   }
   return normalised(s);
 }
@@ -115,6 +129,11 @@ AX_FN Results<V> finish(Product<V> s, Reduction reduction, V) {
 // g times the product of the factors other than x, from the results of Reduction::factors.
 template <class V>
 AX_FN V other_factors(V x, V g, V mantissa, V packed) {
+  // The same bits as below, where no factor is 0 or infinite and the quotient is a normal number.
+  if (!any_lane(!(is_moderate(x) && packed <= kPackedRange && abs(g) < kDominant &&
+                  abs(g) > 1 / kDominant))) {
+    return times_power_of_two(mantissa / x * g, packed);
+  }
   const V infinities = rint(packed * (1 / kInfinityDigit));
   const V rest = packed - infinities * kInfinityDigit;
   const V zeros = rint(rest * (1 / kZeroDigit));

@@ -57,6 +57,7 @@ static void map_loop(const void* const* operands, void* out, int64_t n) {
   const auto* d = static_cast<const T*>(operands[3]);
   AX_INDEPENDENT
   for (int64_t i = 0; i < n; i += kStep<T>) {
+    if constexpr (std::is_same_v<T, float>) prefetch_ahead(a + i);
     store_step(static_cast<T*>(out) + i,
                F{}(load_step(a + i), load_step(b + i), load_step(c + i), load_step(d + i)));
   }
