@@ -8,7 +8,6 @@ import argparse
 import time
 from collections.abc import Callable
 from functools import partial
-from typing import Any
 
 import mlx.core as mx
 import mlx.nn as nn
@@ -17,7 +16,7 @@ from mlx.utils import tree_flatten, tree_map
 from mlx_lm.models import qwen3
 
 import mlx_axpby as ax
-from mlx_axpby._timing import race
+from mlx_axpby._timing import mlx_runner, race
 
 SHAPE = {
     "model_type": "qwen3",
@@ -103,14 +102,11 @@ def time_clipping(model: nn.Module) -> None:
     mx.eval(grads)
     leaves = [a for _, a in tree_flatten(grads)]
 
-    def queue(clip: Callable[..., Any], calls: int) -> None:
-        for _ in range(calls):
-            mx.async_eval(clip(grads, 1.0))
-        mx.synchronize()
-
     clips = {"ax": ax.clip_grad_norm, "mlx": optim.clip_grad_norm}
     clips["mx.compile"] = mx.compile(optim.clip_grad_norm)
-    times = race({name: partial(queue, clip) for name, clip in clips.items()})
+    times = race(
+        {name: mlx_runner(partial(clip, grads, 1.0), []) for name, clip in clips.items()}, 20
+    )
     print(f"clipping {len(leaves)} leaves, {sum(a.nbytes for a in leaves) / 1e9:.2f} GB:", end=" ")
     print(", ".join(f"{name} {1e3 * t:.2f} ms" for name, t in times.items()))
 

@@ -1,8 +1,10 @@
 """``python -m mlx_axpby bench``: times each op beside MLX's, and beside any other rivals given."""
 
 import argparse
+import functools
 import itertools
 import json
+import math
 import re
 import statistics
 from collections.abc import Callable
@@ -14,7 +16,7 @@ import mlx.core as mx
 import mlx_axpby as ax
 from mlx_axpby._case import Case, Shape
 from mlx_axpby._cases import cases, families
-from mlx_axpby._timing import Runner, copy_runner, make_queue, mlx_runner, on_gpu, race
+from mlx_axpby._timing import Runner, copy_runner, mlx_runner, on_gpu, race
 
 #: More runners for a case and its inputs.
 Rivals = Callable[[Case, list[mx.array]], dict[str, Runner]]
@@ -33,8 +35,9 @@ class Row:
     copy_seconds: float
 
     def speedup(self) -> float:
-        """Against the fastest rival."""
-        return min(t for name, t in self.seconds.items() if name != "ax") / self.seconds["ax"]
+        """Against the fastest rival; NaN if there is none."""
+        rivals = [t for name, t in self.seconds.items() if name != "ax"]
+        return min(rivals, default=math.nan) / self.seconds["ax"]
 
     def __str__(self) -> str:
         times = "  ".join(f"{name} {1e3 * t:.4g}" for name, t in self.seconds.items())
@@ -67,6 +70,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--json", type=Path, metavar="FILE", help="write the rows here too")
 
 
+@functools.cache
+def check(case: Case, dtype: str, layout: str) -> None:
+    error, allowed = case.error(case.inputs((96, 160), getattr(mx, dtype), layout == "transposed"))
+    if error > allowed:
+        raise SystemExit(f"{case.name} is wrong in {dtype}. Run: python -m mlx_axpby check")
+
+
 def measure(
     case: Case,
     shape: Shape,
@@ -75,16 +85,17 @@ def measure(
     rivals: Rivals | None,
     args: argparse.Namespace,
 ) -> Row:
-    element = getattr(mx, dtype)
-    error, allowed = case.error(case.inputs((96, 160), element, layout == "transposed"))
-    if error > allowed:
-        raise SystemExit(f"{case.name} is wrong in {dtype}. Run: python -m mlx_axpby check")
-
-    inputs = case.inputs(shape, element, layout == "transposed")
-    queue = make_queue(inputs)
-    runners = {"ax": mlx_runner(case.ours, queue), "mlx": mlx_runner(case.plain, queue)}
-    if not args.no_compile:
-        runners["mx.compile"] = mlx_runner(mx.compile(case.plain), queue)
+    check(case, dtype, layout)
+    inputs = case.inputs(shape, getattr(mx, dtype), layout == "transposed")
+    runners = {"ax": mlx_runner(case.ours, inputs)}
+    theirs = {"mlx": case.plain} | (
+        {} if args.no_compile else {"mx.compile": mx.compile(case.plain)}
+    )
+    for name, function in theirs.items():
+        try:
+            runners[name] = mlx_runner(function, inputs)
+        except RuntimeError as error:  # some of MLX's CUDA kernels refuse very tall arrays
+            print(f"{name} cannot run {case.name} on {shape}: {error}")
     runners |= rivals(case, inputs) if rivals else {}
     moved = case.bytes_moved(inputs)
     seconds = race({**runners, "copy": copy_runner(moved // 2)}, args.turns)
@@ -114,9 +125,9 @@ def run(args: argparse.Namespace, rivals: Rivals | None = None) -> int:
         rows.append(measure(case, (args.rows or shape[0], shape[1]), dtype, layout, rivals, args))
         print(rows[-1], flush=True)
         mx.clear_cache()
-    speedups = [row.speedup() for row in rows]
-    print(f"speedup: geometric mean {statistics.geometric_mean(speedups):.2f}x", end=", ")
-    print(f"least {min(speedups):.2f}x")
+    if speedups := [row.speedup() for row in rows if len(row.seconds) > 1]:
+        print(f"speedup: geometric mean {statistics.geometric_mean(speedups):.2f}x", end=", ")
+        print(f"least {min(speedups):.2f}x")
     if args.json:
         report = {"device": device, **ax.info(), "rows": [asdict(row) for row in rows]}
         args.json.write_text(json.dumps(report, indent=1))

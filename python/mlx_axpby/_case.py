@@ -67,7 +67,7 @@ class Case:
         """Seeded inputs. With ``transposed``, the first is a transposed view."""
         arrays = [source(shape, dtype, mx.random.key(i)) for i, source in enumerate(self.sources)]
         if transposed:
-            arrays[0] = mx.contiguous(arrays[0].T).T
+            arrays[0] = self.sources[0](shape[::-1], dtype, mx.random.key(0)).T
         if self.forward:
             result = self.forward.ours(*arrays)
             arrays.append(uniform(0.5, 2)(result.shape, result.dtype, mx.random.key(len(arrays))))

@@ -1,4 +1,4 @@
-"""The leaves here are slices of one array. benchmarks/clip_gradients.py has a real model's."""
+"""The leaves here are slices of one array. benchmarks/training_step.py has a real model's."""
 
 import mlx.core as mx
 from mlx.optimizers.optimizers import clip_grad_norm
