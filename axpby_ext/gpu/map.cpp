@@ -16,14 +16,13 @@ class MapLaunch {
     std::ranges::transform(job.numbers, params_.numbers, [](double x) { return float(x); });
   }
 
-  // Describes the buffers for a walk in the output's order. `contiguous` says if it needs no
-  // offsets.
-  ContiguousMap plan_in_order(bool& contiguous) {
+  // Describes the buffers for a walk in the output's order.
+  MapPlan plan_in_order() {
     const bool narrow = std::ranges::all_of(job_.arrays, [](const mx::array* a) {
       return a == nullptr || a->itemsize() <= 2 || a->data_size() == 1;
     });
     const int width = narrow ? 8 : 4;
-    contiguous = true;
+    bool contiguous = true;
     describe_buffers(
         width,
         [&](int slot) {
@@ -32,18 +31,19 @@ class MapLaunch {
           return access;
         },
         true);
-    return {specialisation_, params_, ceil_div(params_.size, int64_t{kThreads} * kMapRuns * width)};
+    const int64_t groups = ceil_div(params_.size, int64_t{kThreads} * kMapRuns * width);
+    return {specialisation_, params_, groups, contiguous};
   }
 
   void in_order() {
-    bool contiguous = false;
-    const int64_t groups = plan_in_order(contiguous).groups;
-    if (contiguous) return launch(Kernel::map_contiguous, params_, groups);
+    const MapPlan plan = plan_in_order();
+    if (plan.is_contiguous) return launch(Kernel::map_contiguous, params_, plan.groups);
 
     StridedMapParams params{params_, {}};
     copy_dims(dims_, params.dims);
     specialisation_.rank = dims_.size();
-    launch(fits_32_bits(dims_) ? Kernel::map_strided_32 : Kernel::map_strided_64, params, groups);
+    launch(fits_32_bits(dims_) ? Kernel::map_strided_32 : Kernel::map_strided_64, params,
+           plan.groups);
   }
 
   void in_tiles() {
@@ -121,10 +121,8 @@ class MapLaunch {
 
 }  // namespace
 
-std::optional<ContiguousMap> plan_if_contiguous(const MapJob& job, const Queue& queue) {
-  bool contiguous = false;
-  const ContiguousMap plan = MapLaunch(job, queue).plan_in_order(contiguous);
-  return contiguous ? std::optional(plan) : std::nullopt;
+MapPlan plan_in_order(const MapJob& job, const Queue& queue) {
+  return MapLaunch(job, queue).plan_in_order();
 }
 
 void run(const MapJob& job, const Queue& queue) {

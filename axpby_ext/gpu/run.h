@@ -1,8 +1,6 @@
 // Launches the kernels of a planned job.
 #pragma once
 
-#include <optional>
-
 #include "gpu/kernels/map_params.h"
 #include "gpu/queue.h"
 #include "layout/map.h"
@@ -11,13 +9,14 @@ namespace ax::gpu {
 
 void run(const MapJob& job, const Queue& queue);
 
-// All that a launch needs for a job whose operands are contiguous or have one value.
-struct ContiguousMap {
+struct MapPlan {
   Specialisation specialisation;
   MapParams params;
   int64_t groups;
+  bool is_contiguous;  // then the above is all that a launch needs: no operand has offsets
 };
 
-std::optional<ContiguousMap> plan_if_contiguous(const MapJob& job, const Queue& queue);
+// For a walk in the output's order.
+MapPlan plan_in_order(const MapJob& job, const Queue& queue);
 
 }  // namespace ax::gpu

@@ -20,7 +20,7 @@ void in_batches(const std::vector<T>& items, size_t most, F f) {
 
 struct Leaf {
   const MapJob* job;
-  ContiguousMap plan;
+  MapPlan plan;
 };
 
 void launch_maps(std::span<const Leaf> leaves, const Queue& queue) {
@@ -78,8 +78,8 @@ int64_t launch_squares(std::span<const mx::array* const> leaves, const mx::array
 void run(const MapBatch& batch, const Queue& queue) {
   std::map<Specialisation, std::vector<Leaf>> alike;
   for (const MapJob& job : batch.jobs) {
-    if (const auto plan = plan_if_contiguous(job, queue)) {
-      alike[plan->specialisation].push_back({&job, *plan});
+    if (const MapPlan plan = plan_in_order(job, queue); plan.is_contiguous) {
+      alike[plan.specialisation].push_back({&job, plan});
     } else {
       run(job, queue);
     }
