@@ -54,7 +54,7 @@ void run(const GatherJob& job, const Queue& queue) {
     launch.walk_tiles(tile_slabs(job, size_of(word)));
     launch.bind(kTableSlot, *job.table, word, kCellWalk);
   } else {
-    launch.walk_picks_in_strips(size_of(word), true);
+    launch.walk_picks_in_strips(kTableSlot, size_of(word), true);
     bind_table_directly(launch, job, queue, word);
   }
   launch.bind(kIndexSlot, *job.indices, type_of(*job.indices), kPickWalk);

@@ -47,11 +47,13 @@ void IndexingLaunch::walk_in_rounds(int which, const Dims& dims, bool in_runs) {
   params.groups = ceil_div(volume(dims), int64_t{kThreads} * kPickRuns * width(which));
 }
 
-void IndexingLaunch::walk_picks_in_strips(int cell_bytes, bool in_runs) {
+void IndexingLaunch::walk_picks_in_strips(int slot, int cell_bytes, bool in_runs) {
   Dims dims = job_.picks;
   const int64_t columns = dims[0].size;
   const int64_t fitting = limits.table_strip_bytes / std::max<int64_t>(job_.length * cell_bytes, 1);
-  const bool scattered = dims[0].stride[kCellSlot] == 1 && dims[0].stride[kIndexSlot] != 0;
+  // Whole rows are read in order, unless the table is transposed.
+  const bool scattered = dims[0].stride[kCellSlot] == 1 &&
+                         (dims[0].stride[kIndexSlot] != 0 || std::abs(dims[0].stride[slot]) > 1);
   const bool cuts = fitting >= kStripColumns / 2 && columns > std::max(fitting, kStripColumns);
   if (!scattered || !cuts || dims.size() == 1 || dims.size() == kWalkDims) {
     return walk_in_rounds(kPickWalk, dims, in_runs);

@@ -35,8 +35,8 @@ class IndexingLaunch {
   // The same, with a threadgroup for each round of it.
   void walk_in_rounds(int which, const Dims& dims, bool in_runs);
 
-  // Rounds of the picks, in an order that keeps the cells in use in the GPU's last cache.
-  void walk_picks_in_strips(int cell_bytes, bool in_runs);
+  // Rounds of the picks, in an order that keeps what is in use of `slot` in the GPU's last cache.
+  void walk_picks_in_strips(int slot, int cell_bytes, bool in_runs);
 
   // Sets both walks and the threadgroups.
   void walk_tiles(Tiling tiling);

@@ -97,7 +97,7 @@ class ScatterPlan {
       bind_cells(launch, *job_.table, to);
     } else {
       // Neighbouring threads should add to neighbouring cells.
-      launch.walk_picks_in_strips(sum_bytes_, !picks_whole_rows(job_.picks));
+      launch.walk_picks_in_strips(kCellSlot, sum_bytes_, !picks_whole_rows(job_.picks));
       launch.params.walk[kCellWalk].size = volume(job_.cells);
       launch.arrays[kCellSlot] = &to;
     }
