@@ -26,6 +26,9 @@ constexpr int64_t kThriftyBatches = 4;
 // Rounds of threadgroups after which a last, partly idle one costs little.
 constexpr int64_t kWaves = 4;
 
+// Up to this many loads, a reduction takes about as long as its launches.
+constexpr int64_t kSmallLoads = 1 << 20;
+
 // Folding rows takes a second pass, so the matrix should be tall enough for this many parts anyway.
 constexpr int64_t kFoldedParts = 2;
 
@@ -55,6 +58,16 @@ Team choose_team(int64_t units, int64_t neighbours, int64_t steps, int64_t load_
   const Team busy = costly ? small_team(kThriftyBatches, kSectorBytes) : quick;
   if (busy.tiles(units) >= 2 * limits.reduce_groups) return busy;
   return steps <= 2 * kStepTerms * quick.rows ? quick : Team{across, kThreads / across};
+}
+
+// A second launch takes as long as several batches of loads. Where a narrower team, of which there
+// are then more, needs no more than that, it does the whole reduction.
+std::optional<Team> team_for_one_launch(Team team, int64_t steps, int64_t load_bytes) {
+  while (steps > team.rows * 2 * limits.min_thread_terms) {
+    if (team.across == 1 || team.across * load_bytes <= kSectorBytes) return {};
+    team = {team.across / 2, team.rows * 2};
+  }
+  return team;
 }
 
 // Threadgroups should either all run at once, or be so many that the last ones do not matter.
@@ -119,9 +132,16 @@ class ReduceLaunch {
                                                          : units;
     const int64_t item = job_.terms == 0 ? 1 : size_of(type_of(*job_.operands[job_.leader]));
     const int words = state_size(job_.reducer(), job_.accumulator).bytes / 4;
-    const Team team = choose_team(units, neighbours, steps, terms.width * item, words > 2);
+    Team team = choose_team(units, neighbours, steps, terms.width * item, words > 2);
+    int64_t wanted_parts = choose_parts(team, units, steps);
+    if (wanted_parts > 1 && fold_ == 1 && units * steps <= kSmallLoads) {
+      if (const auto alone = team_for_one_launch(team, steps, terms.width * item)) {
+        team = *alone;
+        wanted_parts = 1;
+      }
+    }
 
-    arrange(terms, team, units, steps, choose_parts(team, units, steps));
+    arrange(terms, team, units, steps, wanted_parts);
     const int64_t per_thread = ceil_div(params_.part_steps, team.rows);
     choose(terms, Choice::depth, power_at_least(std::min<int64_t>(per_thread, kStepTerms)));
 
