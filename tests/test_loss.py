@@ -75,9 +75,16 @@ def test_rows_in_parts(backend, set_limits, view):
         check_all_losses(x.astype(mx.float32), VIEWS[view](y))
 
 
-def test_classes_across_memory(backend):
-    x, y = (lay_out(normal((8200, 3), seed=seed), order=[1, 0]) for seed in (0, 1))
+@pytest.mark.parametrize("shape", [(8200, 3), (37, 1203)])
+@pytest.mark.parametrize("dtype", [mx.float32, mx.bfloat16], ids=name_of)
+def test_classes_across_memory(backend, shape, dtype):
+    x, y = (lay_out(normal(shape, dtype, seed=seed), order=[1, 0]) for seed in (0, 1))
     check_all_losses(x, y)
+
+
+def test_a_certain_target_costs_plus_zero(backend):
+    loss = ax.cross_entropy(mx.array([[0.0, -np.inf]]), mx.array([0]))
+    assert_identical(loss, mx.array([0.0]))
 
 
 @pytest.mark.parametrize("classes", [5, 300])

@@ -37,8 +37,8 @@ class Pass {
         statistics_(data_of<T>(job, Role::statistics)),
         picks_(data_of<T>(job, Role::picks)) {}
 
-  // The log-probability of a pick in the rows from `first_row` on.
-  [[nodiscard]] T& log_probability(int64_t first_row, const Pick& pick) const {
+  // What the forward pass gives for a pick in the rows from `first_row` on.
+  [[nodiscard]] T& result_of(int64_t first_row, const Pick& pick) const {
     return picks_[(first_row + pick.lane) * picker_.per_row + pick.number];
   }
 
@@ -113,8 +113,9 @@ class Forward : Pass<T> {
         [&](const Pick& pick, double x) {
           const double below =
               pick.chosen < 0 ? math::not_a_number() : x - statistics[kTop][pick.lane];
-          this->log_probability(row, pick) =
-              below * static_cast<T>(this->settings_.scale) - statistics[kLogTotal][pick.lane];
+          const auto log_p = static_cast<T>(below * static_cast<T>(this->settings_.scale) -
+                                            statistics[kLogTotal][pick.lane]);
+          this->result_of(row, pick) = math::as_picked(log_p, this->settings_.negated);
         });
   }
 
@@ -203,7 +204,7 @@ class Backward : Pass<T> {
       for (int f = 0; f < kPullFields && picks[i].lane != i; ++f) {
         pulls[f][i] = row_pulls[f][picks[i].lane];
       }
-      log_p[i] = this->log_probability(row, picks[i]);
+      log_p[i] = math::as_picked(this->result_of(row, picks[i]), this->settings_.negated);
       gradients[i] = static_cast<T>(picks[i].cotangent);
     }
     this->kernels_.picked_gradient(pulls.data(), log_p.data(), spread_, gradients.data());

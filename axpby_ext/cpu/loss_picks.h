@@ -13,7 +13,7 @@ struct Pick {
   int64_t lane;                     // of the row
   int64_t number;                   // within the row
   int64_t chosen;                   // -1 if the index is out of range
-  double cotangent;
+  double cotangent;                 // of its log-probability
 };
 
 template <class T>
@@ -23,6 +23,7 @@ class Picker {
       : per_row(job.picks.size),
         rows_(job.rows),
         classes_(job.classes.size),
+        negated_(job.settings.negated),
         indices_(job, Role::indices),
         cotangents_(job, Role::pick_cotangent) {}
 
@@ -39,7 +40,8 @@ class Picker {
     read(indices_, picks, [this](Pick& pick, int64_t index) {
       pick.chosen = index >= 0 && index < classes_ ? index : -1;
     });
-    if (cotangents_) read(cotangents_, picks, [](Pick& pick, T g) { pick.cotangent = g; });
+    if (cotangents_)
+      read(cotangents_, picks, [this](Pick& pick, T g) { pick.cotangent = negated_ ? -g : g; });
     return picks;
   }
 
@@ -72,6 +74,7 @@ class Picker {
 
   Dims rows_;
   int64_t classes_;
+  bool negated_;
   Source<int64_t> indices_;
   Source<T> cotangents_;
 };

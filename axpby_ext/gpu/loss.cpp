@@ -16,6 +16,15 @@ static_assert(slot_of(Role::indices) == kIndicesSlot && slot_of(Role::gradient) 
 // about as much as a dozen classes do.
 constexpr int64_t kClassesPerThread = int64_t{kLossRun} * kLossRuns;
 
+// The launch that merges a row's parts takes about as long as a team does to read this many.
+constexpr int64_t kPartsPerLaunch = 4;
+
+// The fewest classes that repay the start of a thread which has a row's part to itself.
+constexpr int64_t kMinClassesAcross = 2 * kClassesPerThread;
+
+// One SIMD group merges a row's parts, and would take longer over more than their teams did.
+constexpr int64_t kMaxParts = 16 * kSimdWidth;
+
 class LossLaunch {
  public:
   LossLaunch(const LossJob& job, const Queue& queue)
@@ -51,12 +60,12 @@ class LossLaunch {
 
   void backward() {
     const std::array result = {array(Role::gradient)};
-    std::array inputs = {array(Role::logits),     array(Role::second),
-                         array(Role::indices),    array(Role::pick_cotangent),
-                         array(Role::statistics), array(Role::summary_cotangent)};
+    const std::array inputs = {array(Role::logits),           array(Role::second),
+                               array(Role::indices),          array(Role::pick_cotangent),
+                               array(Role::statistics),       array(Role::picks),
+                               array(Role::summary_cotangent)};
     launch(Kernel::loss_gradient, inputs, result, threads());
-    if (params_.picks == 0) return;
-    inputs[kLogitsSlot] = array(Role::picks);
+    if (params_.picks <= 1) return;
     launch(Kernel::loss_picked_gradient, inputs, result, params_.rows * params_.picks);
   }
 
@@ -102,23 +111,29 @@ class LossLaunch {
     return lead_is_aligned && rows_agree(period_of(role), -1, 0);
   }
 
+  // Where rows lie side by side in memory, neighbouring threads should take neighbouring rows.
+  [[nodiscard]] bool rows_are_side_by_side() const {
+    const Dim& rows = job_.rows[0];
+    return std::abs(rows.stride[slot_of(Role::logits)]) == 1 && rows.size >= kSimdWidth;
+  }
+
   // Gives each row a team of threads, or if rows are few and long, several.
   void share_out() {
     const int64_t classes = job_.classes.size;
     const int64_t wanted = std::max<int64_t>(classes / kClassesPerThread, 1);
-    // Where rows lie side by side in memory, neighbouring threads should take neighbouring rows.
-    const int slot = slot_of(Role::logits);
-    const bool across =
-        std::abs(job_.rows[0].stride[slot]) == 1 && params_.rows >= kThreads * kSimdWidth;
-    params_.span = across               ? 1
+    params_.across = rows_are_side_by_side() ? 1 : 0;
+    params_.span = params_.across != 0  ? 1
                    : wanted >= kThreads ? kThreads
                                         : static_cast<int>(std::bit_floor(static_cast<uint64_t>(
                                               std::min<int64_t>(wanted, kSimdWidth))));
+    const int64_t shortest = params_.across != 0 ? kMinClassesAcross : limits.min_loss_part;
     // The gradient's parts need no merging, so there they are as many as can be.
-    const int64_t groups = ceil_div(params_.rows * params_.span, kThreads);
-    const int64_t most = ceil_div(classes, limits.min_loss_part);
-    const int64_t parts =
-        lead_ == Role::gradient ? most : std::min(most, ceil_div(limits.min_loss_groups, groups));
+    int64_t parts = ceil_div(classes, shortest);
+    if (lead_ != Role::gradient) {
+      const int64_t enough = limits.min_loss_groups * kThreads / (params_.rows * params_.span);
+      parts =
+          parts <= kPartsPerLaunch ? 1 : std::clamp<int64_t>(enough, 1, std::min(parts, kMaxParts));
+    }
     const int64_t length = round_up(ceil_div(classes, parts), params_.span * kClassesPerThread);
     params_.parts = static_cast<int32_t>(ceil_div(classes, length));
     params_.part_length = static_cast<int32_t>(std::min<int64_t>(length, INT32_MAX));
@@ -126,7 +141,8 @@ class LossLaunch {
 
   void describe_buffers() {
     specialisation_.function = static_cast<uint32_t>(job_.settings.loss);
-    specialisation_.method = job_.of_second ? 1 : 0;
+    specialisation_.method =
+        (job_.of_second ? kOfSecond : 0) | (job_.settings.negated ? kNegated : 0);
     specialisation_.rank = job_.rows.size();
     for (const Role role : {Role::logits, Role::second, Role::indices, Role::gradient}) {
       if (array(role) == nullptr) continue;

@@ -28,7 +28,7 @@
   /* The fewest elements of a CPU reduction's task. Its results' last bits depend on it. */      \
   X(reduce_grain, 1 << 16)                                                                       \
   /* A GPU splits the rows of a loss until it has this many threadgroups... */                   \
-  X(min_loss_groups, 1024)                                                                       \
+  X(min_loss_groups, 512)                                                                        \
   /* ...but into no parts shorter than this. The CPU's parts are this long. */                   \
   X(min_loss_part, 1 << 14)
 

@@ -10,11 +10,11 @@ namespace ax {
 enum class Role : uint8_t {
   logits,
   second,          // target logits, or weights
-  indices,         // any number for each row
+  indices,         // any number for each row, or one and no class axis
   pick_cotangent,  // in the shape of the indices
   gradient,
   statistics,  // statistics_of(loss) for each row
-  picks,       // the log-probabilities at the indices
+  picks,       // the log-probabilities at the indices, in their shape
   summary,
   summary_cotangent,
   count,
@@ -32,6 +32,7 @@ struct LossSettings {
   Loss loss = Loss::entropy;
   double scale = 1;      // of the logits: 1 / temperature
   double smoothing = 0;  // the share of the weight that is spread evenly over the classes
+  bool negated = false;  // whether the picks are minus the log-probabilities
 
   bool operator==(const LossSettings&) const = default;
 };

@@ -89,6 +89,12 @@ AX_FN V log_probability(V x, V top, V log_total, V scale) {
   return fmadd(x - top, scale, -log_total);
 }
 
+// Between a log-probability and its pick, either way. A loss of 0 is never -0.
+template <class V>
+AX_FN V as_picked(V x, bool negated) {
+  return negated ? V{} - x : x;
+}
+
 // With d = (logit - top) * scale. One top logit is left out of the sums, so that a confident row's
 // log-probability and entropy keep their relative accuracy. No sum mixes signs.
 template <class V, bool kWeighted>

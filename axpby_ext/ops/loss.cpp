@@ -44,8 +44,7 @@ class Call {
     if (!mx::issubdtype(indices.dtype(), mx::integer)) {
       fail<TypeError>(op_, argument, " must be integers, got ", indices.dtype(), ".");
     }
-    arrays_[Role::indices] =
-        has_class_axis(indices) ? to_last(indices) : mx::expand_dims(indices, -1, stream_);
+    arrays_[Role::indices] = has_class_axis(indices) ? to_last(indices) : indices;
   }
 
   void check_per_row(const char* argument, const mx::array& a) const {
@@ -67,8 +66,7 @@ class Call {
   // The picks, in the shape of the caller's indices.
   [[nodiscard]] mx::array picks_like(const mx::array& indices, const LossArrays& results) const {
     const mx::array& picks = results[Role::picks].value();
-    return has_class_axis(indices) ? mx::moveaxis(picks, -1, axis_, stream_)
-                                   : mx::squeeze(picks, -1, stream_);
+    return has_class_axis(indices) ? mx::moveaxis(picks, -1, axis_, stream_) : picks;
   }
 
  private:
@@ -103,12 +101,10 @@ class Call {
 mx::array cross_entropy_at_indices(Call& call, const mx::array& targets, double smoothing,
                                    mx::Stream s) {
   call.add_indices("targets", targets, ", or for probabilities that of the logits");
-  const bool smooth = smoothing != 0;
-  const LossArrays results =
-      call.read({smooth ? Loss::weighted : Loss::entropy, 1, smoothing}, smooth);
-  const mx::array picked = call.picks_like(targets, results);
+  if (smoothing == 0) return call.read({.negated = true}, false)[Role::picks].value();
+  const LossArrays results = call.read({Loss::weighted, 1, smoothing}, true);
+  const mx::array& picked = results[Role::picks].value();
   const mx::Dtype dtype = picked.dtype();
-  if (!smooth) return affine(picked, -1.0, 0.0, dtype, s);
   // A target that is out of range gives no gradient by this way either.
   const mx::array spread =
       mx::where(mx::isnan(picked, s), mx::array(0, dtype), results[Role::summary].value(), s);

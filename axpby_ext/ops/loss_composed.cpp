@@ -62,10 +62,16 @@ class Composer {
   }
 
   [[nodiscard]] mx::array of_picks() const {
-    const mx::array indices = mx::astype(arrays_[Role::indices].value(), mx::int64, s_);
+    const auto with_class_axis = [this](const mx::array& a) {
+      return a.ndim() < p_.ndim() ? mx::expand_dims(a, -1, s_) : a;
+    };
+    const mx::array indices =
+        with_class_axis(mx::astype(arrays_[Role::indices].value(), mx::int64, s_));
+    const mx::array of_log_p = with_class_axis(
+        scale(arrays_[Role::pick_cotangent].value(), settings_.negated ? -1 : 1, dtype_, s_));
     const mx::array valid = mx::logical_and(mx::greater_equal(indices, mx::array(0, mx::int64), s_),
                                             mx::less(indices, classes(mx::int64, false), s_), s_);
-    const mx::array cotangent = mx::where(valid, wide(Role::pick_cotangent), number(0), s_);
+    const mx::array cotangent = mx::where(valid, of_log_p, number(0), s_);
     const mx::array spread = times(mx::negative(over_classes(Reduction::sum, cotangent), s_), p_);
     return scatter_add_along_axis(spread, indices, cotangent, -1, IndexMode::fill, s_);
   }

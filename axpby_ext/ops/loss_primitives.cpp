@@ -38,6 +38,10 @@ Role cotangent_of(Role output) {
   return output == Role::picks ? Role::pick_cotangent : Role::summary_cotangent;
 }
 
+void make_row_major(std::optional<mx::array>& array, mx::Stream stream) {
+  if (array) array = mx::contiguous(*array, false, stream);
+}
+
 mx::array gradient_of(const LossSettings& settings, LossArrays arrays, Role of, mx::Stream stream);
 
 class LossPrimitive : public Primitive {
@@ -123,8 +127,7 @@ class RowLoss final : public LossPrimitive {
              const Arrays& outputs) override {
     LossArrays arrays = unpack(primals, inputs_);
     for (size_t i = 0; i < outputs.size(); ++i) {
-      if (outputs_[i] != Role::summary)
-        arrays[outputs_[i]] = mx::stop_gradient(outputs[i], stream());
+      if (outputs_[i] != Role::summary) arrays[outputs_[i]] = outputs[i];
       if (outputs_[i] != Role::statistics) arrays[cotangent_of(outputs_[i])] = cotangents[i];
     }
     Arrays gradients;
@@ -182,7 +185,9 @@ class RowLossGradient final : public LossPrimitive {
 
   std::pair<Arrays, std::vector<int>> vmap(const Arrays& inputs,
                                            const std::vector<int>& axes) override {
-    return along_first({gradient_of(settings_, batch(inputs, axes), of_, stream())}, axes);
+    LossArrays arrays = batch(inputs, axes);
+    for (const Role role : {Role::statistics, Role::picks}) make_row_major(arrays[role], stream());
+    return along_first({gradient_of(settings_, arrays, of_, stream())}, axes);
   }
 
  private:
@@ -197,9 +202,7 @@ class RowLossGradient final : public LossPrimitive {
 };
 
 mx::array gradient_of(const LossSettings& settings, LossArrays arrays, Role of, mx::Stream stream) {
-  for (const Role role : {Role::statistics, Role::picks, Role::summary_cotangent}) {
-    if (auto& array = arrays[role]) array = mx::contiguous(*array, false, stream);
-  }
+  make_row_major(arrays[Role::summary_cotangent], stream);
   const Roles roles = roles_in(arrays);
   const mx::array& like = arrays[of].value();
   return mx::array(

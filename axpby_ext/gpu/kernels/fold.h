@@ -36,8 +36,8 @@ AX_FN S shuffle(S state, int mask) {
   return other.state;
 }
 
-// Merges each aligned run of `span` lanes, a power of two. All of them get the state, but only the
-// first one's last bits can be relied on.
+// Merges each aligned run of `span` lanes, a power of two. All of them get the state: with the
+// same bits if the order of merge's arguments makes no difference to it.
 template <class S>
 AX_FN S fold_lanes(S state, int span) {
   AX_NO_UNROLL
@@ -45,26 +45,39 @@ AX_FN S fold_lanes(S state, int span) {
   return state;
 }
 
-// Threadgroup memory for fold_threadgroup. A barrier must pass between two uses of it.
+// Threadgroup memory for a state of each SIMD group. A barrier must pass between two uses of it.
 template <class S>
 struct FoldScratch {
   uint32_t word[sizeof(S) / 4][kSimdGroups];
 };
 
+// Makes the state of each SIMD group's first lane known to all threads.
+template <class S>
+AX_FN void share_simd_groups(S state, AX_GROUP FoldScratch<S>& scratch, int member) {
+  const StateWords<S> words = {state};
+  AX_UNROLL
+  for (int i = 0; i < int(sizeof(S) / 4); ++i) {
+    if (member % kSimdWidth == 0) scratch.word[i][member / kSimdWidth] = words.word[i];
+  }
+  barrier();
+}
+
+template <class S>
+AX_FN S state_of_simd_group(AX_GROUP FoldScratch<S>& scratch, int group) {
+  StateWords<S> words = {};
+  AX_UNROLL
+  for (int i = 0; i < int(sizeof(S) / 4); ++i) words.word[i] = scratch.word[i][group];
+  return words.state;
+}
+
 // Every thread gets the state of them all, with the same bits.
 template <class S>
 AX_FN S fold_threadgroup(S state, AX_GROUP FoldScratch<S>& scratch, int member) {
-  StateWords<S> part = {fold_lanes(state, kSimdWidth)};
-  AX_UNROLL
-  for (int i = 0; i < int(sizeof(S) / 4); ++i) {
-    if (member % kSimdWidth == 0) scratch.word[i][member / kSimdWidth] = part.word[i];
-  }
-  barrier();
+  share_simd_groups(fold_lanes(state, kSimdWidth), scratch, member);
+  state = state_of_simd_group(scratch, 0);
   AX_NO_UNROLL
-  for (int group = 0; group < kSimdGroups; ++group) {
-    AX_UNROLL
-    for (int i = 0; i < int(sizeof(S) / 4); ++i) part.word[i] = scratch.word[i][group];
-    state = group == 0 ? part.state : merge(state, part.state);
+  for (int group = 1; group < kSimdGroups; ++group) {
+    state = merge(state, state_of_simd_group(scratch, group));
   }
   return state;
 }

@@ -53,8 +53,9 @@ AX_FN void write_row(math::RowStatistics<float> row, LossBuffers buffers, AX_PAR
     const int64_t offset = team.offsets.of[kLogitsSlot] + chosen * p.classes.stride[kLogitsSlot];
     const float x =
         chosen < 0 ? math::not_a_number() : to_float(load(buffers.logits, type, offset), type);
+    const float log_p = math::log_probability(x, row.top, row.log_total, p.scale);
     store(buffers.picks, Type::f32, team.row * p.picks + pick,
-          bits_of(math::log_probability(x, row.top, row.log_total, p.scale)));
+          bits_of(math::as_picked(log_p, loss_has(kNegated))));
   }
 }
 
@@ -69,25 +70,10 @@ AX_FN S without_summary(S state) {
   return state;
 }
 
-// Thread i gets the state of SIMD group i % kSimdGroups.
-template <class S>
-AX_FN S state_of_simd_group(S state, AX_GROUP FoldScratch<S>& scratch, int member) {
-  StateWords<S> words = {state};
-  AX_UNROLL
-  for (int i = 0; i < int(sizeof(S) / 4); ++i) {
-    if (member % kSimdWidth == 0) scratch.word[i][member / kSimdWidth] = words.word[i];
-  }
-  barrier();
-  AX_UNROLL
-  for (int i = 0; i < int(sizeof(S) / 4); ++i)
-    words.word[i] = scratch.word[i][member % kSimdGroups];
-  return words.state;
-}
-
 template <int R, class S>
 AX_FN void read_row(LossBuffers buffers, AX_PARAM LossParams& p, AX_GROUP FoldScratch<S>& scratch,
                     Position at) {
-  const Team team = team_of(p, p.span, p.parts, at);
+  const Team team = team_of(p, p.span, p.parts, p.across != 0, at);
   S state = start(S{}, float(p.scale));
   if (team.active) {
     state =
@@ -98,9 +84,9 @@ AX_FN void read_row(LossBuffers buffers, AX_PARAM LossParams& p, AX_GROUP FoldSc
   const int lanes = p.span < kSimdWidth ? p.span : kSimdWidth;
   state = fold_lanes(state, lanes);
   if (p.span == kThreads) {
-    state = state_of_simd_group(state, scratch, at.member);
+    share_simd_groups(state, scratch, at.member);
     if (at.member >= kSimdWidth) return;
-    state = fold_lanes(state, kSimdGroups);
+    state = fold_lanes(state_of_simd_group(scratch, at.member % kSimdGroups), kSimdGroups);
   }
   if (!team.active) return;
   if (p.parts == 1) return write_row(finish(state), buffers, p, team, lanes);
@@ -108,7 +94,7 @@ AX_FN void read_row(LossBuffers buffers, AX_PARAM LossParams& p, AX_GROUP FoldSc
   AX_UNROLL
   for (int i = 0; i < int(sizeof(S) / 4); ++i) {
     if (team.member != 0) continue;
-    store(buffers.statistics, Type::u32, team.number * kLossStateFields + i,
+    store(buffers.statistics, Type::u32, (team.row * p.parts + team.part) * kLossStateFields + i,
           Bits{words.word[i], 0u});
   }
 }
@@ -125,7 +111,7 @@ AX_FN void read_rows(LossBuffers buffers, AX_PARAM LossParams& p, AX_GROUP LossS
 // A SIMD group merges the parts of a row.
 template <class S>
 AX_FN void merge_row(LossBuffers buffers, AX_PARAM LossParams& p, Position at) {
-  const Team team = team_of(p, kSimdWidth, 1, at);
+  const Team team = team_of(p, kSimdWidth, 1, false, at);
   S state = start(S{}, float(p.scale));
   for (int part = team.member; team.active && part < p.parts; part += kSimdWidth) {
     StateWords<S> other = {state};

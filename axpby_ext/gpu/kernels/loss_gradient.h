@@ -10,18 +10,21 @@ namespace ax {
 namespace gpu {
 
 struct GradientBuffers {
-  Input logits;  // the picks, for the kernel of picked classes
+  Input logits;
   Input second;
   Input indices;
   Input pick_cotangent;
   Input statistics;
+  Input picks;
   Input summary_cotangent;
   Output gradient;
 };
 
 AX_FN float cotangent_of(GradientBuffers buffers, AX_PARAM LossParams& p, Team team, int pick) {
   const int slot = kPickCotangentSlot;
-  return load_float(buffers.pick_cotangent, team.offsets.of[slot] + pick * p.classes.stride[slot]);
+  const float g =
+      load_float(buffers.pick_cotangent, team.offsets.of[slot] + pick * p.classes.stride[slot]);
+  return loss_has(kNegated) ? -g : g;
 }
 
 // The sum of the cotangents of every `step`th pick that chose class `only`, or with -1, any class.
@@ -50,10 +53,21 @@ AX_FN math::RowPull<float> pull_of(GradientBuffers buffers, AX_PARAM LossParams&
   return {words.state, of_summary, of_picks, p.scale};
 }
 
+// `own` is the sum of the cotangents of the picks that chose the class.
+AX_FN void put_right(GradientBuffers buffers, AX_PARAM LossParams& p, Team team,
+                     math::RowPull<float> pull, int pick, int64_t chosen, float own) {
+  const float log_p =
+      math::as_picked(load_float(buffers.picks, team.row * p.picks + pick), loss_has(kNegated));
+  store(buffers.gradient, type_at(kGradientSlot), team.offsets.of[kGradientSlot] + chosen,
+        bits_of(math::picked_gradient(loss_kind(), pull, log_p, float(p.spread), own)));
+}
+
 struct Writing {
   math::RowPull<float> pull;
   float keep;
   Output row;
+  int chosen;  // by the row's only pick, or else -1
+  bool wrote_chosen;
 };
 
 template <int R>
@@ -65,28 +79,37 @@ AX_FN Writing take(Writing writing, ClassRuns<R> runs, RunPlace place) {
     for (int i = 0; i < kLossRun; ++i) {
       const float gradient = math::loss_gradient(
           loss_kind(), writing.pull, runs.logits.at[r * kLossRun + i],
-          runs.second.at[r * kLossRun + i], spec::method == 1, writing.keep, reads_halves());
+          runs.second.at[r * kLossRun + i], loss_has(kOfSecond), writing.keep, reads_halves());
       result.at[i] = bits_of(math::is_silent(writing.pull) ? 0.0f : gradient);
     }
     store_run(writing.row, type_at(kGradientSlot), true, place.first + r * place.pitch, place.count,
               result);
+    const uint32_t past_first = uint32_t(writing.chosen) - uint32_t(place.first + r * place.pitch);
+    writing.wrote_chosen = writing.wrote_chosen || past_first < uint32_t(place.count);
   }
   return writing;
 }
 
 AX_FN void write_gradient(GradientBuffers buffers, AX_PARAM LossParams& p, Position at) {
-  const Team team = team_of(p, p.span, p.parts, at);
+  const Team team = team_of(p, p.span, p.parts, p.across != 0, at);
   const int lanes = p.picks <= 1 ? 1 : p.span < kSimdWidth ? p.span : kSimdWidth;
   const float of_picks = value_of(fold_lanes(sum_cotangents(buffers, p, team, lanes, -1), lanes));
   if (!team.active) return;
   const int64_t row = team.offsets.of[kGradientSlot] * size_of(type_at(kGradientSlot));
-  const Writing writing = {pull_of(buffers, p, team, of_picks), p.keep, buffers.gradient + row};
-  along_row<kLossRuns / 2>(writing, buffers.logits, buffers.second, p, team, kGradientSlot);
+  const bool one_pick = has_array(kIndicesSlot) && p.picks == 1;
+  const int chosen = one_pick ? int(picked_class(buffers.indices, p, team, 0)) : -1;
+  const Writing writing = {pull_of(buffers, p, team, of_picks), p.keep, buffers.gradient + row,
+                           chosen, false};
+  if (along_row<kLossRuns / 2>(writing, buffers.logits, buffers.second, p, team, kGradientSlot)
+          .wrote_chosen) {
+    put_right(buffers, p, team, writing.pull, 0, chosen, of_picks);
+  }
 }
 
-// A thread for each pick. Of those that chose one class, the first writes its gradient.
+// For rows with several picks, a thread for each. Of those that chose one class, the first writes
+// its gradient.
 AX_FN void write_picked_gradient(GradientBuffers buffers, AX_PARAM LossParams& p, Position at) {
-  const Team team = team_of(p, 1, p.picks, at);
+  const Team team = team_of(p, 1, p.picks, false, at);
   const int64_t chosen = team.active ? picked_class(buffers.indices, p, team, team.part) : -1;
   if (chosen < 0) return;
   for (int pick = 0; pick < team.part; ++pick) {
@@ -94,11 +117,7 @@ AX_FN void write_picked_gradient(GradientBuffers buffers, AX_PARAM LossParams& p
   }
   const float of_picks = value_of(sum_cotangents(buffers, p, team, 1, -1));
   const float own = value_of(sum_cotangents(buffers, p, team, 1, chosen));
-  const float gradient =
-      math::picked_gradient(loss_kind(), pull_of(buffers, p, team, of_picks),
-                            load_float(buffers.logits, team.number), float(p.spread), own);
-  store(buffers.gradient, type_at(kGradientSlot), team.offsets.of[kGradientSlot] + chosen,
-        bits_of(gradient));
+  put_right(buffers, p, team, pull_of(buffers, p, team, of_picks), team.part, chosen, own);
 }
 
 }  // namespace gpu

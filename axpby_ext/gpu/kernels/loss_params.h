@@ -1,5 +1,5 @@
-// The names and parameters of the loss kernels. spec::function is a Loss, and spec::method is 1 for
-// the gradient of the second array.
+// The names and parameters of the loss kernels. spec::function is a Loss, and spec::method has the
+// flags below.
 #pragma once
 
 #include "gpu/kernels/interface.h"
@@ -17,6 +17,9 @@ AX_CONST int kIndicesSlot = 2;
 AX_CONST int kPickCotangentSlot = 3;
 AX_CONST int kGradientSlot = 4;
 AX_CONST int kSummarySlot = 5;
+
+AX_CONST uint32_t kOfSecond = 1;  // the gradient is the second array's
+AX_CONST uint32_t kNegated = 2;   // as in LossSettings
 
 // Consecutive classes that a thread takes at once, and the most such runs that it has in flight.
 AX_CONST int kLossRun = 8;
@@ -36,7 +39,7 @@ struct LossParams {
   float scale;
   float keep;
   float spread;
-  int32_t padding;
+  int32_t across;  // whether neighbouring teams take neighbouring rows, and not parts of one
   WalkDim classes;
   WalkDim row_dims[kWalkDims];
 };

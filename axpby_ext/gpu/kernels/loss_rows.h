@@ -11,6 +11,8 @@ namespace gpu {
 
 AX_FN Loss loss_kind() { return Loss(spec::function); }
 
+AX_FN bool loss_has(uint32_t flag) { return (spec::method & flag) != 0u; }
+
 AX_FN bool has_array(int slot) { return access_at(slot) != Access::number; }
 
 AX_FN bool reads_halves() {
@@ -24,22 +26,20 @@ AX_FN float load_float(Input from, int64_t index) {
 
 struct Team {
   bool active;  // a team past the last row only keeps the others company
-  int64_t number;
   int64_t row;
   int part;
   int member;
   Offsets<int64_t> offsets;
 };
 
-AX_FN Team team_of(AX_PARAM LossParams& p, int span, int parts, Position at) {
+AX_FN Team team_of(AX_PARAM LossParams& p, int span, int parts, bool across, Position at) {
   const int64_t number = int64_t(at.group) * (kThreads / span) + at.member / span;
   const bool active = number < p.rows * parts;
-  const int64_t row = !active ? 0 : parts == 1 ? number : number / parts;
-  return {active,
-          number,
-          row,
-          active ? int(number - row * parts) : 0,
-          at.member % span,
+  const int64_t period = across ? p.rows : parts;
+  const int64_t turn = !active ? 0 : period == 1 ? number : number / period;
+  const int64_t step = active ? number - turn * period : 0;
+  const int64_t row = across ? step : turn;
+  return {active, row, int(across ? turn : step), at.member % span,
           offsets_at(p.row_dims, int(spec::rank), row)};
 }
 
