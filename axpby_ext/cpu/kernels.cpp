@@ -9,8 +9,9 @@
 #include "cpu/loops/map.h"
 #include "cpu/loops/reduce.h"
 
-#define AX_TABLE_OF(isa) \
-  extern const Kernels isa##_kernels = {#isa, find_map, find_converter, find_reducer, find_loss}
+#define AX_TABLE_OF(isa)                                                              \
+  extern const Kernels isa##_kernels = {#isa,           find_map,     find_zero_test, \
+                                        find_converter, find_reducer, find_loss}
 #define AX_TABLE(isa) AX_TABLE_OF(isa)
 
 namespace ax::cpu {

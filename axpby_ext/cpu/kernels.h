@@ -50,6 +50,8 @@ struct ReducerKernels {
 struct Kernels {
   const char* isa;
   MapKernel (*map)(Map map, Type domain);
+  // logical_not from this type straight to bool; null for all but the commonest.
+  MapKernel (*zero_test)(Type type);
   Converter (*converter)(Type from, Type to);  // null if the types are the same
   ReducerKernels (*reducer)(Reducer reducer, Type accumulator);
   LossKernels (*loss)(Loss loss, Type domain);

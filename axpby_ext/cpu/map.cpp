@@ -92,6 +92,11 @@ class MapLoop {
         operand.widen = kernels().converter(type_of(*array), domain_);
       }
     }
+    if (job.map != Map::logical_not || type_of(out) != Type::b8) return;
+    if (const MapKernel direct = kernels().zero_test(type_of(*job.arrays[0]))) {
+      kernel_ = direct;
+      operands_[0].widen = narrow_ = nullptr;
+    }
   }
 
   void operator()() {

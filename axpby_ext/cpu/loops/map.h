@@ -96,4 +96,25 @@ static MapKernel find_map(Map map, Type domain) {
   return visit(domain, [map]<class T>(T) { return find_map_over<T>(map); });
 }
 
+// It computes so little that converting to float32 and back would take most of the time. U is an
+// unsigned type of the elements' size, and kMagnitude their bits but for a float's sign.
+template <class U, U kMagnitude = U(-1)>
+static void zero_test(const void* const* operands, void* out, int64_t n) {
+  constexpr int64_t kLine = 64 / sizeof(U);
+  const auto* from = static_cast<const U*>(operands[0]);
+  for (int64_t i = 0; i < n; i += kLine) prefetch_ahead(from + i);
+  AX_INDEPENDENT
+  for (int64_t i = 0; i < n; ++i) static_cast<bool*>(out)[i] = (from[i] & kMagnitude) == 0;
+}
+
+static MapKernel find_zero_test(Type type) {
+  switch (type) {
+    case Type::f16:
+    case Type::bf16: return zero_test<uint16_t, INT16_MAX>;
+    case Type::f32: return zero_test<uint32_t, INT32_MAX>;
+    case Type::b8: return zero_test<uint8_t>;
+    default: return nullptr;
+  }
+}
+
 }  // namespace ax::cpu
