@@ -4,6 +4,7 @@
 #include <exception>
 
 #include "cpu/tree.h"
+#include "gpu/kernels/tree_params.h"
 #include "gpu/tree.h"
 #include "mlx/ops.h"
 #include "ops/linear.h"
@@ -14,9 +15,9 @@
 namespace ax {
 namespace {
 
-// Leaves in one primitive: two full launches. Each of a primitive's outputs holds all its inputs
+// Leaves in one primitive: one full launch. Each of a primitive's outputs holds all its inputs
 // and all its other outputs, so one for a whole tree would cost the square of the leaves to build.
-constexpr size_t kGroupLeaves = 18;
+constexpr size_t kGroupLeaves = gpu::kMapLeaves;
 
 // While it lives, only the output that MLX is evaluating holds the inputs. Otherwise none of them
 // would ever look donatable.
