@@ -45,7 +45,8 @@ struct Team {
 };
 
 // A team is a thread alone, part of a SIMD group, or the whole threadgroup. Wide ones read longer
-// runs of memory but have more to merge, which for a `costly` reducer outweighs several batches.
+// runs of memory but have more to merge, which for a `costly` reducer outweighs several batches,
+// and for short loads two.
 Team choose_team(int64_t units, int64_t neighbours, int64_t steps, int64_t load_bytes,
                  bool costly) {
   const int64_t across = power_at_least(std::min<int64_t>(neighbours, kSimdWidth));
@@ -55,7 +56,9 @@ Team choose_team(int64_t units, int64_t neighbours, int64_t steps, int64_t load_
     return Team{across, std::min(kSimdWidth / across, power_at_least(rows))};
   };
   const Team quick = small_team(1, costly ? kSectorBytes : kLineBytes);
-  const Team busy = costly ? small_team(kThriftyBatches, kSectorBytes) : quick;
+  const Team busy = costly                      ? small_team(kThriftyBatches, kSectorBytes)
+                    : load_bytes < kVectorBytes ? small_team(2, kLineBytes)
+                                                : quick;
   if (busy.tiles(units) >= 2 * limits.reduce_groups) return busy;
   return steps <= 2 * kStepTerms * quick.rows ? quick : Team{across, kThreads / across};
 }
