@@ -82,7 +82,10 @@ class LossPrimitive : public Primitive {
       const std::span donors(inputs.data(), outputs_[i] != Role::gradient ? 0
                                             : inputs_[1] == Role::second  ? 2
                                                                           : 1);
-      backend.allocate_or_reuse(out, mx::make_contiguous_strides(out.shape()), donors);
+      // A GPU's threads write as they read. The CPU's panels are written row by row.
+      const bool like_logits = outputs_[i] == Role::gradient && backend.is_gpu();
+      backend.allocate_or_reuse(
+          out, output_strides(out.shape(), {like_logits ? &inputs[0] : nullptr}), donors);
       job.arrays[outputs_[i]] = &out;
     }
     if (inputs[0].size() == 0) return;

@@ -21,6 +21,8 @@ class Backend {
   // The CPU if `launcher` is null.
   Backend(gpu::Launcher* launcher, mx::Stream stream) : launcher_(launcher), stream_(stream) {}
 
+  [[nodiscard]] bool is_gpu() const { return launcher_ != nullptr; }
+
   // Gives `out` row-major memory.
   void allocate(mx::array& out) const;
 

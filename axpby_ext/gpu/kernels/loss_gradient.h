@@ -58,7 +58,8 @@ AX_FN void put_right(GradientBuffers buffers, AX_PARAM LossParams& p, Team team,
                      math::RowPull<float> pull, int pick, int64_t chosen, float own) {
   const float log_p =
       math::as_picked(load_float(buffers.picks, team.row * p.picks + pick), loss_has(kNegated));
-  store(buffers.gradient, type_at(kGradientSlot), team.offsets.of[kGradientSlot] + chosen,
+  store(buffers.gradient, type_at(kGradientSlot),
+        team.offsets.of[kGradientSlot] + chosen * p.classes.stride[kGradientSlot],
         bits_of(math::picked_gradient(loss_kind(), pull, log_p, float(p.spread), own)));
 }
 
@@ -66,9 +67,28 @@ struct Writing {
   math::RowPull<float> pull;
   float keep;
   Output row;
+  int64_t stride;
   int chosen;  // by the row's only pick, or else -1
   bool wrote_chosen;
 };
+
+AX_FN void store_classes(Writing to, RunPlace place, int r, Run<Bits, kLossRun> run) {
+  const Type type = type_at(kGradientSlot);
+  if (access_at(kGradientSlot) != Access::vector) {
+    AX_UNROLL
+    for (int i = 0; i < kLossRun; ++i) {
+      if (i < place.count) store(to.row, type, class_at(place, r, i) * to.stride, run.at[i]);
+    }
+  } else if (place.split) {
+    AX_UNROLL
+    for (int i = 0; i < kLossRun; i += kHalfRun) {
+      const Run<Bits, kHalfRun> part = {{run.at[i], run.at[i + 1], run.at[i + 2], run.at[i + 3]}};
+      store_vector(to.row, type, class_at(place, r, i), part);
+    }
+  } else {
+    store_run(to.row, type, true, class_at(place, r, 0), place.count, run);
+  }
+}
 
 template <int R>
 AX_FN Writing take(Writing writing, ClassRuns<R> runs, RunPlace place) {
@@ -82,10 +102,13 @@ AX_FN Writing take(Writing writing, ClassRuns<R> runs, RunPlace place) {
           runs.second.at[r * kLossRun + i], loss_has(kOfSecond), writing.keep, reads_halves());
       result.at[i] = bits_of(math::is_silent(writing.pull) ? 0.0f : gradient);
     }
-    store_run(writing.row, type_at(kGradientSlot), true, place.first + r * place.pitch, place.count,
-              result);
-    const uint32_t past_first = uint32_t(writing.chosen) - uint32_t(place.first + r * place.pitch);
-    writing.wrote_chosen = writing.wrote_chosen || past_first < uint32_t(place.count);
+    store_classes(writing, place, r, result);
+    AX_UNROLL
+    for (int i = 0; i < kLossRun; i += kHalfRun) {
+      const uint32_t past = uint32_t(writing.chosen) - uint32_t(class_at(place, r, i));
+      writing.wrote_chosen =
+          writing.wrote_chosen || past < uint32_t(count_before(place.count, i, kHalfRun));
+    }
   }
   return writing;
 }
@@ -99,7 +122,7 @@ AX_FN void write_gradient(GradientBuffers buffers, AX_PARAM LossParams& p, Posit
   const bool one_pick = has_array(kIndicesSlot) && p.picks == 1;
   const int chosen = one_pick ? int(picked_class(buffers.indices, p, team, 0)) : -1;
   const Writing writing = {pull_of(buffers, p, team, of_picks), p.keep, buffers.gradient + row,
-                           chosen, false};
+                           p.classes.stride[kGradientSlot],     chosen, false};
   if (along_row<kLossRuns / 2>(writing, buffers.logits, buffers.second, p, team, kGradientSlot)
           .wrote_chosen) {
     put_right(buffers, p, team, writing.pull, 0, chosen, of_picks);

@@ -55,12 +55,40 @@ AX_FN int64_t picked_class(Input indices, AX_PARAM LossParams& p, Team team, int
   return uint64_t(index) < p.classes.size.value ? index : -1;
 }
 
+AX_CONST int kHalfRun = kLossRun / 2;
+
 // R runs, `pitch` classes apart. Only a single run can have fewer than kLossRun classes.
 struct RunPlace {
   int64_t first;
   int pitch;
   int count;
+  bool split;  // each run is two halves, half the pitch apart
 };
+
+AX_FN int64_t class_at(RunPlace place, int r, int i) {
+  const int gap = place.split ? place.pitch / 2 : kHalfRun;
+  return place.first + r * place.pitch + i / kHalfRun * gap + i % kHalfRun;
+}
+
+AX_FN Run<Bits, kLossRun> load_classes(Input from, AX_PARAM LossParams& p, int slot, RunPlace place,
+                                       int r) {
+  const bool vectors = access_at(slot) == Access::vector;
+  const int64_t stride = vectors ? 1 : p.classes.stride[slot];
+  const int count = has_array(slot) ? place.count : 0;
+  if (!place.split) {
+    return load_run<kLossRun>(from, type_at(slot), vectors, class_at(place, r, 0) * stride, stride,
+                              count);
+  }
+  Run<Bits, kLossRun> run;
+  AX_UNROLL
+  for (int first = 0; first < kLossRun; first += kHalfRun) {
+    const Run<Bits, kHalfRun> part = load_run<kHalfRun>(
+        from, type_at(slot), vectors, class_at(place, r, first) * stride, stride, count);
+    AX_UNROLL
+    for (int i = 0; i < kHalfRun; ++i) run.at[first + i] = part.at[i];
+  }
+  return run;
+}
 
 template <int R>
 struct ClassRuns {
@@ -75,11 +103,7 @@ AX_FN ClassRuns<R> load_classes(Input logits, Input second, AX_PARAM LossParams&
   AX_UNROLL
   for (int i = 0; i < 2 * R; ++i) {
     const int slot = i % 2;
-    const bool vectors = access_at(slot) == Access::vector;
-    const int64_t stride = vectors ? 1 : p.classes.stride[slot];
-    raw[slot][i / 2] = load_run<kLossRun>(slot == kLogitsSlot ? logits : second, type_at(slot),
-                                          vectors, (place.first + i / 2 * place.pitch) * stride,
-                                          stride, has_array(slot) ? place.count : 0);
+    raw[slot][i / 2] = load_classes(slot == kLogitsSlot ? logits : second, p, slot, place, i / 2);
   }
   const bool weighted = loss_kind() == Loss::weighted;
   ClassRuns<R> runs;
@@ -107,19 +131,26 @@ AX_FN Work along_row(Work work, Input logits, Input second, AX_PARAM LossParams&
   const Input x = row_of(logits, team, kLogitsSlot);
   const Input y = row_of(second, team, kSecondSlot);
   const int pitch = p.span * kLossRun;
+  // A thread's run of float32 is two stores, each of which would fill half of every sector that its
+  // SIMD group touches. Split runs fill them, but then the whole team must take the round.
+  const bool split = lead == kGradientSlot && access_at(lead) == Access::vector &&
+                     size_of(type_at(lead)) * kHalfRun == kVectorBytes;
+  const int lag = split ? team.member * kHalfRun : 0;
+  const int reach = (R - 1) * pitch + (split ? p.span - team.member : 1) * kLossRun;
   int64_t first = begin + team.member * kLossRun;
   AX_NO_UNROLL
-  for (; first + (R - 1) * pitch + kLossRun <= end; first += R * pitch) {
-    const RunPlace place = {first, pitch, kLossRun};
+  for (; first + reach <= end; first += R * pitch) {
+    const RunPlace place = {first - lag, pitch, kLossRun, split};
     work = take(work, load_classes<R>(x, y, p, place), place);
   }
   // The last member has the least to do, so it takes the classes before the first vector.
   bool head = aligned > 0 && team.part == 0 && team.member == p.span - 1;
   AX_NO_UNROLL
   while (head || first < end) {
-    const RunPlace place = {head ? 0 : first, 0,
-                            head ? count_before(classes, int64_t(0), int(aligned))
-                                 : count_before(end, first, kLossRun)};
+    const RunPlace place = {
+        head ? 0 : first, 0,
+        head ? count_before(classes, int64_t(0), int(aligned)) : count_before(end, first, kLossRun),
+        false};
     work = take(work, load_classes<1>(x, y, p, place), place);
     first += head ? 0 : pitch;
     head = false;
