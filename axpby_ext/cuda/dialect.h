@@ -10,6 +10,11 @@ typedef unsigned short uint16_t;
 typedef unsigned int uint32_t;
 typedef unsigned long long uint64_t;
 
+// One more than are used, so that an array is never empty.
+#if !defined(AX_UNSPECIALISED)
+#define AX_IN_USE(used, most) ((used) < (most) ? (used) + 1 : (most))
+#endif
+
 #include "gpu/kernels/interface.h"
 #include "math/half.h"
 

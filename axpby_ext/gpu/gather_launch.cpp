@@ -37,8 +37,9 @@ void IndexingLaunch::walk(int which, const Dims& dims, bool in_runs) {
   const uint32_t width = in_runs && dims[0].size % kPickRun == 0 ? kPickRun : 1;
   specialisation.width |= width << (which * kFieldBits);
   specialisation.rank |= dims.size() << (which * kIndexingRankBits);
-  params.walk[which].size = volume(dims);
-  copy_dims(dims, params.walk[which].dims);
+  params.steps[which] = volume(dims);
+  const size_t before = which == kCellWalk ? dims_[kPickWalk].size() : 0;
+  copy_dims(dims, std::span(params.dims).subspan(before).first<kWalkDims>());
   dims_[which] = dims;
 }
 

@@ -29,7 +29,7 @@ class IndexingLaunch {
  public:
   IndexingLaunch(const Indexing& job, const Queue& queue);
 
-  // Sets a walk. It goes in runs if `in_runs` and its rows are whole runs.
+  // Sets a walk, the picks' first. It goes in runs if `in_runs` and its rows are whole runs.
   void walk(int which, const Dims& dims, bool in_runs);
 
   // The same, with a threadgroup for each round of it.

@@ -98,7 +98,7 @@ class ScatterPlan {
     } else {
       // Neighbouring threads should add to neighbouring cells.
       launch.walk_picks_in_strips(kCellSlot, sum_bytes_, !picks_whole_rows(job_.picks));
-      launch.params.walk[kCellWalk].size = volume(job_.cells);
+      launch.params.steps[kCellWalk] = volume(job_.cells);
       launch.arrays[kCellSlot] = &to;
     }
     launch.bind(kIndexSlot, *job_.indices, type_of(*job_.indices), kPickWalk);

@@ -62,7 +62,7 @@ AX_FN PickRun read_picks(Input table, AX_PARAM IndexingParams& p, Spot<Index> sp
     if (i >= width_of_walk(kPickWalk)) continue;
     const Target<Index> to = target_of(p, rank > 0 ? kCellSlot : kTableSlot, spot, i, index.at[i]);
     const Index offset =
-        rank > 0 ? offsets_at(p.walk[kCellWalk].dims, rank, to.offset).of[kTableSlot] : to.offset;
+        rank > 0 ? offsets_at(dims_of(p, kCellWalk), rank, to.offset).of[kTableSlot] : to.offset;
     if (!whole_row) run.at[i] = load(table, type, offset);
     if (!to.inside) run.at[i] = fill_bits(p);
   }

@@ -53,10 +53,9 @@ struct BandParams {
   int32_t slab_rows;  // of picks
 };
 
-struct IndexingWalk {
-  int64_t size;
-  WalkDim dims[kWalkDims];
-};
+AX_FN constexpr int rank_in(uint32_t ranks, int walk) {
+  return int(ranks >> (walk * kIndexingRankBits) & ((1u << kIndexingRankBits) - 1u));
+}
 
 struct IndexingParams {
   int64_t groups;
@@ -74,7 +73,10 @@ struct IndexingParams {
   int64_t share_picks;
 
   BandParams rows;
-  IndexingWalk walk[2];
+  int64_t steps[2];  // of each walk
+  // Those of the picks, then those of the cells.
+  WalkDim dims[AX_IN_USE(rank_in(spec::rank, kPickWalk) + rank_in(spec::rank, kCellWalk),
+                         2 * kWalkDims)];
 };
 
 }  // namespace gpu

@@ -18,8 +18,10 @@ AX_FN bool indexing_has(uint32_t flag) { return (spec::function & flag) != 0; }
 
 AX_FN int width_of_walk(int walk) { return int(field_of(spec::width, walk)); }
 
-AX_FN int rank_of_walk(int walk) {
-  return int(spec::rank >> (walk * kIndexingRankBits) & ((1u << kIndexingRankBits) - 1u));
+AX_FN int rank_of_walk(int walk) { return rank_in(spec::rank, walk); }
+
+AX_FN AX_PARAM WalkDim* dims_of(AX_PARAM IndexingParams& p, int walk) {
+  return p.dims + (walk == kCellWalk ? rank_of_walk(kPickWalk) : 0);
 }
 
 // The steps that a threadgroup takes at once.
@@ -35,8 +37,8 @@ struct Steps {
 template <class Index>
 AX_FN Steps<Index> own_round(AX_PARAM IndexingParams& p, int walk, Position at) {
   const int64_t begin = int64_t(at.group) * round_of_walk(walk);
-  if (begin >= p.walk[walk].size) return {Index(0), Index(0)};
-  return {Index(begin), Index(begin) + count_before(p.walk[walk].size, begin, round_of_walk(walk))};
+  if (begin >= p.steps[walk]) return {Index(0), Index(0)};
+  return {Index(begin), Index(begin) + count_before(p.steps[walk], begin, round_of_walk(walk))};
 }
 
 // A run of consecutive steps. One past the end is not live but stands on the walk's first step, so
@@ -54,7 +56,7 @@ AX_FN Spot<Index> spot_at(AX_PARAM IndexingParams& p, int walk, Index round, Ind
   const Index step = round + (run * kThreads + at.member) * width_of_walk(walk);
   const bool live = step < end;
   const Offsets<Index> offset =
-      offsets_at(p.walk[walk].dims, rank_of_walk(walk), live ? step : Index(0));
+      offsets_at(dims_of(p, walk), rank_of_walk(walk), live ? step : Index(0));
   if (indexing_has(kWalksInStrips) && offset.of[kColumnSlot] >= Index(p.columns)) {
     return {false, step, Offsets<Index>{}};
   }
@@ -79,7 +81,7 @@ AX_FN PickRun load_at(Readable from, AX_PARAM IndexingParams& p, int walk, int s
     return repeat<kPickRun>(load(from.data, type_at(slot), offset));
   }
   return load_run<kPickRun>(from.data, type_at(slot), access_at(slot) == Access::vector, offset,
-                            Index(p.walk[walk].dims[0].stride[slot]), width_of_walk(walk));
+                            Index(dims_of(p, walk)[0].stride[slot]), width_of_walk(walk));
 }
 
 // An index too large for the type becomes one that is still beyond the axis.
@@ -113,7 +115,7 @@ AX_FN Target<Index> target_of(AX_PARAM IndexingParams& p, int slot, Spot<Index> 
                               Bits index) {
   const Index place = place_at<Index>(p, index);
   const bool inside = math::is_inside(place, Index(p.length));
-  const Index lane = spot.offset.of[slot] + i * Index(p.walk[kPickWalk].dims[0].stride[slot]);
+  const Index lane = spot.offset.of[slot] + i * Index(dims_of(p, kPickWalk)[0].stride[slot]);
   return {inside, lane + (inside ? place : Index(0)) * Index(p.stride)};
 }
 
@@ -128,7 +130,7 @@ AX_FN TileWork<Index> tile_work(AX_PARAM IndexingParams& p, Position at) {
   const Index tile = divide(Index(at.group), p.shares);
   const Index share = Index(at.group) - tile * Index(p.shares.value);
   const Index first = tile * Index(p.tile_cells);
-  const Index end = first + count_before(Index(p.walk[kCellWalk].size), first, int(p.tile_cells));
+  const Index end = first + count_before(Index(p.steps[kCellWalk]), first, int(p.tile_cells));
   Steps<Index> picks = {divide(first, p.slab_cells) * Index(p.slab_picks),
                         (divide(end - 1, p.slab_cells) + 1) * Index(p.slab_picks)};
   if (indexing_has(kSharesTiles)) {

@@ -18,6 +18,12 @@
   X(inner_rank, 8) /* dimensions in use by a second walk, inside the first */ \
   X(method, 9)     /* a family's own choices, a field for each */
 
+// The length of the array that ends a kernel's parameters. The host fills in the longest, but CUDA
+// copies what the kernel declares, at about a microsecond a kilobyte for each launch.
+#if !defined(AX_IN_USE)
+#define AX_IN_USE(used, most) (most)
+#endif
+
 namespace ax {
 namespace gpu {
 

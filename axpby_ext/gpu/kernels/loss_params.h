@@ -41,7 +41,7 @@ struct LossParams {
   float spread;
   int32_t across;  // whether neighbouring teams take neighbouring rows, and not parts of one
   WalkDim classes;
-  WalkDim row_dims[kWalkDims];
+  WalkDim row_dims[AX_IN_USE(spec::rank, kWalkDims)];
 };
 
 }  // namespace gpu

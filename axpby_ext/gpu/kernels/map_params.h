@@ -24,7 +24,7 @@ struct MapParams {
 
 struct StridedMapParams {
   MapParams map;
-  WalkDim dims[kWalkDims];
+  WalkDim dims[AX_IN_USE(spec::rank, kWalkDims)];
 };
 
 // The first two of `tiles` step from tile to tile, across and down; `across` and `down` step from
@@ -33,7 +33,7 @@ struct TiledMapParams {
   MapParams map;  // its size counts tiles
   WalkDim across;
   WalkDim down;
-  WalkDim tiles[kWalkDims];
+  WalkDim tiles[AX_IN_USE(spec::rank, kWalkDims)];
 };
 
 }  // namespace gpu

@@ -50,7 +50,8 @@ struct ReduceParams {
   int32_t misalignment;  // of its first element, in elements
   float divisor;
   uint32_t padding;
-  WalkDim dims[kWalkDims + 2];  // kept, then reduced; either may be one dimension of size 1
+  // Kept, then reduced; either may be one dimension of size 1.
+  WalkDim dims[AX_IN_USE(spec::rank + spec::inner_rank, kWalkDims + 2)];
 };
 
 struct FillParams {

@@ -94,7 +94,7 @@ template <class Index>
 AX_FN void scatter_direct(ScatterBuffers buffers, AX_PARAM IndexingParams& p, Position at) {
   add_picks(buffers, p, own_round<Index>(p, kPickWalk, at),
             reinterpret_cast<AX_DEVICE uint32_t*>(buffers.out),
-            Steps<Index>{Index(0), Index(p.walk[kCellWalk].size)}, at);
+            Steps<Index>{Index(0), Index(p.steps[kCellWalk])}, at);
 }
 
 template <class Index>

@@ -59,7 +59,7 @@ template <class Index>
 AX_FN void start_band(Readable table, AX_PARAM IndexingParams& p, Band<Index> band,
                       AX_GROUP BandSums& sums, Position at) {
   for (int place = at.member / kBandThreads; place < band.places; place += kBandLines) {
-    const Offsets<Index> offset = offsets_at(p.walk[kCellWalk].dims, rank_of_walk(kCellWalk),
+    const Offsets<Index> offset = offsets_at(dims_of(p, kCellWalk), rank_of_walk(kCellWalk),
                                              band.first_cell + place * Index(p.stride));
     const PickRun run = load_at(table, p, kCellWalk, kTableSlot, offset.of[kTableSlot]);
     AX_UNROLL
@@ -74,7 +74,7 @@ AX_FN void start_band(Readable table, AX_PARAM IndexingParams& p, Band<Index> ba
 // The offsets of a row of the slab's picks.
 template <class Index>
 AX_FN Offsets<Index> row_offsets(AX_PARAM IndexingParams& p, Band<Index> band, int row) {
-  return offsets_at(p.walk[kPickWalk].dims + 1, rank_of_walk(kPickWalk) - 1, band.first_row + row);
+  return offsets_at(dims_of(p, kPickWalk) + 1, rank_of_walk(kPickWalk) - 1, band.first_row + row);
 }
 
 // An index's place in the band. It may wrap round, but not into the band.
@@ -129,7 +129,7 @@ AX_FN void add_queued_rows(Readable list, AX_PARAM IndexingParams& p, Band<Index
     for (int r = 0; r < kPickRuns; ++r) {
       queued[r] = queue.rows[first + r * kBandLines < count ? first + r * kBandLines : first];
       const Offsets<Index> offset = row_offsets(p, band, int(queued[r] >> kBandBits));
-      const Index along = band.column * Index(p.walk[kPickWalk].dims[0].stride[kListSlot]);
+      const Index along = band.column * Index(dims_of(p, kPickWalk)[0].stride[kListSlot]);
       values[r] = load_at(list, p, kPickWalk, kListSlot, offset.of[kListSlot] + along);
     }
     AX_UNROLL
