@@ -38,6 +38,9 @@ AX_FN double root(double x) { return sqrt(x); }
 AX_FN double with_sign(double y, double x) { return __builtin_copysign(y, x); }
 AX_FN double binary_exponent(double x) { return __builtin_logb(x); }
 
+AX_FN double moderate_exponent(double x) { return binary_exponent(x); }
+AX_FN double inverse_scale(double x) { return __builtin_ldexp(1.0, -__builtin_ilogb(x)); }
+
 // For a whole number n of any size.
 AX_FN double times_power_of_two(double x, double n) {
   constexpr double kSaturated = 1e4;

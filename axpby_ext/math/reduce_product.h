@@ -20,6 +20,17 @@ AX_FN V binary_exponent(V x) {
   return binade(abs(x)).k;
 }
 
+// The same and 2^-k, for an x whose inverse is a normal number too.
+template <class V>
+AX_FN V moderate_exponent(V x) {
+  return from_signed(exponent_field(abs(x))) * 0x1p-23f;
+}
+
+template <class V>
+AX_FN V inverse_scale(V x) {
+  return from_bits(kOneBits - exponent_field(abs(x)));
+}
+
 template <class V>
 AX_FN V times_power_of_two(V x, V n) {
   return scaled_product(x, V{} + 1.0f, within(n, kScaleSaturated) + kRounder);
@@ -62,8 +73,8 @@ AX_FN Product<V> times(Product<V> a, Product<V> b) {
 
 template <class V>
 AX_FN Product<V> normalised(Product<V> s) {
-  const V exponent = binary_exponent(s.high);
-  const V scale = times_power_of_two(V{} + 1.0f, -exponent);
+  const V exponent = moderate_exponent(s.high);
+  const V scale = inverse_scale(s.high);
   const V high = s.high + s.low;
   return {high * scale, (s.low - (high - s.high)) * scale, s.exponent + exponent, s.zeros,
           s.infinities};
