@@ -1,105 +1,14 @@
-// The launch plans of reductions. They depend on the arrays alone and not on the GPU, so neither do
-// the results' bits.
+// The launches of a reduction.
 #include "gpu/reduce.h"
 
 #include <algorithm>
 #include <bit>
-#include <numeric>
 #include <optional>
 
-#include "gpu/kernels/reduce_params.h"
-#include "layout/limits.h"
+#include "gpu/reduce_teams.h"
 
 namespace ax::gpu {
 namespace {
-
-// The least that memory delivers at once, and a line of the cache.
-constexpr int64_t kSectorBytes = 32;
-constexpr int64_t kLineBytes = 128;
-
-// The second pass has little to read, so its teams are narrow, to be many.
-constexpr int64_t kPartialsAcross = kSectorBytes / sizeof(uint32_t);
-
-// Batches of loads that make a thread's share of merging small.
-constexpr int64_t kThriftyBatches = 4;
-
-// Rounds of threadgroups after which a last, partly idle one costs little.
-constexpr int64_t kWaves = 4;
-
-// Up to this many loads, a reduction takes about as long as its launches.
-constexpr int64_t kSmallLoads = 1 << 20;
-
-// Folding rows takes a second pass, so the matrix should be tall enough for this many parts anyway.
-constexpr int64_t kFoldedParts = 2;
-
-int64_t power_at_least(int64_t n) {
-  return static_cast<int64_t>(std::bit_ceil(static_cast<uint64_t>(n)));
-}
-
-struct Team {
-  int64_t across;  // neighbouring units
-  int64_t rows;    // threads that share a unit
-
-  [[nodiscard]] bool is_whole_group() const { return across * rows == kThreads; }
-  [[nodiscard]] int64_t tiles(int64_t units) const { return ceil_div(units, kThreads / rows); }
-};
-
-// A team is a thread alone, part of a SIMD group, or the whole threadgroup. Wide ones read longer
-// runs of memory but have more to merge, which for a `costly` reducer outweighs several batches,
-// and for short loads two.
-Team choose_team(int64_t units, int64_t neighbours, int64_t steps, int64_t load_bytes,
-                 bool costly) {
-  const int64_t across = power_at_least(std::min<int64_t>(neighbours, kSimdWidth));
-  const auto small_team = [&](int64_t batches, int64_t run_bytes) {
-    const int64_t to_coalesce = std::min(ceil_div(steps, 2), run_bytes / (across * load_bytes));
-    const int64_t rows = std::max(ceil_div(steps, batches * kStepTerms), to_coalesce);
-    return Team{across, std::min(kSimdWidth / across, power_at_least(rows))};
-  };
-  const Team quick = small_team(1, costly ? kSectorBytes : kLineBytes);
-  const Team busy = costly                      ? small_team(kThriftyBatches, kSectorBytes)
-                    : load_bytes < kVectorBytes ? small_team(2, kLineBytes)
-                                                : quick;
-  if (busy.tiles(units) >= 2 * limits.reduce_groups) return busy;
-  return steps <= 2 * kStepTerms * quick.rows ? quick : Team{across, kThreads / across};
-}
-
-// A second launch takes as long as several batches of loads. Where a narrower team, of which there
-// are then more, needs no more than that, it does the whole reduction.
-std::optional<Team> team_for_one_launch(Team team, int64_t steps, int64_t load_bytes) {
-  while (steps > team.rows * 2 * limits.min_thread_terms) {
-    if (team.across == 1 || team.across * load_bytes <= kSectorBytes) return {};
-    team = {team.across / 2, team.rows * 2};
-  }
-  return team;
-}
-
-// Threadgroups should either all run at once, or be so many that the last ones do not matter.
-int64_t choose_parts(Team team, int64_t units, int64_t steps) {
-  if (!team.is_whole_group()) return 1;
-  const int64_t tiles = team.tiles(units);
-  const int64_t wanted = tiles <= limits.reduce_groups
-                             ? limits.reduce_groups / tiles
-                             : ceil_div(kWaves * limits.reduce_groups, tiles);
-  return std::max<int64_t>(std::min(wanted, steps / (team.rows * limits.min_thread_terms)), 1);
-}
-
-// How many rows of a matrix to read as one, so that loads are vectors and a team's fill whole cache
-// lines. Each brings partial results of its own, so few columns settle for the vectors.
-int64_t choose_fold(const ReduceJob& job) {
-  if (job.along_rows || job.terms == 0 || job.kept.size() > 1 || job.reduced.size() > 1) return 1;
-  const Dim& columns = job.kept[0];
-  for (int slot = 0; slot < kReduceOperands; ++slot) {
-    if (job.reduced[0].stride[slot] != columns.size * columns.stride[slot]) return 1;
-  }
-  constexpr int64_t kTileColumns = kSimdWidth * kReduceRun;
-  const auto bytes = static_cast<int64_t>(columns.size * job.operands[job.leader]->itemsize());
-  const bool straddles = columns.size > kTileColumns && bytes % kLineBytes != 0;
-  for (const int64_t multiple : {straddles ? kTileColumns : kReduceRun, int64_t{kReduceRun}}) {
-    const int64_t fold = multiple / std::gcd(columns.size, multiple);
-    if (job.terms / fold >= kFoldedParts * kSimdGroups * limits.min_thread_terms) return fold;
-  }
-  return 1;
-}
 
 class ReduceLaunch {
  public:
@@ -135,18 +44,10 @@ class ReduceLaunch {
                                                          : units;
     const int64_t item = job_.terms == 0 ? 1 : size_of(type_of(*job_.operands[job_.leader]));
     const int words = state_size(job_.reducer(), job_.accumulator).bytes / 4;
-    Team team = choose_team(units, neighbours, steps, terms.width * item, words > 2);
-    int64_t wanted_parts = choose_parts(team, units, steps);
-    if (wanted_parts > 1 && fold_ == 1 && units * steps <= kSmallLoads) {
-      if (const auto alone = team_for_one_launch(team, steps, terms.width * item)) {
-        team = *alone;
-        wanted_parts = 1;
-      }
-    }
-
-    arrange(terms, team, units, steps, wanted_parts);
-    const int64_t per_thread = ceil_div(params_.part_steps, team.rows);
-    choose(terms, Choice::depth, power_at_least(std::min<int64_t>(per_thread, kStepTerms)));
+    const Team team =
+        choose_team({units, neighbours, steps, terms.width * item, words > 2, fold_ > 1});
+    arrange(terms, team, units, steps);
+    choose(terms, Choice::depth, choose_depth(team, params_.part_steps));
 
     const int64_t parts = params_.parts * fold_;
     if (parts == 1) return launch(terms, Destination::results, job_.operands, job_.results);
@@ -223,13 +124,12 @@ class ReduceLaunch {
     return terms;
   }
 
-  void arrange(Specialisation& specialisation, Team team, int64_t units, int64_t steps,
-               int64_t parts) {
+  void arrange(Specialisation& specialisation, Team team, int64_t units, int64_t steps) {
     params_.units = units;
     params_.steps = steps;
     params_.part_steps =
-        parts == 1 ? steps : round_up(ceil_div(steps, parts), team.rows * kStepTerms);
-    params_.parts = parts == 1 ? 1 : ceil_div(steps, params_.part_steps);
+        team.parts == 1 ? steps : round_up(ceil_div(steps, team.parts), team.rows * kStepTerms);
+    params_.parts = team.parts == 1 ? 1 : ceil_div(steps, params_.part_steps);
     params_.tiles = divisor(team.tiles(units));
     params_.across_bits = std::countr_zero(static_cast<uint64_t>(team.across));
     params_.team_bits = std::countr_zero(static_cast<uint64_t>(team.across * team.rows));
@@ -262,10 +162,7 @@ class ReduceLaunch {
     Specialisation states = common_;
     states.kernel = Kernel::reduce_partials;
     states.width = 1;
-    const int64_t across = results_ >= kPartialsAcross * kSimdWidth ? kPartialsAcross : 1;
-    const int64_t rows = power_at_least(ceil_div(parts, kPartialsInFlight));
-    arrange(states, {across, across * rows > kSimdWidth ? kThreads / across : rows}, results_,
-            parts, 1);
+    arrange(states, choose_merging_team(results_, parts), results_, parts);
     launch(states, Destination::results, std::array{&partials}, job_.results);
   }
 

@@ -21,7 +21,8 @@
   /* The same for a whole GPU, in its last cache. */                                             \
   X(table_strip_bytes, 1 << 23)                                                                  \
   /* Threadgroups that a reduction aims for. More even out the load, but leave more to merge. */ \
-  X(reduce_groups, 512)                                                                          \
+  /* These are four for each of an H100's multiprocessors. */                                    \
+  X(reduce_groups, 528)                                                                          \
   /* The fewest terms that repay a partial result: of a GPU thread, and of a lane on the CPU. */ \
   X(min_thread_terms, 32)                                                                        \
   X(min_lane_terms, 512)                                                                         \

@@ -1,0 +1,41 @@
+// How a GPU's threads share a reduction. That depends on the arrays alone and not on the GPU, so
+// neither do the results' bits.
+#pragma once
+
+#include "gpu/kernels/reduce_params.h"
+#include "layout/reduce.h"
+
+namespace ax::gpu {
+
+struct Team {
+  int64_t across;     // neighbouring units
+  int64_t rows;       // threads that share a unit
+  int64_t parts = 1;  // of each unit's steps, each for a team of its own
+
+  [[nodiscard]] bool is_whole_group() const { return across * rows == kThreads; }
+  [[nodiscard]] int64_t tiles(int64_t units) const { return ceil_div(units, kThreads / rows); }
+};
+
+// What a launch has to read. gpu/kernels/reduce_params.h says what units and steps are.
+struct Workload {
+  int64_t units;
+  int64_t neighbours;  // units that lie side by side in memory
+  int64_t steps;
+  int64_t load_bytes;
+  bool costly;  // whether merging two states outweighs several batches of loads
+  bool folded;  // then a second launch follows in any case
+};
+
+Team choose_team(const Workload& work);
+
+// For the second launch, which merges the partial states.
+Team choose_merging_team(int64_t results, int64_t parts);
+
+// The loads that a thread has in flight, if its team has this many steps.
+int64_t choose_depth(Team team, int64_t steps);
+
+// How many rows of a matrix to read as one, so that loads are vectors and a team's fill whole cache
+// lines. Each brings partial results of its own, so few columns settle for the vectors.
+int64_t choose_fold(const ReduceJob& job);
+
+}  // namespace ax::gpu
