@@ -15,6 +15,7 @@ class Arguments {
  public:
   Arguments(const char* op, nb::handle stream);
 
+  [[nodiscard]] const char* op() const { return op_; }
   [[nodiscard]] mx::Stream stream() const { return stream_; }
 
   // An array, or whatever mx.array makes one of.

@@ -8,7 +8,7 @@ namespace {
 
 class IndexingArguments : public Arguments {
  public:
-  IndexingArguments(const char* op, nb::handle stream) : Arguments(op, stream), name_(op) {}
+  using Arguments::Arguments;
 
   [[nodiscard]] std::optional<int64_t> one_axis(nb::handle value) const {
     if (value.is_none()) return {};
@@ -20,7 +20,7 @@ class IndexingArguments : public Arguments {
     if (value.equal(nb::str("fill"))) return IndexMode::fill;
     if (value.equal(nb::str("clip"))) return IndexMode::clip;
     if (value.equal(nb::str("raise"))) return IndexMode::raise;
-    fail(name_, "mode must be 'fill', 'clip' or 'raise', got ", nb::repr(value).c_str(), ".");
+    fail(op(), "mode must be 'fill', 'clip' or 'raise', got ", nb::repr(value).c_str(), ".");
   }
 
   [[nodiscard]] FillValue fill_value(nb::handle value) const {
@@ -50,9 +50,6 @@ class IndexingArguments : public Arguments {
     }
     return array("values", value);
   }
-
- private:
-  const char* name_;
 };
 
 // mode="raise" waits for the indices, and other threads may run meanwhile.

@@ -7,6 +7,15 @@
 
 namespace ax {
 
+Arrays batch_first(const Arrays& inputs, const std::vector<int>& axes, mx::Stream stream) {
+  Arrays batched;
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    batched.push_back(axes[i] < 0 ? mx::expand_dims(inputs[i], 0, stream)
+                                  : mx::moveaxis(inputs[i], axes[i], 0, stream));
+  }
+  return batched;
+}
+
 std::pair<Arrays, int> batch_in_front(const Arrays& inputs, const std::vector<int>& axes,
                                       mx::Stream stream) {
   size_t rank = 0;

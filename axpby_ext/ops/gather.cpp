@@ -4,6 +4,7 @@
 #include "gpu/gather.h"
 #include "mlx/backend/common/utils.h"
 #include "mlx/ops.h"
+#include "ops/batching.h"
 #include "ops/gather_checks.h"
 #include "ops/reduce.h"
 #include "ops/shapes.h"
@@ -14,25 +15,8 @@ namespace {
 constexpr const char* kTake = "take_along_axis";
 constexpr const char* kScatter = "scatter_add_along_axis";
 
-// An input may come from a mapped array's shape alone.
-bool none_mapped(const std::vector<int>& axes) { return std::ranges::max(axes) < 0; }
-
-// Gives every input a first axis for the batch, of length 1 where it is not mapped.
-Arrays batch_first(const Arrays& inputs, const std::vector<int>& axes, mx::Stream stream) {
-  Arrays batched;
-  for (size_t i = 0; i < inputs.size(); ++i) {
-    batched.push_back(axes[i] < 0 ? mx::expand_dims(inputs[i], 0, stream)
-                                  : mx::moveaxis(inputs[i], axes[i], 0, stream));
-  }
-  return batched;
-}
-
-// Gives `out` the memory of an input that is laid out alike and needed no more, or else its own.
 bool reuse_or_allocate(const mx::array& input, mx::array& out, const Backend& backend) {
-  const bool reuses = out.size() != 0 && mx::is_donatable(input, out) &&
-                      input.flags().row_contiguous && input.shape() == out.shape();
-  reuses ? out.copy_shared_buffer(input) : backend.allocate(out);
-  return reuses;
+  return backend.allocate_or_reuse(out, mx::make_contiguous_strides(out.shape()), {&input, 1});
 }
 
 // Its inputs are the table and the indices.
@@ -60,7 +44,7 @@ class TakeAlongAxis final : public Primitive {
 
   std::pair<Arrays, std::vector<int>> vmap(const Arrays& inputs,
                                            const std::vector<int>& axes) override {
-    if (none_mapped(axes)) return {{apply(inputs, along_, fill_, stream())}, {-1}};
+    if (!is_any_mapped(axes)) return {{apply(inputs, along_, fill_, stream())}, {-1}};
     const IndexedAxis along{along_.axis + 1, along_.flat, along_.clip};
     return {{apply(batch_first(inputs, axes, stream()), along, fill_, stream())}, {0}};
   }
@@ -135,7 +119,7 @@ class ScatterAddAlongAxis final : public Primitive {
 
   std::pair<Arrays, std::vector<int>> vmap(const Arrays& inputs,
                                            const std::vector<int>& axes) override {
-    if (none_mapped(axes)) return {{apply(inputs, along_, batch_, from_zeros_, stream())}, {-1}};
+    if (!is_any_mapped(axes)) return {{apply(inputs, along_, batch_, from_zeros_, stream())}, {-1}};
     const IndexedAxis along{along_.axis + 1, along_.flat, along_.clip};
     return {{apply(batch_first(inputs, axes, stream()), along, batch_ + 1, from_zeros_, stream())},
             {0}};

@@ -7,6 +7,7 @@
 #include "mlx/backend/common/utils.h"
 #include "mlx/ops.h"
 #include "mlx/transforms.h"
+#include "ops/batching.h"
 #include "ops/stand_in.h"
 
 namespace ax {
@@ -110,7 +111,7 @@ class LossPrimitive : public Primitive {
 
   static std::pair<Arrays, std::vector<int>> along_first(Arrays outputs,
                                                          const std::vector<int>& axes) {
-    std::vector<int> out_axes(outputs.size(), std::ranges::max(axes) >= 0 ? 0 : -1);
+    std::vector<int> out_axes(outputs.size(), is_any_mapped(axes) ? 0 : -1);
     return {std::move(outputs), std::move(out_axes)};
   }
 

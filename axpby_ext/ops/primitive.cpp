@@ -29,17 +29,20 @@ void Backend::allocate(mx::array& out) const {
   }
 }
 
-void Backend::allocate_or_reuse(mx::array& out, const mx::Strides& strides,
+bool Backend::allocate_or_reuse(mx::array& out, const mx::Strides& strides,
                                 std::span<const mx::array> inputs) const {
   const auto [size, row_major, column_major] = mx::check_contiguity(out.shape(), strides);
   const mx::array::Flags flags = {true, row_major, column_major};
   for (const mx::array& input : inputs) {
-    if (mx::is_donatable(input, out) && has_layout(input, out.shape(), strides)) {
-      return out.copy_shared_buffer(input, strides, flags, out.size());
+    if (out.size() != 0 && mx::is_donatable(input, out) &&
+        has_layout(input, out.shape(), strides)) {
+      out.copy_shared_buffer(input, strides, flags, out.size());
+      return true;
     }
   }
   allocate(out);
   if (!row_major) out.copy_shared_buffer(out, strides, flags, out.size());
+  return false;
 }
 
 void Primitive::eval_cpu(const Arrays& inputs, Arrays& outputs) {

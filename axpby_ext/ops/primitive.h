@@ -27,8 +27,8 @@ class Backend {
   void allocate(mx::array& out) const;
 
   // Gives `out` memory with these dense strides: that of an input that is laid out alike and
-  // needed no more, if there is one.
-  void allocate_or_reuse(mx::array& out, const mx::Strides& strides,
+  // needed no more, if there is one. Returns whether there was.
+  bool allocate_or_reuse(mx::array& out, const mx::Strides& strides,
                          std::span<const mx::array> inputs) const;
 
   // Each family declares a `run` for its job in namespace cpu and another in namespace gpu.

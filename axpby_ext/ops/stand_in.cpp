@@ -1,8 +1,7 @@
 #include "ops/stand_in.h"
 
-#include <algorithm>
-
 #include "mlx/transforms.h"
+#include "ops/batching.h"
 
 namespace ax {
 namespace {
@@ -36,7 +35,7 @@ Arrays jvp_through(const StandIn& function, const Arrays& primals, const Arrays&
 
 std::pair<Arrays, std::vector<int>> vmap_through(const StandIn& function, const Arrays& inputs,
                                                  const std::vector<int>& axes) {
-  const bool mapped = std::ranges::max(axes) >= 0;
+  const bool mapped = is_any_mapped(axes);
   Arrays outputs = mapped ? mx::vmap(function, axes)(inputs) : function(inputs);
   std::vector<int> out_axes(outputs.size(), mapped ? 0 : -1);
   return {std::move(outputs), std::move(out_axes)};
