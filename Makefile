@@ -40,6 +40,7 @@ SIZES := 4 12 16 20 $(if $(filter cpu,$(BACKEND)),24,27)
 bench: install
 	$(BIN)/python benchmarks/peers.py --sizes $(SIZES) --json build/bench.json $(ARGS)
 	$(BIN)/python benchmarks/plot.py build/bench.json --output build/bench.png
+	$(BIN)/python benchmarks/summary.py build/bench.json
 
 lint: install
 	$(BIN)/ruff check

@@ -1,13 +1,12 @@
-"""Plot the JSON of `bench` or peers.py: our speedup over the fastest rival, by size and family."""
+"""Plot the JSON of `bench` or peers.py: our speedup by size and family."""
 
 import argparse
-import json
-import math
 from pathlib import Path
 
 from matplotlib.figure import Figure
+from matplotlib.ticker import FormatStrFormatter
 
-from mlx_axpby._cases import cases, families
+from report import BASELINES, read
 
 MARKERS = {"float32": "o", "bfloat16": "^", "float16": "s"}
 
@@ -17,26 +16,27 @@ def main() -> None:
     parser.add_argument("reports", nargs="+", type=Path)
     parser.add_argument("--output", type=Path, required=True)
     args = parser.parse_args()
-    reports = [json.loads(path.read_text()) for path in args.reports]
-    rows = [row for report in reports for row in report["rows"]]
-    figure = Figure(figsize=(11, 3.2), layout="constrained")
-    figure.suptitle(f"{reports[0]['device']}: each point is one op, forward or backward")
-    panels = figure.subplots(1, len(families()), sharex=True, sharey=True)
-    for family, panel in zip(families(), panels, strict=True):
-        names = {case.name for case in cases(family)}
-        for shift, (dtype, marker) in enumerate(MARKERS.items()):
-            chosen = [row for row in rows if row["op"] in names and row["dtype"] == dtype]
-            sizes = [math.log2(math.prod(row["shape"])) + 0.6 * shift for row in chosen]
-            speedups = [
-                min(t for name, t in row["seconds"].items() if name != "ax") / row["seconds"]["ax"]
-                for row in chosen
-            ]
-            if chosen:
-                panel.scatter(sizes, speedups, 14, marker=marker, alpha=0.6, label=dtype)
-        panel.axhline(1, color="black", linewidth=0.8)
-        panel.set(title=family, yscale="log", xlabel="log2 of elements")
-    panels[0].set_ylabel("speedup over the fastest rival")
-    next(panel for panel in panels if panel.collections).legend(fontsize="small")
+    device, rows = read(args.reports)
+    families = sorted({row.family for row in rows})
+    sizes = sorted({row.size for row in rows})
+    figure = Figure(figsize=(11, 5.5), layout="constrained")
+    figure.suptitle(f"{device}: each point is one op and layout, forward or backward")
+    figure.supxlabel("elements")
+    grid = figure.subplots(len(BASELINES), len(families), sharex=True, sharey="row", squeeze=False)
+    for panels, (baseline, speedup) in zip(grid, BASELINES.items(), strict=True):
+        panels[0].set_ylabel(f"speedup over {baseline}")
+        for family, panel in zip(families, panels, strict=True):
+            for shift, (dtype, marker) in enumerate(MARKERS.items()):
+                chosen = [row for row in rows if (row.family, row.dtype) == (family, dtype)]
+                places = [sizes.index(row.size) + 0.25 * shift - 0.125 for row in chosen]
+                if chosen:
+                    speedups = [speedup(row) for row in chosen]
+                    panel.scatter(places, speedups, 12, marker=marker, alpha=0.5, label=dtype)
+            panel.axhline(1, color="black", linewidth=0.8)
+            panel.set(title=family, yscale="log")
+            panel.yaxis.set_major_formatter(FormatStrFormatter("%g"))
+            panel.set_xticks(range(len(sizes)), [f"$2^{{{size}}}$" for size in sizes])
+    grid[0][0].legend(fontsize="small")
     figure.savefig(args.output, dpi=90)
 
 

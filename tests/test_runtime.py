@@ -8,7 +8,7 @@ import mlx.core as mx
 import pytest
 
 import mlx_axpby as ax
-from processes import python
+from processes import ROOT, python
 
 THREADS = "import mlx_axpby as ax; print(ax.get_num_threads())"
 
@@ -79,18 +79,15 @@ def test_check_passes_and_covers_every_op():
 
 
 def test_bench_writes_its_rows(tmp_path):
-    options = [
-        "--only",
-        "^axpby$",
-        "--sizes",
-        "8",
-        "--dtypes",
-        "float32",
-        "--layouts",
-        "transposed",
-    ]
+    options = ["--only=^axpby$", "--sizes=8", "--dtypes=float32", "--layouts=transposed"]
     python("-m", "mlx_axpby", "bench", *options, "--json", tmp_path / "rows.json")
     (row,) = json.loads((tmp_path / "rows.json").read_text())["rows"]
     assert (row["op"], row["shape"], row["bytes"]) == ("axpby", [16, 16], 3 * 4 * 256)
     assert set(row["seconds"]) == {"ax", "mlx", "mx.compile"}
     assert row["copy_seconds"] > 0
+
+    summary = python(ROOT / "benchmarks/summary.py", tmp_path / "rows.json").stdout
+    speedup = row["seconds"]["mlx"] / row["seconds"]["ax"]
+    assert f"| linear | {speedup:.2f} ({speedup:.2f}) |" in summary
+    python(ROOT / "benchmarks/plot.py", tmp_path / "rows.json", "--output", tmp_path / "rows.png")
+    assert (tmp_path / "rows.png").read_bytes().startswith(b"\x89PNG")

@@ -24,9 +24,12 @@ Rivals = Callable[[Case, list[mx.array]], dict[str, Runner]]
 
 @dataclass
 class Row:
+    family: str
     op: str
     dtype: str
     layout: str
+    #: The power of two that was asked for. The shape has about as many elements.
+    size: int
     shape: Shape
     #: Each input read once and each output written once.
     bytes: int
@@ -78,14 +81,17 @@ def check(case: Case, dtype: str, layout: str) -> None:
 
 
 def measure(
+    family: str,
     case: Case,
-    shape: Shape,
+    size: int,
     dtype: str,
     layout: str,
     rivals: Rivals | None,
     args: argparse.Namespace,
 ) -> Row:
     check(case, dtype, layout)
+    rows, columns = case.shape(1 << size)
+    shape = (args.rows or rows, columns)
     inputs = case.inputs(shape, getattr(mx, dtype), layout == "transposed")
     runners = {"ax": mlx_runner(case.ours, inputs)}
     theirs = {"mlx": case.plain} | (
@@ -100,7 +106,7 @@ def measure(
     moved = case.bytes_moved(inputs)
     seconds = race({**runners, "copy": copy_runner(moved // 2)}, args.turns)
     copy_seconds = seconds.pop("copy")
-    return Row(case.name, dtype, layout, shape, moved, seconds, copy_seconds)
+    return Row(family, case.name, dtype, layout, size, shape, moved, seconds, copy_seconds)
 
 
 def run(args: argparse.Namespace, rivals: Rivals | None = None) -> int:
@@ -108,21 +114,19 @@ def run(args: argparse.Namespace, rivals: Rivals | None = None) -> int:
         raise SystemExit("This build of MLX has no GPU.")
     if args.device:
         mx.set_default_device(getattr(mx, args.device))
-    known = [case for family in args.families for case in cases(family)]
-    known = [case for case in known if case.moves_memory]
-    chosen = [case for case in known if re.search(args.only, case.name)]
+    known = [(f, case) for f in args.families for case in cases(f) if case.moves_memory]
+    chosen = [(family, case) for family, case in known if re.search(args.only, case.name)]
     if not chosen:
-        raise SystemExit(f"No op matches {args.only!r}: {', '.join(c.name for c in known)}")
+        raise SystemExit(f"No op matches {args.only!r}: {', '.join(c.name for _, c in known)}")
     on_cuda = ax.info()["gpu"] == "cuda" and on_gpu()
     device = mx.device_info().get("device_name", "cpu")
     print(f"{device}, {ax.info()}")
     print("Our speed, our speedup over the fastest rival, and milliseconds a call:")
     rows = []
-    for case, log2, dtype, layout in itertools.product(
+    for (family, case), size, dtype, layout in itertools.product(
         chosen, args.sizes or [27 if on_cuda else 24], args.dtypes, args.layouts
     ):
-        shape = case.shape(1 << log2)
-        rows.append(measure(case, (args.rows or shape[0], shape[1]), dtype, layout, rivals, args))
+        rows.append(measure(family, case, size, dtype, layout, rivals, args))
         print(rows[-1], flush=True)
         mx.clear_cache()
     if speedups := [row.speedup() for row in rows if len(row.seconds) > 1]:
