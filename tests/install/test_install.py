@@ -57,6 +57,7 @@ def test_the_digits_example_runs(request, tmp_path, clone, source):
     if source == "wheel-by-uv":
         installer = [sys.executable, "-m", "uv", "pip", "install", "--python", python]
     if source == "git":
+        run(*installer, "pip>=24.1")  # older ones refuse a URL with no host
         run(*installer, f"mlx-axpby[cpu,examples] @ git+{clone.as_uri()}")
     elif source == "editable":
         run(*installer, "--editable", f"{clone}[cpu,examples]")
