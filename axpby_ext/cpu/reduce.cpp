@@ -191,8 +191,10 @@ class ReduceLoop {
       // Past the end of a row comes the next one.
       int64_t ahead = done * source.item_size + lookahead;
       if (ahead >= row_bytes) ahead += grid.pitch * source.item_size - row_bytes;
-      reader_.step()(ops_.from(states, done), terms, shifted(source, ahead), rows,
-                     round_up(n, kPack));
+      Rows upcoming = shifted(source, ahead);
+      // Asking for rows that do not exist would cost a walk of the page tables each time.
+      if (rows < kStepTerms) upcoming.pitch = 0;
+      reader_.step()(ops_.from(states, done), terms, upcoming, rows, round_up(n, kPack));
     }
   }
 

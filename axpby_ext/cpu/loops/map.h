@@ -100,11 +100,16 @@ static MapKernel find_map(Map map, Type domain) {
 // unsigned type of the elements' size, and kMagnitude their bits but for a float's sign.
 template <class U, U kMagnitude = U(-1)>
 static void zero_test(const void* const* operands, void* out, int64_t n) {
-  constexpr int64_t kLine = 64 / sizeof(U);
+  constexpr int64_t kLine = 64;
   const auto* from = static_cast<const U*>(operands[0]);
-  for (int64_t i = 0; i < n; i += kLine) prefetch_ahead(from + i);
-  AX_INDEPENDENT
-  for (int64_t i = 0; i < n; ++i) static_cast<bool*>(out)[i] = (from[i] & kMagnitude) == 0;
+  int64_t i = 0;
+  for (; i + kLine <= n; i += kLine) {
+    for (int64_t j = 0; j < kLine; j += kLine / sizeof(U)) prefetch_in_streams(from + i + j);
+    AX_INDEPENDENT
+    for (int64_t j = i; j < i + kLine; ++j)
+      static_cast<bool*>(out)[j] = (from[j] & kMagnitude) == 0;
+  }
+  for (; i < n; ++i) static_cast<bool*>(out)[i] = (from[i] & kMagnitude) == 0;
 }
 
 static MapKernel find_zero_test(Type type) {
