@@ -6,6 +6,7 @@ It takes the same options. On a GPU the only peer is PyTorch.
 import argparse
 import importlib.util
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import mlx.core as mx
@@ -38,18 +39,29 @@ def numpy_runner(function: Formula, inputs: list[mx.array], case: Case) -> Runne
     return repeat(lambda: function(*arrays))
 
 
-def torch_runner(function: Formula, inputs: list[mx.array], case: Case) -> Runner | None:
+def to_torch(a: mx.array, transposed: bool) -> Any:
+    """On a GPU, other values from the same range: reading `a` would move it to managed memory."""
+    import torch
+
+    # PyTorch indexes with int64 alone.
+    dtype = getattr(torch, dtype_name(a.dtype).replace("int32", "int64"))
+    if not on_gpu():
+        return torch.from_numpy(to_numpy(a)).to(dtype, copy=True)
+    tensor = torch.empty(a.shape[::-1] if transposed else a.shape, dtype=dtype, device="cuda")
+    low, high = a.min().item(), a.max().item()
+    tensor.uniform_(low, high) if dtype.is_floating_point else tensor.random_(low, high + 1)
+    return tensor.T if transposed else tensor
+
+
+def torch_runner(
+    function: Formula, inputs: list[mx.array], case: Case, transposed: bool
+) -> Runner | None:
     import torch
 
     device = "cuda" if on_gpu() else "cpu"
     if on_gpu() and not torch.cuda.is_available():
         return None
-    # PyTorch indexes with int64 alone.
-    names = [dtype_name(a.dtype).replace("int32", "int64") for a in inputs]
-    tensors = [
-        torch.from_numpy(to_numpy(a)).to(device, getattr(torch, name), copy=True)
-        for a, name in zip(inputs, names, strict=True)
-    ]
+    tensors = [to_torch(a, transposed and i == 0) for i, a in enumerate(inputs)]
     wait = getattr(torch, device).synchronize
     if not case.forward:
         return repeat(lambda: function(*tensors), wait)
@@ -86,8 +98,8 @@ def jax_runner(function: Formula, inputs: list[mx.array], case: Case) -> Runner 
     return repeat(lambda: jax.block_until_ready(compiled(*arrays)))
 
 
-def peers(case: Case, inputs: list[mx.array]) -> dict[str, Runner]:
-    makers = {"torch": torch_runner}
+def peers(case: Case, inputs: list[mx.array], transposed: bool) -> dict[str, Runner]:
+    makers = {"torch": partial(torch_runner, transposed=transposed)}
     if not on_gpu():
         makers |= {"numpy": numpy_runner, "jax": jax_runner}
     runners = {}

@@ -18,8 +18,8 @@ from mlx_axpby._case import Case, Shape
 from mlx_axpby._cases import cases, families
 from mlx_axpby._timing import Runner, copy_runner, mlx_runner, on_gpu, race
 
-#: More runners for a case and its inputs.
-Rivals = Callable[[Case, list[mx.array]], dict[str, Runner]]
+#: More runners for a case, its inputs, and whether the first of those is transposed.
+Rivals = Callable[[Case, list[mx.array], bool], dict[str, Runner]]
 
 
 @dataclass
@@ -102,7 +102,7 @@ def measure(
             runners[name] = mlx_runner(function, inputs)
         except RuntimeError as error:  # some of MLX's CUDA kernels refuse very tall arrays
             print(f"{name} cannot run {case.name} on {shape}: {error}")
-    runners |= rivals(case, inputs) if rivals else {}
+    runners |= rivals(case, inputs, layout == "transposed") if rivals else {}
     moved = case.bytes_moved(inputs)
     seconds = race({**runners, "copy": copy_runner(moved // 2)}, args.turns)
     copy_seconds = seconds.pop("copy")
