@@ -45,7 +45,7 @@ class Row:
     def __str__(self) -> str:
         times = "  ".join(f"{name} {1e3 * t:.4g}" for name, t in self.seconds.items())
         return (
-            f"{self.op:<22}{self.dtype:<9}{self.layout:<11}{'x'.join(map(str, self.shape)):<13}"
+            f"{self.op:<26}{self.dtype:<9}{self.layout:<11}{'x'.join(map(str, self.shape)):<13}"
             f"{self.bytes / self.seconds['ax'] / 1e9:7.1f} GB/s {self.speedup():6.2f}x  {times}"
             f"  copy {1e3 * self.copy_seconds:.4g}"
         )

@@ -63,11 +63,17 @@ def copy_runner(size: int) -> Runner:
 
 
 def _seconds(runner: Runner, calls: int) -> float:
-    if not on_gpu():
-        time.sleep(PAUSE)
     start = time.perf_counter()
     runner(calls)
     return time.perf_counter() - start
+
+
+def _turn(runner: Runner, calls: int) -> float:
+    if not on_gpu():
+        time.sleep(PAUSE)
+        if calls > 1:
+            runner(1)  # wakes its threads, and brings its code back into the caches
+    return _seconds(runner, calls)
 
 
 def race(runners: Mapping[str, Runner], turns: int = 7) -> dict[str, float]:
@@ -79,8 +85,10 @@ def race(runners: Mapping[str, Runner], turns: int = 7) -> dict[str, float]:
         first = _seconds(runner, fewest)
         calls[name] = fewest * max(1, int(MIN_TURN / first))
         times[name] = [first] if calls[name] == fewest else []
+    order = list(runners)
     for _ in range(turns):
-        for name, runner in runners.items():
+        for name in order:
             if sum(times[name]) < PATIENCE:
-                times[name].append(_seconds(runner, calls[name]))
+                times[name].append(_turn(runners[name], calls[name]))
+        order.reverse()  # so that none always follows the same rival
     return {name: min(times[name]) / calls[name] for name in runners}
