@@ -283,7 +283,10 @@ def test_vmap_where_only_the_shape_is_mapped(backend):
         assert function(mx.arange(6.0).reshape(2, 3)).tolist() == [[0, 1, 5], [3, 4, 8]]
 
 
-def test_gradient_needs_no_array_of_zeros():
+@pytest.mark.parametrize("threads", [1, 8])
+def test_gradient_needs_no_array_of_zeros(set_threads, threads):
+    """Beside its result it has one row of float32 sums for each thread."""
+    set_threads(threads)
     a, indices = mx.zeros((64, 16384), mx.bfloat16), mx.zeros((64, 1), mx.int32)
     mx.eval(a, indices)
     mx.synchronize()

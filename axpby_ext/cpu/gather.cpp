@@ -6,6 +6,7 @@
 #include "cpu/gather_places.h"
 #include "cpu/gather_strips.h"
 #include "cpu/gather_tasks.h"
+#include "layout/limits.h"
 #include "mlx/backend/cpu/encoder.h"
 
 namespace ax::cpu {

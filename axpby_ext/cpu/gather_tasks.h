@@ -1,12 +1,12 @@
-// Shares numbered tasks among threads, with a buffer for each share.
+// Shares numbered tasks among threads, with a buffer for each thread.
 #pragma once
 
+#include <atomic>
 #include <memory>
 
 #include "cpu/memory.h"
 #include "cpu/pool.h"
 #include "layout/dims.h"
-#include "layout/limits.h"
 
 namespace ax::cpu {
 
@@ -16,12 +16,12 @@ class Tasks {
 
   // The buffers are allocated here, since a task must not throw.
   Tasks(int64_t count, int threads, int64_t buffer_bytes)
-      : count_(count), threads_(threads), buffer_bytes_(round_up(buffer_bytes, kCacheLine)) {
-    // Spare shares let others make up for a thread that starts late, but big buffers cost more.
-    const int64_t per_thread = buffer_bytes > limits.table_cache_bytes ? 1 : 4;
-    shares_ = std::min(count, threads > 1 ? threads * per_thread : 1);
+      : count_(count),
+        threads_(static_cast<int>(std::min<int64_t>(threads, count))),
+        buffer_bytes_(round_up(buffer_bytes, kCacheLine)) {
     if (buffer_bytes == 0) return;
-    memory_ = std::make_shared<mx::allocator::Data>(allocate(shares_ * buffer_bytes_ + kCacheLine));
+    memory_ =
+        std::make_shared<mx::allocator::Data>(allocate(threads_ * buffer_bytes_ + kCacheLine));
     auto* start = static_cast<std::byte*>(memory_->buffer().raw_ptr());
     buffers_ = start + kCacheLine - reinterpret_cast<uintptr_t>(start) % kCacheLine;
   }
@@ -29,8 +29,16 @@ class Tasks {
   // Calls `f(begin, end, buffer)` for ranges of tasks.
   template <class F>
   void run(F f) const {
-    parallel_for(shares_, threads_, [&](int64_t share) {
-      f(count_ * share / shares_, count_ * (share + 1) / shares_, buffers_ + share * buffer_bytes_);
+    // Spare shares let others make up for a thread that starts late.
+    constexpr int kSharesPerThread = 4;
+    const int64_t shares =
+        std::min<int64_t>(count_, threads_ > 1 ? threads_ * kSharesPerThread : 1);
+    std::atomic<int64_t> next = 0;
+    parallel_for(threads_, threads_, [&](int64_t worker) {
+      for (int64_t share = next++; share < shares; share = next++) {
+        f(count_ * share / shares, count_ * (share + 1) / shares,
+          buffers_ + worker * buffer_bytes_);
+      }
     });
   }
 
@@ -38,7 +46,6 @@ class Tasks {
   int64_t count_ = 0;
   int threads_ = 1;
   int64_t buffer_bytes_ = 0;
-  int64_t shares_ = 0;
   std::shared_ptr<mx::allocator::Data> memory_;
   std::byte* buffers_ = nullptr;
 };

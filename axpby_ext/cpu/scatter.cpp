@@ -4,6 +4,7 @@
 #include "cpu/gather_strips.h"
 #include "cpu/gather_tasks.h"
 #include "cpu/scatter_sums.h"
+#include "layout/limits.h"
 #include "mlx/backend/cpu/encoder.h"
 
 namespace ax::cpu {
