@@ -179,3 +179,14 @@ def test_one_term_for_each_result(backend, name, map):
     assert_ulps(slope, expected * (name not in ("var", "std")), 2)
     rows = mx.arange(18.0).reshape(3, 6) / 8
     assert_ulps(any_shape(rows), to_numpy(reduce(rows)), 0)
+
+
+@pytest.mark.parametrize("argnum", [0, 1])
+def test_the_gradient_of_vecdot_follows_changing_shapes(backend, argnum):
+    def slope(a, b):
+        return mx.grad(lambda *both: ax.vecdot(*both).sum(), argnum)(a, b)
+
+    any_shape = mx.compile(slope, shapeless=True)
+    for rows in (2, 5):
+        a, b = mx.random.normal((2, rows, 3))
+        assert_ulps(any_shape(a, b), to_numpy([b, a][argnum]), 0)

@@ -27,15 +27,15 @@ class Picker {
         indices_(job, Role::indices),
         cotangents_(job, Role::pick_cotangent) {}
 
-  // Row by row. They last until this thread's next call.
-  [[nodiscard]] std::span<Pick> find(int64_t first_row, int64_t rows) const {
+  // Those of `count` rows from `row` on, in order. They last until this thread's next call.
+  [[nodiscard]] std::span<Pick> find(int64_t row, int64_t count) const {
     if (per_row == 0) return {};
     thread_local std::vector<Pick> memory;
-    memory.resize(rows * per_row);
+    memory.resize(count * per_row);
     const std::span picks(memory);
-    for (int64_t lane = 0; lane < rows; ++lane) {
-      const auto row = offsets_at(rows_, first_row + lane);
-      for (int64_t i = 0; i < per_row; ++i) picks[lane * per_row + i] = {row, lane, i, 0, 0};
+    for (int64_t lane = 0; lane < count; ++lane) {
+      const auto offsets = offsets_at(rows_, row + lane);
+      for (int64_t i = 0; i < per_row; ++i) picks[lane * per_row + i] = {offsets, lane, i, 0, 0};
     }
     read(indices_, picks, [this](Pick& pick, int64_t index) {
       pick.chosen = index >= 0 && index < classes_ ? index : -1;

@@ -82,8 +82,8 @@ mx::array pass_on(Reduction reduction, const mx::array& a, const Axes& axes,
 // The results where each has just one term, of their own type. Empty if they still need a reducer.
 Arrays of_single_terms(const Reducing& how, const mx::array& a, mx::Stream s) {
   const auto terms = [&] {
-    const mx::array x = how.keepdims ? a : mx::squeeze(a, how.axes, s);
-    return how.map == Map::identity ? x : unary(how.map, x, s);
+    const mx::array x = how.map == Map::identity ? a : unary(how.map, a, s);
+    return how.keepdims ? x : mx::squeeze(x, how.axes, s);
   };
   switch (how.reduction) {
     case Reduction::sum:

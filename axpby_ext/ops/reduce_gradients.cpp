@@ -145,9 +145,10 @@ mx::array pull_back(const Reducing& how, const Arrays& operands, int slot, const
   if (how.map == Map::conj_product) {
     // A product with the other operand broadcasts it, if that has the whole shape.
     const mx::array& other = operands[1 - slot];
-    const mx::array everywhere = other.shape() == x.shape() && has_fixed_shape(x, s)
-                                     ? g
-                                     : broadcast_like(broadcast_like(g, x, s), other, s);
+    const mx::array everywhere =
+        other.shape() == x.shape() && has_fixed_shape(x, s) && has_fixed_shape(other, s)
+            ? g
+            : broadcast_like(broadcast_like(g, x, s), other, s);
     if (slot == 0) return pull_back_product(x, everywhere, operands[1], s);
     return pull_back_product(x, unary(Map::conj, operands[0], s), everywhere, s);
   }

@@ -63,9 +63,8 @@ AX_FN void prefetch_in_streams(const void* p) {
   const uintptr_t done = address % (kStreams * kPage);
   const uintptr_t line = done / kLine;
   const uintptr_t next = address - done + kStreams * kPage;
-  // NOLINTNEXTLINE(performance-no-int-to-ptr)
-  __builtin_prefetch(
-      reinterpret_cast<const void*>(next + line % kStreams * kPage + line / kStreams * kLine));
+  const uintptr_t wanted = next + line % kStreams * kPage + line / kStreams * kLine;
+  __builtin_prefetch(reinterpret_cast<const void*>(wanted));  // NOLINT(performance-no-int-to-ptr)
 }
 
 }  // namespace ax::cpu
