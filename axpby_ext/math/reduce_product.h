@@ -141,8 +141,8 @@ AX_FN Results<V> finish(Product<V> s, Reduction reduction, V) {
 template <class V>
 AX_FN V other_factors(V x, V g, V mantissa, V packed) {
   // The same bits as below, where no factor is 0 or infinite and the quotient is a normal number.
-  if (!any_lane(!(is_moderate(x) && packed <= kPackedRange && abs(g) < kDominant &&
-                  abs(g) > 1 / kDominant))) {
+  const auto plain = is_moderate(mantissa) && abs(packed) <= kPackedRange && packed == rint(packed);
+  if (!any_lane(!(plain && is_moderate(x) && abs(g) < kDominant && abs(g) > 1 / kDominant))) {
     return times_power_of_two(mantissa / x * g, packed);
   }
   const V infinities = rint(packed * (1 / kInfinityDigit));
