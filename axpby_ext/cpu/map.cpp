@@ -74,8 +74,8 @@ class MapLoop {
         tile_dim_(job.tile_dim),
         size_(volume(job.dims)),
         arity_(job.arity),
+        map_(job.map),
         domain_(job.domain),
-        is_simple_(is_simple(job.map)),
         kernel_(kernels().map(job.map, job.domain)) {
     const mx::array& out = *job.arrays[kOutputSlot];
     out_ = const_cast<std::byte*>(out.data<std::byte>());
@@ -107,7 +107,7 @@ class MapLoop {
  private:
   [[nodiscard]] bool is_worth_a_table() const {
     const auto is_fixed = [](const Operand& x) { return x.kind <= Operand::Kind::uniform; };
-    return size_ >= kMinUsesOfTable && !is_simple_ && out_size_ == 2 && narrow_ != nullptr &&
+    return size_ >= kMinUsesOfTable && !is_simple(map_) && out_size_ == 2 && narrow_ != nullptr &&
            !is_fixed(operands_[0]) && operands_[0].view.item_size() == 2 &&
            std::all_of(operands_.begin() + 1, operands_.end(), is_fixed);
   }
@@ -265,8 +265,8 @@ class MapLoop {
   size_t tile_dim_;
   int64_t size_;
   int arity_;
+  Map map_;
   Type domain_;
-  bool is_simple_;
   MapKernel kernel_;
   std::array<Operand, kMaxOperands> operands_;
   std::byte* out_;
