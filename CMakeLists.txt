@@ -21,6 +21,11 @@ set(AX_PACKAGE mlx_axpby)
 
 include(cmake/dependencies.cmake)
 
+set(list_file ${AX_SOURCE}/families/list.inc)
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${list_file})
+file(STRINGS ${list_file} AX_FAMILIES REGEX "^AX_FAMILY")
+list(TRANSFORM AX_FAMILIES REPLACE "AX_FAMILY\\((.*)\\)" "\\1")
+
 # NDEBUG in every build type: the layout of MLX's classes depends on it.
 add_compile_definitions(NDEBUG)
 add_compile_options(-ffile-prefix-map=${PROJECT_SOURCE_DIR}/=)
@@ -38,14 +43,22 @@ else()
   set(CMAKE_INSTALL_RPATH $ORIGIN/../mlx/lib)
 endif()
 
-file(GLOB module_sources CONFIGURE_DEPENDS
-     ${AX_SOURCE}/bindings/*.cpp ${AX_SOURCE}/ops/*.cpp ${AX_SOURCE}/layout/*.cpp
-     ${AX_SOURCE}/cpu/*.cpp ${AX_SOURCE}/gpu/*.cpp)
-list(REMOVE_ITEM module_sources ${AX_SOURCE}/cpu/kernels.cpp)
+set(folders . core core/internals runtime runtime/cpu runtime/gpu)
+list(TRANSFORM AX_FAMILIES PREPEND families/ OUTPUT_VARIABLE family_folders)
+foreach(folder IN LISTS folders family_folders)
+  cmake_path(SET pattern NORMALIZE ${AX_SOURCE}/${folder}/*.cpp)
+  file(GLOB sources CONFIGURE_DEPENDS ${pattern})
+  list(APPEND module_sources ${sources})
+endforeach()
+set(AX_LOOP_SOURCES ${module_sources})
+list(FILTER AX_LOOP_SOURCES INCLUDE REGEX "/loops\\.cpp$")
+list(REMOVE_ITEM module_sources ${AX_LOOP_SOURCES})
 
 nanobind_add_module(_ext NB_STATIC NB_DOMAIN mlx NOMINSIZE NB_SUPPRESS_WARNINGS ${module_sources})
 target_compile_definitions(_ext PRIVATE AX_NANOBIND_VERSION="${nanobind_VERSION}")
 target_link_libraries(_ext PRIVATE ax_settings mlx Threads::Threads ${CMAKE_DL_LIBS})
+# Most of a clean build would be parsing these again and again.
+target_precompile_headers(_ext PRIVATE <algorithm> <sstream> <mlx/ops.h> <mlx/primitives.h> <mlx/utils.h>)
 install(TARGETS _ext LIBRARY DESTINATION ${AX_PACKAGE})
 
 include(cmake/cpu.cmake)

@@ -29,7 +29,7 @@ sanitize: pool-check
 
 pool-check: metal-requirements
 	mkdir -p build
-	clang++-19 -std=c++20 -O1 -g -fsanitize=thread -Iaxpby_ext tests/pool/stress.cpp axpby_ext/cpu/pool.cpp -o build/pool-stress
+	clang++-19 -std=c++20 -O1 -g -fsanitize=thread -Iaxpby_ext tests/pool/stress.cpp axpby_ext/runtime/cpu/pool.cpp -o build/pool-stress
 	build/pool-stress
 
 fuzz: install
@@ -48,7 +48,7 @@ lint: install
 	$(BIN)/python tools/stubs.py --check
 	$(BIN)/mypy
 	@$(BIN)/clang-format --dry-run --Werror $(CXX_FILES)
-	$(BIN)/python tools/tidy.py $(BUILD)
+	$(BIN)/python -m tools.tidy $(BUILD)
 
 format: install
 	$(BIN)/ruff check --fix-only

@@ -1,16 +1,21 @@
-#include "bindings/arguments.h"
-#include "bindings/families.h"
+// The Python module: each family's functions, then the settings.
+#include "core/arguments.h"
+#include "core/internals/python_module.h"
+
+namespace ax::bindings {
+
+#define AX_FAMILY(name) void bind_##name(nb::module_& m);
+#include "families/list.inc"
+#undef AX_FAMILY
+
+void bind_runtime(nb::module_& m);
+
+}  // namespace ax::bindings
 
 NB_MODULE(_ext, m) {
   using namespace ax::bindings;
 
-  // MLX's classes are visible here only if both were built with compatible versions of nanobind.
-  // Otherwise the import would succeed and every call would fail.
-  nb::module_::import_("mlx.core");
-  if (!nb::type<mx::array>().is_valid()) {
-    throw nb::import_error("it was built with nanobind " AX_NANOBIND_VERSION
-                           ", which does not match the nanobind inside MLX");
-  }
+  ax::internals::import_mlx();
 
   nb::register_exception_translator([](const std::exception_ptr& error, void* /*payload*/) {
     try {
@@ -20,11 +25,8 @@ NB_MODULE(_ext, m) {
     }
   });
 
-  bind_linear(m);
-  bind_unary(m);
-  bind_reduce(m);
-  bind_gather(m);
-  bind_loss(m);
-  bind_tree(m);
+#define AX_FAMILY(name) bind_##name(m);
+#include "families/list.inc"  // NOLINT(readability-duplicate-include)
+#undef AX_FAMILY
   bind_runtime(m);
 }

@@ -13,9 +13,9 @@ import mlx.core as mx
 import numpy as np
 
 from formulas import Formula, formula
-from mlx_axpby import _bench
-from mlx_axpby._case import Case, dtype_name
-from mlx_axpby._timing import Runner, on_gpu
+from mlx_axpby._commands import bench
+from mlx_axpby._commands.timing import Runner, on_gpu
+from mlx_axpby._families._case import Case, dtype_name
 
 
 def to_numpy(a: mx.array) -> np.ndarray:
@@ -112,5 +112,5 @@ def peers(case: Case, inputs: list[mx.array], transposed: bool) -> dict[str, Run
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    _bench.add_arguments(parser)
-    _bench.run(parser.parse_args(), peers)
+    bench.add_arguments(parser)
+    bench.run(parser.parse_args(), peers)

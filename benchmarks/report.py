@@ -4,7 +4,7 @@ import json
 from collections.abc import Iterable
 from pathlib import Path
 
-from mlx_axpby._bench import Row
+from mlx_axpby._commands.bench import Row
 
 
 def read(paths: Iterable[Path]) -> tuple[str, list[Row]]:

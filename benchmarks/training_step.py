@@ -16,7 +16,7 @@ from mlx.utils import tree_flatten, tree_map
 from mlx_lm.models import qwen3
 
 import mlx_axpby as ax
-from mlx_axpby._timing import mlx_runner, race
+from mlx_axpby._commands.timing import mlx_runner, race
 
 SHAPE = {
     "model_type": "qwen3",

@@ -1,9 +1,9 @@
-# The CPU kernels, once for each instruction set. cpu/isa.cpp picks one at run time.
+# The CPU's inner loops, once for each instruction set. runtime/cpu/isa.cpp picks one at run time.
 
 function(ax_add_isa isa)
-  add_library(ax_${isa} OBJECT ${AX_SOURCE}/cpu/kernels.cpp)
+  add_library(ax_${isa} OBJECT ${AX_LOOP_SOURCES})
   target_compile_definitions(ax_${isa} PRIVATE AX_ISA=${isa})
-  # Wide vectors never cross the boundary of this file, so their calling convention is no concern.
+  # Wide vectors never cross the boundary of these files, so their calling convention is no concern.
   target_compile_options(ax_${isa} PRIVATE -Wno-psabi -fno-trapping-math ${ARGN})
   if(CMAKE_CXX_COMPILER_ID STREQUAL GNU)
     # GCC 12 warns about the undefined operands inside its own intrinsics.

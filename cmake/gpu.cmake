@@ -1,26 +1,25 @@
 # The GPU launcher: Metal's on macOS and CUDA's elsewhere. It is a library of its own, loaded only
 # when MLX has a GPU, so one Linux wheel serves MLX's CPU and CUDA builds alike.
 
-file(GLOB_RECURSE kernel_headers CONFIGURE_DEPENDS
-     ${AX_SOURCE}/math/*.h ${AX_SOURCE}/gpu/kernels/*.h)
+file(GLOB kernel_headers CONFIGURE_DEPENDS
+     ${AX_SOURCE}/math/*.h ${AX_SOURCE}/runtime/*/dialect.h ${AX_SOURCE}/runtime/gpu/kernels/*.h
+     ${AX_SOURCE}/families/*/kernels*.h ${AX_SOURCE}/families/*/params.h)
 
-function(ax_add_launcher backend kernels)
+function(ax_add_launcher backend)
   set(embedded ${PROJECT_BINARY_DIR}/${backend}_source.cpp)
   add_custom_command(
     OUTPUT ${embedded}
-    COMMAND ${Python_EXECUTABLE} ${PROJECT_SOURCE_DIR}/cmake/embed.py ${kernels} ${embedded}
-    DEPENDS ${PROJECT_SOURCE_DIR}/cmake/embed.py ${kernels} ${AX_SOURCE}/${backend}/dialect.h
-            ${kernel_headers}
+    COMMAND ${Python_EXECUTABLE} ${PROJECT_SOURCE_DIR}/cmake/embed.py ${backend} ${embedded}
+    DEPENDS ${PROJECT_SOURCE_DIR}/cmake/embed.py ${AX_SOURCE}/families/list.inc ${kernel_headers}
     VERBATIM)
-  file(GLOB sources CONFIGURE_DEPENDS ${AX_SOURCE}/${backend}/*.cpp)
+  file(GLOB sources CONFIGURE_DEPENDS ${AX_SOURCE}/runtime/${backend}/*.cpp)
   add_library(axpby_${backend} MODULE ${sources} ${embedded})
   target_link_libraries(axpby_${backend} PRIVATE ax_settings mlx)
   install(TARGETS axpby_${backend} LIBRARY DESTINATION ${AX_PACKAGE})
 endfunction()
 
 if(APPLE)
-  set(kernels ${AX_SOURCE}/metal/kernels.metal)
-  ax_add_launcher(metal ${kernels})
+  ax_add_launcher(metal)
   target_link_libraries(axpby_metal PRIVATE objc)
 
   execute_process(COMMAND xcrun -sdk macosx metal --version
@@ -29,12 +28,17 @@ if(APPLE)
     message(STATUS "No Metal compiler: the kernels will be compiled at run time")
     target_compile_definitions(axpby_metal PRIVATE AX_METALLIB="")
   else()
+    foreach(family IN LISTS AX_FAMILIES)
+      file(CONFIGURE OUTPUT ${family}.metal CONTENT
+           "#include \"runtime/metal/dialect.h\"\n#include \"families/${family}/kernels.h\"\n")
+      list(APPEND kernels ${PROJECT_BINARY_DIR}/${family}.metal)
+    endforeach()
     mlx_build_metallib(
       TARGET axpby_metallib
       TITLE mlx_axpby
       SOURCES ${kernels}
       INCLUDE_DIRS ${AX_SOURCE}
-      DEPS ${AX_SOURCE}/metal/dialect.h ${kernel_headers}
+      DEPS ${kernel_headers}
       COMPILE_OPTIONS -ffp-contract=off
       DEPLOYMENT_TARGET 14.0
       OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
@@ -50,7 +54,7 @@ else()
   set(cuda_folders HINTS ${nvidia_folders} PATHS $ENV{CUDA_HOME}/include /usr/local/cuda/include)
   find_path(AX_CUDA_INCLUDE cuda_runtime.h ${cuda_folders} NO_CACHE REQUIRED)
   find_path(AX_CUDA_CRT_INCLUDE crt/host_config.h ${cuda_folders} NO_CACHE REQUIRED)
-  ax_add_launcher(cuda ${AX_SOURCE}/cuda/kernels.cu)
+  ax_add_launcher(cuda)
   target_include_directories(axpby_cuda SYSTEM PRIVATE ${AX_CUDA_INCLUDE} ${AX_CUDA_CRT_INCLUDE})
-  target_include_directories(axpby_cuda PRIVATE ${AX_SOURCE}/cuda)
+  target_include_directories(axpby_cuda PRIVATE ${AX_SOURCE}/core/internals)
 endif()

@@ -98,7 +98,7 @@ def on_cpu(request, backend):
 
 @pytest.fixture
 def set_limits():
-    """Changes thresholds of layout/limits.h for one test, so that small arrays reach every path."""
+    """Changes thresholds (core/limits.h) for one test, so that small arrays reach every path."""
     before = {}
 
     def change(**limits):

@@ -15,8 +15,9 @@ import mlx.core as mx
 import numpy as np
 
 import mlx_axpby as ax
+import record
 from arrays import from_numpy, to_numpy
-from op_table import OPS, record
+from op_table import OPS
 
 SIDES = [1, 2, 3, 4, 7, 16, 33]
 MOST_ELEMENTS = 20000

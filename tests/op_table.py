@@ -1,18 +1,22 @@
-"""The table of ops. Every module here adds its `OPS`, and every generic suite runs over them."""
+"""The table of ops: the `OPS` of every records*.py below here. Each generic suite runs over it."""
 
 import importlib
-import pkgutil
+from pathlib import Path
 
 import mlx.core as mx
 import pytest
 
 from arrays import name_of
 
+_HERE = Path(__file__).parent
+#: By folder, or for records_<part>.py by part.
 FAMILIES = {
-    module.name: importlib.import_module(f"{__name__}.{module.name}").OPS
-    for module in pkgutil.iter_modules(__path__)
-    if module.name != "record"
+    path.stem.partition("_")[2] or path.parent.name: importlib.import_module(
+        ".".join(path.relative_to(_HERE).with_suffix("").parts)
+    ).OPS
+    for path in _HERE.rglob("records*.py")
 }
+FAMILIES = dict(sorted(FAMILIES.items()))
 OPS = [op for family in FAMILIES.values() for op in family]
 
 

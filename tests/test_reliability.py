@@ -14,7 +14,7 @@ import pytest
 
 import mlx_axpby as ax
 from arrays import assert_identical, assert_ulps, to_numpy
-from op_table.loss import log_softmax
+from families.loss.records import log_softmax
 from processes import python
 
 PRELUDE = """

@@ -9,14 +9,15 @@ that it starts, this module is a plugin that puts the result in the place of `ml
 
 import importlib.machinery
 import importlib.util
-import json
 import os
+import re
 import shlex
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+from tools.compile_commands import Compilation, compilations
 from tools.metal.compiler import SANITIZE
 from tools.metal.toolchain import (
     SOURCE,
@@ -30,7 +31,7 @@ from tools.metal.toolchain import (
 )
 
 MODULE_VARIABLE = "AXPBY_SANITIZED_MODULE"
-INSTRUMENTED = (SOURCE / "cpu", SOURCE / "layout")
+INSTRUMENTED = re.compile(r"/(cpu|loops|plan|dims|strides)")
 # MLX's classes come from GCC, whose type information the two checks left out cannot read.
 UNDEFINED = ("-fsanitize=undefined", "-fno-sanitize=vptr,function", "-fno-sanitize-recover=all")
 OPTIONS = (
@@ -41,17 +42,10 @@ OPTIONS = (
 )
 
 
-def _instrument(entry: dict[str, str], undefined: bool) -> Path:
-    words = shlex.split(entry["command"])
-    flags = [
-        *words[1 : words.index("-o")],
-        "-O1",
-        "-w",
-        *SANITIZE,
-        *(UNDEFINED if undefined else ()),
-    ]
-    texts = with_headers(Path(entry["file"]), [SOURCE]).values()
-    command = (clang(), *flags, "-c", entry["file"], "-o")
+def _instrument(each: Compilation, undefined: bool) -> Path:
+    flags = [*each.flags, "-O1", "-w", *SANITIZE, *(UNDEFINED if undefined else ())]
+    texts = with_headers(each.source, [SOURCE]).values()
+    command = (clang(), *flags, "-c", each.source, "-o")
     return cached("sanitized.o", [*texts, flags], lambda out: run(*command, out))
 
 
@@ -60,13 +54,13 @@ def build_module(build: Path, isa: str, undefined: bool) -> Path:
     commands = run(program("ninja", "ninja-build"), "-C", build, "-t", "commands", "_ext")
     words = shlex.split(commands.splitlines()[-1])
     inputs = {word: build / word for word in words if word.endswith((".o", ".a", "libmlx.so"))}
-    folders = (SOURCE,) if undefined else INSTRUMENTED
     entries = {
-        word: entry
-        for entry in json.loads((build / "compile_commands.json").read_text())
-        for word in inputs.keys() & entry["command"].split()
-        if any(Path(entry["file"]).is_relative_to(folder) for folder in folders)
-        and ("-DAX_ISA=" not in entry["command"] or f"-DAX_ISA={isa} " in entry["command"])
+        each.output: each
+        for each in compilations(build)
+        if each.output in inputs
+        and each.source.is_relative_to(SOURCE)
+        and (undefined or INSTRUMENTED.search(str(each.source.relative_to(SOURCE))))
+        and (each.source.name != "loops.cpp" or f"-DAX_ISA={isa}" in each.flags)
     }
     with ThreadPoolExecutor(os.cpu_count()) as pool:
         objects = pool.map(lambda entry: _instrument(entry, undefined), entries.values())

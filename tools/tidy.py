@@ -1,15 +1,15 @@
 """Run clang-tidy on every C++ source, with the flags of a build folder.
 
-usage: tidy.py BUILD [FILE...]
+usage: python -m tools.tidy BUILD [FILE...]
 """
 
-import json
 import os
-import shlex
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+
+from tools.compile_commands import compilations
 
 ROOT = Path(__file__).parent.parent.resolve()
 #: Flags that only GCC knows, or that name the output.
@@ -18,12 +18,10 @@ DROPPED = ("-Wno-", "-fno-fat-lto", "-MD")
 
 def flags_by_source(build: Path) -> dict[Path, list[str]]:
     """For a file that is compiled once for each instruction set, the flags of the last."""
-    flags = {}
-    for entry in json.loads((build / "compile_commands.json").read_text()):
-        words = shlex.split(entry["command"])
-        kept = words[1 : words.index("-o")]
-        flags[Path(entry["file"]).resolve()] = [w for w in kept if not w.startswith(DROPPED)]
-    return flags
+    return {
+        each.source: [flag for flag in each.flags if not flag.startswith(DROPPED)]
+        for each in compilations(build)
+    }
 
 
 def extra_flags(source: Path) -> list[str]:
@@ -49,7 +47,7 @@ def main() -> int:
         for folder in ("axpby_ext", "tools", "tests")
         for source in (ROOT / folder).rglob("*.cpp")
     ]
-    usual = known[ROOT / "axpby_ext/ops/primitive.cpp"]
+    usual = known[ROOT / "axpby_ext/core/primitive.cpp"]
     flags = [known.get(source) or [*extra_flags(source), *usual] for source in sources]
     with ThreadPoolExecutor(os.cpu_count()) as pool:
         return 0 if all(list(pool.map(tidy, sources, flags))) else 1

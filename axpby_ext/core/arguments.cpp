@@ -1,4 +1,4 @@
-#include "bindings/arguments.h"
+#include "core/arguments.h"
 
 namespace ax::bindings {
 namespace {

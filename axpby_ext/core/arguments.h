@@ -4,8 +4,8 @@
 
 #include <nanobind/nanobind.h>
 
-#include "ops/checks.h"
-#include "ops/elementwise.h"
+#include "core/checks.h"
+#include "core/operand.h"
 
 namespace nb = nanobind;
 

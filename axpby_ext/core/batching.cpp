@@ -1,4 +1,4 @@
-#include "ops/batching.h"
+#include "core/batching.h"
 
 #include <algorithm>
 #include <numeric>

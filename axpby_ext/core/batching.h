@@ -3,7 +3,7 @@
 
 #include <algorithm>
 
-#include "ops/primitive.h"
+#include "core/primitive.h"
 
 namespace ax {
 

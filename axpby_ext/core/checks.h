@@ -5,7 +5,7 @@
 #include <stdexcept>
 #include <string>
 
-#include "layout/dims.h"
+#include "core/dims.h"
 #include "mlx/utils.h"
 
 namespace ax {

@@ -1,7 +1,7 @@
-#include "ops/stand_in.h"
+#include "core/decomposition.h"
 
+#include "core/batching.h"
 #include "mlx/transforms.h"
-#include "ops/batching.h"
 
 namespace ax {
 namespace {

@@ -4,7 +4,7 @@
 
 #include <functional>
 
-#include "ops/primitive.h"
+#include "core/primitive.h"
 
 namespace ax {
 

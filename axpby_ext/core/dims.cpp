@@ -1,15 +1,11 @@
-#include "layout/dims.h"
+#include "core/dims.h"
 
 #include <algorithm>
 #include <cstdlib>
 
-#include "layout/limits.h"
+#include "core/limits.h"
 
 namespace ax {
-
-static_assert(static_cast<int>(mx::Dtype::Val::int8) == static_cast<int>(Type::i8));
-static_assert(static_cast<int>(mx::Dtype::Val::float64) == static_cast<int>(Type::f64));
-static_assert(static_cast<int>(mx::Dtype::Val::complex64) == kTypeCount - 1);
 
 Dims broadcast_dims(const mx::Shape& shape, const Slots& arrays) {
   Dims dims(shape.size());
@@ -76,9 +72,9 @@ bool fits_32_bits(const Dims& dims) {
   for (int slot = 0; slot < kSlots; ++slot) {
     int64_t reach = 0;
     for (const Dim& dim : dims) reach += dim.size * std::abs(dim.stride[slot]);
-    if (reach > limits.max_offset_32) return false;
+    if (reach > limits::max_offset_32) return false;
   }
-  return volume(dims) <= limits.max_offset_32;
+  return volume(dims) <= limits::max_offset_32;
 }
 
 }  // namespace ax

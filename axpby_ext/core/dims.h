@@ -6,7 +6,6 @@
 #include <span>
 #include <vector>
 
-#include "math/maps.h"
 #include "math/types.h"
 #include "mlx/array.h"
 

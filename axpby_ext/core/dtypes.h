@@ -1,7 +1,7 @@
 // What ops ask about a dtype.
 #pragma once
 
-#include "layout/dims.h"
+#include "core/dims.h"
 
 namespace ax {
 

@@ -1,60 +1,12 @@
-#include "ops/primitive.h"
+#include "core/primitive.h"
 
-#include <algorithm>
-
-#include "cpu/memory.h"
-#include "gpu/loader.h"
-#include "mlx/backend/common/utils.h"
 #include "mlx/ops.h"
 
 namespace ax {
-namespace {
-
-bool has_float64(const Arrays& arrays) {
-  return std::ranges::any_of(arrays, [](const mx::array& a) { return a.dtype() == mx::float64; });
-}
-
-}  // namespace
 
 mx::array without_gradient_if_integer(const mx::array& a, mx::Stream stream) {
   const bool traced = a.has_primitive() || a.is_tracer();
   return traced && is_integer(type_of(a)) ? mx::stop_gradient(a, stream) : a;
-}
-
-void Backend::allocate(mx::array& out) const {
-  if (launcher_ != nullptr && out.size() != 0) {
-    launcher_->allocate(out, stream_);
-  } else {
-    out.set_data(cpu::allocate(out.nbytes()));
-  }
-}
-
-bool Backend::allocate_or_reuse(mx::array& out, const mx::Strides& strides,
-                                std::span<const mx::array> inputs) const {
-  const auto [size, row_major, column_major] = mx::check_contiguity(out.shape(), strides);
-  const mx::array::Flags flags = {true, row_major, column_major};
-  for (const mx::array& input : inputs) {
-    if (out.size() != 0 && mx::is_donatable(input, out) &&
-        has_layout(input, out.shape(), strides)) {
-      out.copy_shared_buffer(input, strides, flags, out.size());
-      return true;
-    }
-  }
-  allocate(out);
-  if (!row_major) out.copy_shared_buffer(out, strides, flags, out.size());
-  return false;
-}
-
-void Primitive::eval_cpu(const Arrays& inputs, Arrays& outputs) {
-  if (gpu::emulator() != nullptr && !has_float64(inputs) && !has_float64(outputs)) {
-    return eval_gpu(inputs, outputs);
-  }
-  evaluate(inputs, outputs, Backend(nullptr, stream()));
-}
-
-void Primitive::eval_gpu(const Arrays& inputs, Arrays& outputs) {
-  gpu::Launcher* launcher = device() == mx::Device::gpu ? &gpu::launcher() : gpu::emulator();
-  evaluate(inputs, outputs, Backend(launcher, stream()));
 }
 
 }  // namespace ax

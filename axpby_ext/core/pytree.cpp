@@ -1,4 +1,4 @@
-#include "bindings/pytree.h"
+#include "core/pytree.h"
 
 namespace ax::bindings {
 namespace {
@@ -101,10 +101,10 @@ nb::object rebuild(nb::handle like, Arrays::iterator& next, Arrays::iterator end
 
 }  // namespace
 
-Leaves flatten(const char* op, const char* argument, nb::handle tree, const char* like_argument,
+Leaves flatten(const char* op, const char* argument, nb::handle pytree, const char* like_argument,
                nb::handle like) {
   const auto walk = [=](const std::function<void(nb::handle, const Path&)>& on_leaf) {
-    Walk{op, like_argument, on_leaf}.visit(tree, like, {nullptr, nb::str(argument)});
+    Walk{op, like_argument, on_leaf}.visit(pytree, like, {nullptr, nb::str(argument)});
   };
   Leaves leaves;
   walk([&](nb::handle leaf, const Path& /*path*/) {

@@ -1,4 +1,4 @@
-#include "ops/shapes.h"
+#include "core/shapes.h"
 
 #include "mlx/ops.h"
 
@@ -12,12 +12,6 @@ mx::array broadcast_like(const mx::array& a, const mx::array& like, mx::Stream s
 
 mx::array zeros_view(const mx::array& like, mx::Dtype dtype, mx::Stream stream) {
   return broadcast_like(mx::array(0, dtype), like, stream);
-}
-
-// MLX does not export its test, but it counts elements at once wherever it can.
-bool has_fixed_shape(const mx::array& a, mx::Stream stream) {
-  if (!a.has_primitive() && !a.is_tracer()) return true;
-  return !mx::number_of_elements(a, {}, false, mx::int32, stream).has_primitive();
 }
 
 }  // namespace ax

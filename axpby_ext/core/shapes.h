@@ -2,7 +2,8 @@
 // keep the first that they saw.
 #pragma once
 
-#include "layout/dims.h"
+#include "core/dims.h"
+#include "core/internals/graph.h"
 #include "mlx/stream.h"
 
 namespace ax {
@@ -17,7 +18,6 @@ inline mx::array zeros_view(const mx::array& like, mx::Stream stream) {
   return zeros_view(like, like.dtype(), stream);
 }
 
-// Whether the graph being built will only ever see the shape that `a` has now.
-bool has_fixed_shape(const mx::array& a, mx::Stream stream);
+using internals::has_fixed_shape;
 
 }  // namespace ax

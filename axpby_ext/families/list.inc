@@ -1,16 +1,6 @@
-// Each adds one family of functions to the module.
-#pragma once
-
-#include <nanobind/nanobind.h>
-
-namespace ax::bindings {
-
-void bind_linear(nanobind::module_& m);
-void bind_unary(nanobind::module_& m);
-void bind_reduce(nanobind::module_& m);
-void bind_gather(nanobind::module_& m);
-void bind_loss(nanobind::module_& m);
-void bind_tree(nanobind::module_& m);
-void bind_runtime(nanobind::module_& m);
-
-}  // namespace ax::bindings
+// The op families, each a folder here. The build, the module and the tools all read this list.
+AX_FAMILY(map)
+AX_FAMILY(reduce)
+AX_FAMILY(gather)
+AX_FAMILY(loss)
+AX_FAMILY(tree)

@@ -1,6 +1,6 @@
 // Every elementwise function, as name(x), and its backward pass, as name_grad(x, g) = g f'(x).
-// V is a float or a vector of them; cpu/float64.h has what differs for double. The errors quoted
-// are the largest over all float32 inputs, as `make accuracy` measures them.
+// V is a float or a vector of them; runtime/cpu/float64.h has what differs for double. The errors
+// quoted are the largest over all float32 inputs, as `make accuracy` measures them.
 #pragma once
 
 #include "math/algebraic.h"

@@ -62,8 +62,6 @@
 
 namespace ax {
 
-AX_CONST int kMaxOperands = 4;
-
 #define AX_ENUMERATOR(name, ...) name,
 enum class Map : uint32_t { AX_REAL_MAPS(AX_ENUMERATOR) count };
 

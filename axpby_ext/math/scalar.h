@@ -1,10 +1,11 @@
 // The operations that math/ is written in, for one float: a Metal thread, a CUDA thread or a
-// scalar on the host. cpu/simd.h has the same ones for vectors. Each is exact or correctly rounded,
-// which is why every back end gives the same bits.
+// scalar on the host. runtime/cpu/simd.h has the same ones for vectors. Each is exact or correctly
+// rounded, which is why every back end gives the same bits.
 #pragma once
 
 #if defined(__METAL_VERSION__)
-#define AX_FN inline __attribute__((always_inline))
+// Static, since each family is compiled apart, with constants of its own, and then linked.
+#define AX_FN static inline __attribute__((always_inline))
 #define AX_CONST constant constexpr
 #define AX_UNROLL _Pragma("clang loop unroll(full)")
 #define AX_PER_DIALECT(on_metal, on_cuda, on_host) on_metal

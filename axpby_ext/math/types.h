@@ -10,6 +10,9 @@ enum class Type : uint32_t { b8, u8, u16, u32, u64, i8, i16, i32, i64, f16, f32,
 
 AX_CONST int kTypeCount = 14;
 
+// The most operands of an elementwise function, and so the most inputs of a walk.
+AX_CONST int kMaxOperands = 4;
+
 AX_FN constexpr int size_of(Type type) {
   switch (type) {
     case Type::b8:

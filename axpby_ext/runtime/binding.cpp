@@ -1,12 +1,11 @@
 // Threads and introspection, and the hooks that tests use.
 #include <nanobind/stl/string.h>
 
-#include "bindings/arguments.h"
-#include "bindings/families.h"
-#include "cpu/kernels.h"
-#include "cpu/pool.h"
-#include "gpu/loader.h"
-#include "layout/limits.h"
+#include "core/arguments.h"
+#include "core/limits.h"
+#include "runtime/cpu/isa.h"
+#include "runtime/cpu/pool.h"
+#include "runtime/gpu/loader.h"
 
 namespace ax::bindings {
 namespace {
@@ -25,9 +24,9 @@ void set_num_threads(nb::handle n) {
 }
 
 int64_t& limit(const std::string& name) {
-#define AX_MATCH_LIMIT(field, value) \
-  if (name == #field) return limits.field;
-  AX_LIMITS(AX_MATCH_LIMIT)
+  for (const NamedLimit* each = NamedLimit::first; each != nullptr; each = each->next) {
+    if (name == each->name) return *each->value;
+  }
   throw nb::key_error(name.c_str());
 }
 
@@ -48,7 +47,7 @@ void bind_runtime(nb::module_& m) {
 Unless ``set_num_threads`` or ``AXPBY_NUM_THREADS`` has set it, this is the
 number of processors that the process may run on.)");
 
-  m.def("_cpu_isa", [] { return cpu::kernels().isa; });
+  m.def("_cpu_isa", [] { return cpu::kIsaNames[cpu::chosen_isa()]; });
   m.def("_gpu", gpu_name, nb::sig("def _gpu() -> str | None"));
   m.def("_load_gpu",
         [] { return (gpu::emulator() != nullptr ? *gpu::emulator() : gpu::launcher()).warning(); });

@@ -8,7 +8,7 @@ import pkgutil
 from collections.abc import Callable
 from typing import Any
 
-from mlx_axpby._case import Case
+from mlx_axpby._families._case import Case
 
 Formula = Callable[..., Any]
 

@@ -3,7 +3,7 @@ from functools import partial
 from typing import Any
 
 from formulas import Formula
-from mlx_axpby._cases.reduce import CASES
+from mlx_axpby._families.reduce import CASES
 
 AXES = {"cols": 0, "rows": 1, "whole": (0, 1)}
 

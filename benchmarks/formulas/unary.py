@@ -4,7 +4,7 @@ import numpy as np
 from scipy import special
 
 from formulas import Formula
-from mlx_axpby._cases.unary import CASES
+from mlx_axpby._families.map.unary import CASES
 
 
 def formulas(library: str) -> dict[str, Formula]:

@@ -3,16 +3,16 @@
 import argparse
 import sys
 
-from mlx_axpby import _bench, _check
+from mlx_axpby._commands import bench, check
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(prog="python -m mlx_axpby")
     commands = parser.add_subparsers(dest="command", required=True)
     commands.add_parser("check", help="run every op on every device against float64")
-    _bench.add_arguments(commands.add_parser("bench", help="time every op beside MLX's"))
+    bench.add_arguments(commands.add_parser("bench", help="time every op beside MLX's"))
     args = parser.parse_args()
-    return _check.run() if args.command == "check" else _bench.run(args)
+    return check.run() if args.command == "check" else bench.run(args)
 
 
 if __name__ == "__main__":

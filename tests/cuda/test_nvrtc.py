@@ -6,11 +6,13 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from tools.families import FAMILIES, entry_points, flatten
+
 pytestmark = pytest.mark.toolchain
 
 ELF = b"\x7fELF"
 #: A float32 axpby of dense arrays.
-KERNEL = ["90", "map_contiguous", "0", "10", "0xaaaaa", "0x30022", "4"]
+KERNEL = ["90", "map", "map_contiguous", "0xaaaaa", "0x30022", "1", "10", "4"]
 
 
 @pytest.fixture(scope="module")
@@ -29,9 +31,9 @@ def compile_kernel(tmp_path_factory):
 
 
 def test_every_kernel_compiles(compile_kernel):
-    entries = compile_kernel().decode().split()
+    entries = [(family, name) for family in FAMILIES for name in entry_points(family)]
     # The oldest architecture that CUDA 13 serves has conversions of its own.
-    jobs = [("90", entry) for entry in entries] + [("75", entries[0])]
+    jobs = [("90", *entry) for entry in entries] + [("75", *entries[0])]
     with ThreadPoolExecutor(os.cpu_count()) as pool:
         assert all(image.startswith(ELF) for image in pool.map(lambda j: compile_kernel(*j), jobs))
 
@@ -48,6 +50,13 @@ def test_the_architecture_and_the_constants_are_in_the_key(compile_kernel, tmp_p
     kernels = [KERNEL, ["80", *KERNEL[1:]], [*KERNEL[:-1], "8"]]
     assert len({compile_kernel(*kernel, cache=tmp_path) for kernel in kernels}) == 3
     assert len(list(tmp_path.iterdir())) == 3
+
+
+def test_a_familys_source_leaves_out_those_that_it_does_not_use():
+    """The cache's key is a digest of this source, so it outlives a change to them."""
+    source = flatten("cuda", "map")
+    assert "map_contiguous" in source
+    assert [name for name in entry_points("loss") if name in source] == []
 
 
 @pytest.mark.parametrize(

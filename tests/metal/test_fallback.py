@@ -37,7 +37,7 @@ def assert_kernels_run():
 
 def test_metallib_is_used(install):
     metallib = install()
-    metallib.with_name("embedded.so").unlink()
+    metallib.with_name("embedded_map.so").unlink()
     start(metallib)
     assert_kernels_run()
 

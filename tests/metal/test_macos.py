@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 
+from tools.families import FAMILIES, kernels_of
 from tools.metal import macos
 from tools.metal.emulator import METALLIB
 from tools.metal.toolchain import SOURCE, CompileError, llvm, run, with_headers
@@ -12,7 +13,6 @@ from tools.metal.toolchain import SOURCE, CompileError, llvm, run, with_headers
 # The tests share one build folder, so one worker must run them all.
 pytestmark = [pytest.mark.toolchain, pytest.mark.xdist_group("macos")]
 
-KERNELS = SOURCE / "metal/kernels.metal"
 LAUNCHER = "libaxpby_metal.so"
 
 
@@ -63,10 +63,14 @@ def test_metallib_lies_where_the_launcher_looks(package):
 
 @pytest.mark.usefixtures("package")
 def test_flags_of_the_metal_compiler(build):
-    compiling, linking = build.metal_calls()
-    assert {"-fno-fast-math", "-ffp-contract=off", f"-I{SOURCE}", str(KERNELS)} <= set(compiling)
-    assert "-ffast-math" not in compiling
-    assert "-mmacosx-version-min=14.0" in set(compiling) & set(linking)
+    *compilations, linking = build.metal_calls()
+    assert sorted(Path(call[call.index("-c") + 1]).stem for call in compilations) == sorted(
+        FAMILIES
+    )
+    for compiling in compilations:
+        assert {"-fno-fast-math", "-ffp-contract=off", f"-I{SOURCE}"} <= set(compiling)
+        assert "-ffast-math" not in compiling
+        assert "-mmacosx-version-min=14.0" in set(compiling) & set(linking)
 
 
 @pytest.mark.usefixtures("package")
@@ -81,7 +85,8 @@ def test_flags_of_the_host_compiler(build):
 @pytest.mark.usefixtures("package")
 @pytest.mark.parametrize("target", [METALLIB, "metal_source.cpp"])
 def test_a_change_to_any_header_rebuilds(build, target):
-    assert set(with_headers(KERNELS, [SOURCE])) <= build.inputs_of(target)
+    for root in [SOURCE / "runtime/metal/dialect.h", *map(kernels_of, FAMILIES)]:
+        assert set(with_headers(root, [SOURCE])) <= build.inputs_of(target)
 
 
 @pytest.mark.usefixtures("package")

@@ -11,7 +11,7 @@ from tools.metal.toolchain import SOURCE, cached, clang, llvm, program, run, wit
 
 pytestmark = pytest.mark.toolchain
 
-SOURCES = [Path(__file__).parent / "fixtures/cpu_kernels.cpp", SOURCE / "cpu/kernels.cpp"]
+SOURCES = [Path(__file__).parent / "fixtures/cpu_kernels.cpp", *sorted(SOURCE.rglob("loops.cpp"))]
 FLAGS = ["-std=c++20", "-O2", "-ffp-contract=off", "-fno-math-errno", "-fno-trapping-math"]
 
 #: The floating-point members of ax::Type. The parts of a complex number are compared as floats.

@@ -11,6 +11,7 @@ import mlx.core as mx
 import pytest
 
 import mlx_axpby as ax
+from tools.families import entry_points, kernels_of
 from tools.metal import emulator, names
 from tools.metal.lint import lint
 from tools.metal.toolchain import SOURCE, CompileError
@@ -39,34 +40,36 @@ def run(source, transposed=False):
 
 
 def test_missing_barrier(source):
-    assert edit(source / "metal/dialect.h", r"metal::threadgroup_barrier\(.*?\);", "")
+    assert edit(source / "runtime/metal/dialect.h", r"metal::threadgroup_barrier\(.*?\);", "")
     with pytest.raises(RuntimeError, match="no barrier between them"):
         run(source, transposed=True)
 
 
 def test_wrong_buffer_index(source):
-    assert edit(source / "metal/launcher.cpp", "int slot = 0;", "int slot = 1;")
+    assert edit(source / "runtime/metal/launcher.cpp", "int slot = 0;", "int slot = 1;")
     with pytest.raises(RuntimeError, match="takes buffer 0, which is not bound"):
         run(source)
 
 
 def test_host_and_kernel_structs_differ(source):
     longer = r"\1\n#if defined(__METAL_VERSION__)\nint64_t only_in_kernels;\n#endif\n};"
-    headers = (source / "gpu/kernels").rglob("*.h")
+    headers = source.glob("families/*/params.h")
     assert sum(edit(header, r"(?s)(struct \w*Params \{.*?)\n\};", longer) for header in headers)
     with pytest.raises(RuntimeError, match=r"takes \d+ bytes in buffer \d+, but is given"):
         run(source)
 
 
 def test_misspelt_kernel_name(source):
-    name = min(names.asked_for())
-    assert edit(source / "metal/dialect.h", "#pragma once", rf"\g<0>\n#define {name} {name}s")
-    assert names.asked_for(source) - names.defined(source / "metal/kernels.metal") == {name}
+    name = min(entry_points("map"))
+    assert edit(
+        source / "runtime/metal/dialect.h", "#pragma once", rf"\g<0>\n#define {name} {name}s"
+    )
+    assert set(entry_points("map", source)) - names.defined(kernels_of("map", source)) == {name}
 
 
 def lint_with_math(source, function):
     assert edit(source / "math/scalar.h", r"\Z", f"AX_FN float planted(float x) {{ {function} }}\n")
-    return lint(source / "metal/kernels.metal")
+    return lint(kernels_of("map", source))
 
 
 def test_lambda_in_shared_math(source):

@@ -2,30 +2,33 @@
 
 import pytest
 
+from tools.families import FAMILIES, entry_points, flatten, kernels_of
 from tools.metal import names
 from tools.metal.compiler import compile_kernels
-from tools.metal.emulator import flatten
 from tools.metal.lint import lint
-from tools.metal.toolchain import SOURCE, CompileError
+from tools.metal.toolchain import CompileError
 
 pytestmark = pytest.mark.toolchain
 
-KERNELS = SOURCE / "metal/kernels.metal"
+each_family = pytest.mark.parametrize("family", FAMILIES)
 
 
-def test_names_in_the_metallib():
-    assert names.defined(KERNELS) == names.asked_for() != set()
+@each_family
+def test_names_in_the_metallib(family):
+    assert names.defined(kernels_of(family)) == set(entry_points(family)) != set()
 
 
-def test_embedded_source_stands_alone():
-    embedded = flatten(KERNELS)
-    assert names.defined(embedded) == names.asked_for()
+@each_family
+def test_embedded_source_stands_alone(family):
+    embedded = flatten("metal", family)
+    assert names.defined(embedded) == set(entry_points(family))
     # Objects are cached by their tokens, so this is also the code that the suite runs.
-    assert compile_kernels(embedded) == compile_kernels(KERNELS)
+    assert compile_kernels(embedded) == compile_kernels(kernels_of(family))
 
 
-def test_lint():
-    assert lint(KERNELS) == []
+@each_family
+def test_lint(family):
+    assert lint(kernels_of(family)) == []
 
 
 def findings(folder, declarations, body):

@@ -6,7 +6,7 @@
 #include <thread>
 #include <vector>
 
-#include "cpu/pool.h"
+#include "runtime/cpu/pool.h"
 
 namespace {
 

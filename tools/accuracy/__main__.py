@@ -1,7 +1,7 @@
 """Measure the error of the elementwise functions and their derivatives, beside MLX's.
 
 A run over all inputs rewrites the function's rows in docs/accuracy.md and its entry in
-tests/data/worst_inputs.json. The exit status is 1 if an error is above its limit.
+tests/families/map/worst_inputs.json. The exit status is 1 if an error is above its limit.
 """
 
 import argparse

@@ -9,7 +9,7 @@ from tools.accuracy.sweep import Miss
 
 ROOT = Path(__file__).resolve().parents[2]
 DOCUMENT = ROOT / "docs/accuracy.md"
-WORST_INPUTS = ROOT / "tests/data/worst_inputs.json"
+WORST_INPUTS = ROOT / "tests/families/map/worst_inputs.json"
 
 HEAD = [
     "| function | float32 | MLX (sampled) | float16 | MLX | bfloat16 | MLX |",

@@ -32,11 +32,13 @@ _HINTS = re.compile(r"__attribute__\(\(always_inline\)\)|^#pragma clang loop .*$
 
 
 def preprocess(source: Path | str) -> str:
-    """A file one folder below its include root, or a string that must need no include root."""
+    """A family's kernels.h, or a file or a string that includes nothing of the project's."""
     command = (clang(), *_LANGUAGE, "-E", "-D__METAL_VERSION__=310", "-isystem", HERE / "include")
     if isinstance(source, str):
         return run(*command, "-", stdin=source)
-    return run(*command, "-I", source.parent.parent, source)
+    if source.name != "kernels.h":
+        return run(*command, source)
+    return run(*command, "-I", source.parents[2], "-include", "runtime/metal/dialect.h", source)
 
 
 def front_end(text: str, *flags: str) -> subprocess.CompletedProcess[str]:
@@ -53,9 +55,11 @@ def front_end(text: str, *flags: str) -> subprocess.CompletedProcess[str]:
 
 def _manifest(translation: Translation) -> str:
     """The definitions that shadow/library.cpp looks up beside the kernels."""
-    lines = [f"unsigned function_constant_{i};" for i in translation.function_constants]
+    shared = "__attribute__((weak))"  # by the families of one library
+    lines = [f"{shared} unsigned function_constant_{i};" for i in translation.function_constants]
     lines += [f"int max_threads_{k} = {n};" for k, n in translation.kernels.items() if n]
-    lines += ["extern char __ehdr_start, _end;", "char* library_image[] = {&__ehdr_start, &_end};"]
+    lines += ["extern char __ehdr_start, _end;"]
+    lines += [f"{shared} char* library_image[] = {{&__ehdr_start, &_end}};"]
     return "\n".join(lines)
 
 

@@ -5,16 +5,16 @@ runtime/ in place of the GPU and the real kernels compiled for the host. A kerne
 makes `mx.eval` raise RuntimeError.
 """
 
-import runpy
+import os
 import shutil
 from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+from tools.families import FAMILIES, embed, flatten, kernels_of
 from tools.metal.compiler import SANITIZE, compile_kernels
 from tools.metal.toolchain import (
     HERE,
-    ROOT,
     SOURCE,
     Unavailable,
     cached,
@@ -25,9 +25,6 @@ from tools.metal.toolchain import (
 )
 
 METALLIB = "mlx_axpby.metallib"
-
-_embed = runpy.run_path(str(ROOT / "cmake" / "embed.py"))
-flatten = _embed["flatten"]
 
 
 def host_flags(source: Path = SOURCE, metallib: str = METALLIB) -> list[str]:
@@ -61,13 +58,14 @@ def _link(name: str, *arguments: str | Path) -> Path:
     return cached(name, command, lambda out: run(*command, out))
 
 
-def build_metallib(kernels: Path | str, sanitize: bool = False) -> Path:
+def build_metallib(*kernels: Path | str, sanitize: bool = False) -> Path:
     """What the shadow of MLX's device loads in place of a metallib."""
     boost = "libboost_context.so"
     if run(clang(), f"-print-file-name={boost}").strip() == boost:
         raise Unavailable("The Metal emulator needs the Debian package libboost-context-dev.")
     runtime = _compile_host(HERE.glob("runtime/*.cpp"), sanitize)
-    objects = [compile_kernels(kernels, sanitize), *runtime]
+    with ThreadPoolExecutor(os.cpu_count()) as pool:
+        objects = [*pool.map(lambda each: compile_kernels(each, sanitize), kernels), *runtime]
     return _link("kernels.so", "--rtlib=compiler-rt", *objects, "-lboost_context")
 
 
@@ -86,18 +84,21 @@ def build(sanitize: bool = False, source: Path = SOURCE, metallib: str = METALLI
     With `sanitize`, only a process that tools.sanitize has started can load it. An
     empty `metallib` is the build of a Mac without a Metal compiler.
     """
-    kernels = source / "metal" / "kernels.metal"
-    text, definition = flatten(kernels), _embed["embed"](kernels)
+    definition = embed("metal", source)
     embedded = cached("source.cpp", [definition], lambda out: out.write_text(definition, "utf-8"))
     with ThreadPoolExecutor() as pool:
-        files = [*source.glob("metal/*.cpp"), embedded]
+        files = [*source.glob("runtime/metal/*.cpp"), embedded]
         host = pool.submit(build_host, files, sanitize, source, metallib)
-        parts = {metallib: build_metallib(kernels, sanitize)} if metallib else {}
+        kernels = [kernels_of(family, source) for family in FAMILIES]
+        parts = {metallib: build_metallib(*kernels, sanitize=sanitize)} if metallib else {}
     # What the run-time compiler will be given, and what it makes of that.
-    parts |= {"embedded.so": build_metallib(text, sanitize), "emulator.so": host.result()}
+    texts = {f"embedded_{family}": flatten("metal", family, source) for family in FAMILIES}
+    parts |= {f"{name}.so": build_metallib(text, sanitize=sanitize) for name, text in texts.items()}
+    parts["emulator.so"] = host.result()
 
     def gather(library: Path) -> None:
-        library.with_name("embedded.metal").write_text(text, encoding="utf-8")
+        for name, text in texts.items():
+            library.with_name(f"{name}.metal").write_text(text, encoding="utf-8")
         for name, part in parts.items():
             shutil.copy(part, library.with_name(name))
 

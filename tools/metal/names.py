@@ -5,19 +5,16 @@ usage: python -m tools.metal.names LOG
 LOG is the file that AXPBY_EMULATOR_LOG named while the tests ran. Fails if they missed a kernel.
 """
 
-import re
 import sys
 from pathlib import Path
 
+from tools.families import FAMILIES, SOURCE, entry_points
 from tools.metal.compiler import preprocess
-from tools.metal.toolchain import SOURCE, clang, run
 from tools.metal.translate import translate
 
 
 def asked_for(source: Path = SOURCE) -> set[str]:
-    text = '#include "gpu/specialisation.h"\nAX_KERNELS(AX_LIST_STRING)\n'
-    expanded = run(clang(), "-E", "-P", "-I", source, "-x", "c++", "-", stdin=text)
-    return set(re.findall(r'"(\w+)"', expanded.strip().splitlines()[-1]))
+    return {name for family in FAMILIES for name in entry_points(family, source)}
 
 
 def defined(kernels: Path | str) -> set[str]:

@@ -11,9 +11,10 @@ import tempfile
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 
+from tools.families import SOURCE
+
 HERE = Path(__file__).resolve().parent
-ROOT = HERE.parent.parent
-SOURCE = ROOT / "axpby_ext"
+ROOT = SOURCE.parent
 CACHE = ROOT / "build" / "metal"
 
 LLVM_VERSION = 19

@@ -1,7 +1,5 @@
-#include "ops/gather.h"
-
-#include "bindings/arguments.h"
-#include "bindings/families.h"
+#include "core/arguments.h"
+#include "families/gather/op.h"
 
 namespace ax::bindings {
 namespace {

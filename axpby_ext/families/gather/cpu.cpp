@@ -1,13 +1,11 @@
 // The gather on the CPU. The list may have the indices' memory: each is read before it is replaced.
-#include "cpu/gather.h"
+#include "families/gather/cpu.h"
 
 #include <cstring>
 
-#include "cpu/gather_places.h"
-#include "cpu/gather_strips.h"
-#include "cpu/gather_tasks.h"
-#include "layout/limits.h"
-#include "mlx/backend/cpu/encoder.h"
+#include "families/gather/cpu_places.h"
+#include "families/gather/cpu_strips.h"
+#include "families/gather/cpu_tasks.h"
 
 namespace ax::cpu {
 namespace {
@@ -53,7 +51,7 @@ class GatherLoop {
   [[nodiscard]] bool is_worth_warming() const {
     const int64_t bytes = length_ * list_.item_size();
     return source_.stride == 1 && !crosses_lanes(picks_[0]) && bytes >= kPrefetchedBytes &&
-           bytes <= limits.table_cache_bytes && picks_[0].size >= 2 * bytes / kCacheLine;
+           bytes <= limits::table_cache_bytes && picks_[0].size >= 2 * bytes / kCacheLine;
   }
 
   void gather_strip(const Strips& strips, int64_t number, std::byte* buffer) const {
@@ -135,8 +133,6 @@ class GatherLoop {
 
 }  // namespace
 
-void run(const GatherJob& job, const Queue& queue) {
-  mx::cpu::get_command_encoder(queue.stream).dispatch(GatherLoop(job));
-}
+void run(const GatherJob& job, const Queue& queue) { queue.dispatch(GatherLoop(job)); }
 
 }  // namespace ax::cpu

@@ -1,8 +1,8 @@
 // Queues a gather or a scatter on a CPU stream.
 #pragma once
 
-#include "cpu/run.h"
-#include "layout/gather.h"
+#include "families/gather/plan.h"
+#include "runtime/cpu/queue.h"
 
 namespace ax::cpu {
 

@@ -1,4 +1,4 @@
-#include "cpu/gather_patch.h"
+#include "families/gather/cpu_patch.h"
 
 #include <cstring>
 

@@ -4,9 +4,9 @@
 
 #include <algorithm>
 
-#include "cpu/memory.h"
-#include "cpu/view.h"
-#include "layout/gather.h"
+#include "families/gather/plan.h"
+#include "runtime/cpu/memory.h"
+#include "runtime/cpu/view.h"
 
 namespace ax::cpu {
 

@@ -1,4 +1,4 @@
-#include "cpu/gather_places.h"
+#include "families/gather/cpu_places.h"
 
 namespace ax::cpu {
 

@@ -2,7 +2,7 @@
 // those that are places as they stand. Signs and modes are dealt with out of line.
 #pragma once
 
-#include "cpu/gather_patch.h"
+#include "families/gather/cpu_patch.h"
 
 namespace ax::cpu {
 

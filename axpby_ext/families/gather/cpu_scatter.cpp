@@ -1,11 +1,9 @@
 // The scatter on the CPU. A task owns some cells: it starts their sums from the table, goes through
 // all picks that may fall among them, and writes them out. So no two threads add to one cell.
-#include "cpu/gather.h"
-#include "cpu/gather_strips.h"
-#include "cpu/gather_tasks.h"
-#include "cpu/scatter_sums.h"
-#include "layout/limits.h"
-#include "mlx/backend/cpu/encoder.h"
+#include "families/gather/cpu.h"
+#include "families/gather/cpu_strips.h"
+#include "families/gather/cpu_sums.h"
+#include "families/gather/cpu_tasks.h"
 
 namespace ax::cpu {
 namespace {
@@ -28,8 +26,8 @@ class ScatterLoop {
         table_(*job.table),
         out_(*job.out),
         sum_type_(sum_type(out_.type)),
-        widen_(kernels().converter(out_.type, sum_type_)),
-        narrow_(kernels().converter(sum_type_, out_.type)),
+        widen_(converters()(out_.type, sum_type_)),
+        narrow_(converters()(sum_type_, out_.type)),
         uniform_(is_uniform(cells_, kTableSlot)),
         adder_(job) {
     const int threads = threads_for(volume(cells_) + volume(picks_));
@@ -61,7 +59,7 @@ class ScatterLoop {
   // A tile is some whole slabs, or a range of places in one.
   void plan_tiles(int threads) {
     const int64_t slab_cells = length_ * pitch_;
-    const int64_t room = std::max<int64_t>(limits.table_cache_bytes / size_of(sum_type_), 1);
+    const int64_t room = std::max<int64_t>(limits::table_cache_bytes / size_of(sum_type_), 1);
     tile_slabs_ = std::clamp<int64_t>(room / kTilesInCache / slab_cells, 1,
                                       std::max<int64_t>(slabs_ / threads, 1));
     const bool by_rows = goes_by_rows(picks_);
@@ -149,8 +147,6 @@ class ScatterLoop {
 
 }  // namespace
 
-void run(const ScatterJob& job, const Queue& queue) {
-  mx::cpu::get_command_encoder(queue.stream).dispatch(ScatterLoop(job));
-}
+void run(const ScatterJob& job, const Queue& queue) { queue.dispatch(ScatterLoop(job)); }
 
 }  // namespace ax::cpu

@@ -1,6 +1,4 @@
-#include "cpu/gather_strips.h"
-
-#include "layout/limits.h"
+#include "families/gather/cpu_strips.h"
 
 namespace ax::cpu {
 namespace {
@@ -42,15 +40,15 @@ std::optional<Strips> Strips::plan(const Indexing& job, int slot, const Elements
   }
   const int64_t lane_picks = volume(plan.picks_) / nearest->size;
   const int64_t lane_bytes = job.length * item_size;
-  const bool cached = nearest->size * lane_bytes <= limits.table_cache_bytes;
+  const bool cached = nearest->size * lane_bytes <= limits::table_cache_bytes;
   const bool enough_tasks = slot != kCellSlot || job.slabs >= threads;
   if ((cached && enough_tasks) || lane_picks * kMaxCellsPerPick < job.length) return {};
 
   const int64_t line = kCacheLine / memory.item_size();
-  const int64_t fitting = limits.table_cache_bytes / lane_bytes / line * line;
+  const int64_t fitting = limits::table_cache_bytes / lane_bytes / line * line;
   const int64_t shared = round_up(ceil_div(nearest->size, threads), line);
   plan.width_ = std::max(std::min({fitting, shared, kBlock}), kMinStripBytes / item_size);
-  if (plan.width_ * lane_bytes > kMaxOverflow * limits.table_cache_bytes) return {};
+  if (plan.width_ * lane_bytes > kMaxOverflow * limits::table_cache_bytes) return {};
   const bool streams = goes_by_rows(job.picks) && nearest->stride[slot] == 1;
   if (streams && plan.width_ * item_size < kMinRowStripBytes) return {};
 

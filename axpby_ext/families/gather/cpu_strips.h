@@ -4,7 +4,7 @@
 
 #include <optional>
 
-#include "cpu/gather_patch.h"
+#include "families/gather/cpu_patch.h"
 
 namespace ax::cpu {
 

@@ -1,4 +1,4 @@
-#include "cpu/scatter_sums.h"
+#include "families/gather/cpu_sums.h"
 
 #include <complex>
 #include <cstring>
@@ -41,7 +41,7 @@ Adder::Adder(const ScatterJob& job)
     : indices_(job),
       list_(*job.list),
       sum_type_(sum_type(type_of(*job.out))),
-      widen_(kernels().converter(list_.type, sum_type_)) {}
+      widen_(converters()(list_.type, sum_type_)) {}
 
 const std::byte* Adder::terms(Sheet values, int64_t columns, int64_t rows,
                               std::array<Block, 2>& scratch) const {

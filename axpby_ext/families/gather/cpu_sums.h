@@ -1,7 +1,7 @@
 // Adds a scatter's picks to the sums of some of its cells.
 #pragma once
 
-#include "cpu/gather_places.h"
+#include "families/gather/cpu_places.h"
 
 namespace ax::cpu {
 

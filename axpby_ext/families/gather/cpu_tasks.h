@@ -4,9 +4,9 @@
 #include <atomic>
 #include <memory>
 
-#include "cpu/memory.h"
-#include "cpu/pool.h"
-#include "layout/dims.h"
+#include "core/dims.h"
+#include "runtime/cpu/memory.h"
+#include "runtime/cpu/pool.h"
 
 namespace ax::cpu {
 

@@ -1,10 +1,14 @@
 // The launch plans of the gather.
+#include "families/gather/gpu.h"
+
 #include <cstring>
 
-#include "gpu/gather_launch.h"
+#include "families/gather/gpu_launch.h"
 
 namespace ax::gpu {
 namespace {
+
+using namespace gather_kernels;
 
 // Staging reads every cell once, and a direct pick costs about as much as this many.
 constexpr int64_t kCellsPerPick = 4;
@@ -26,8 +30,7 @@ bool is_worth_staging(const GatherJob& job, int cell_bytes) {
 // The table is read in vectors if one index serves a run and every row starts on a vector.
 void bind_table_directly(IndexingLaunch& launch, const GatherJob& job, const Queue& queue,
                          Type word) {
-  if (job.length == 0)
-    return launch.specialisation.describe_buffer(kTableSlot, word, Access::number);
+  if (job.length == 0) return launch.constants.describe_buffer(kTableSlot, word, Access::number);
   launch.arrays[kTableSlot] = job.table;
   bool vectors = false;
   if (job.axis.size() > 1) {
@@ -38,8 +41,7 @@ void bind_table_directly(IndexingLaunch& launch, const GatherJob& job, const Que
               steps_in_vectors(job.picks, kTableSlot, 0, kPickRun) &&
               launch.params.stride % kPickRun == 0 && queue.is_aligned(*job.table, kPickRun);
   }
-  launch.specialisation.describe_buffer(kTableSlot, word,
-                                        vectors ? Access::vector : Access::scattered);
+  launch.constants.describe_buffer(kTableSlot, word, vectors ? Access::vector : Access::scattered);
 }
 
 }  // namespace
@@ -47,7 +49,7 @@ void bind_table_directly(IndexingLaunch& launch, const GatherJob& job, const Que
 void run(const GatherJob& job, const Queue& queue) {
   const Type word = word_of_size(job.list->itemsize());
   IndexingLaunch launch(job, queue);
-  launch.specialisation.domain = static_cast<uint32_t>(word);
+  launch.constants.sum_type = word;
   std::memcpy(launch.params.fill, &job.fill, sizeof(job.fill));
   const bool staged = is_worth_staging(job, size_of(word));
   if (staged) {
@@ -59,7 +61,8 @@ void run(const GatherJob& job, const Queue& queue) {
   }
   launch.bind(kIndexSlot, *job.indices, type_of(*job.indices), kPickWalk);
   launch.bind(kListSlot, *job.list, word, kPickWalk);
-  launch.launch(staged ? Kernel::gather_staged_32 : Kernel::gather_direct_32, kListSlot);
+  staged ? launch.launch(gather_staged_32, gather_staged_64, kListSlot)
+         : launch.launch(gather_direct_32, gather_direct_64, kListSlot);
 }
 
 }  // namespace ax::gpu

@@ -1,8 +1,6 @@
-#include "gpu/gather_launch.h"
+#include "families/gather/gpu_launch.h"
 
 #include <algorithm>
-
-#include "layout/limits.h"
 
 namespace ax::gpu {
 namespace {
@@ -16,7 +14,7 @@ constexpr int64_t kStripColumns = 32;
 }  // namespace
 
 int64_t stage_room(int cell_bytes) {
-  return std::min<int64_t>(limits.table_stage_bytes, kStageBytes) / cell_bytes;
+  return std::min<int64_t>(limits::table_stage_bytes, kStageBytes) / cell_bytes;
 }
 
 Tiling tile_slabs(const Indexing& job, int cell_bytes) {
@@ -28,15 +26,15 @@ Tiling tile_slabs(const Indexing& job, int cell_bytes) {
 }
 
 IndexingLaunch::IndexingLaunch(const Indexing& job, const Queue& queue) : job_(job), queue_(queue) {
-  specialisation.function = job.clip ? kClipsIndices : 0;
+  constants.clip = job.clip;
   params.length = job.length;
   params.stride = job.pitch;
 }
 
 void IndexingLaunch::walk(int which, const Dims& dims, bool in_runs) {
-  const uint32_t width = in_runs && dims[0].size % kPickRun == 0 ? kPickRun : 1;
-  specialisation.width |= width << (which * kFieldBits);
-  specialisation.rank |= dims.size() << (which * kIndexingRankBits);
+  (which == kPickWalk ? constants.pick_width : constants.cell_width) =
+      in_runs && dims[0].size % kPickRun == 0 ? kPickRun : 1;
+  (which == kPickWalk ? constants.pick_rank : constants.cell_rank) = static_cast<int>(dims.size());
   params.steps[which] = volume(dims);
   const size_t before = which == kCellWalk ? dims_[kPickWalk].size() : 0;
   copy_dims(dims, std::span(params.dims).subspan(before).first<kWalkDims>());
@@ -51,7 +49,8 @@ void IndexingLaunch::walk_in_rounds(int which, const Dims& dims, bool in_runs) {
 void IndexingLaunch::walk_picks_in_strips(int slot, int cell_bytes, bool in_runs) {
   Dims dims = job_.picks;
   const int64_t columns = dims[0].size;
-  const int64_t fitting = limits.table_strip_bytes / std::max<int64_t>(job_.length * cell_bytes, 1);
+  const int64_t fitting =
+      limits::table_strip_bytes / std::max<int64_t>(job_.length * cell_bytes, 1);
   // Whole rows are read in order, unless the table is transposed.
   const bool scattered = dims[0].stride[kCellSlot] == 1 &&
                          (dims[0].stride[kIndexSlot] != 0 || std::abs(dims[0].stride[slot]) > 1);
@@ -67,7 +66,7 @@ void IndexingLaunch::walk_picks_in_strips(int slot, int cell_bytes, bool in_runs
   strips.size = ceil_div(columns, width);
   for (int64_t& stride : strips.stride) stride *= width;
   dims.push_back(strips);
-  specialisation.function |= kWalksInStrips;
+  constants.in_strips = true;
   params.columns = columns;
   walk_in_rounds(kPickWalk, dims, in_runs && columns % kPickRun == 0);
 }
@@ -79,7 +78,7 @@ void IndexingLaunch::walk_tiles(Tiling tiling) {
   params.shares = divisor(tiling.shares);
   params.share_picks = kMaxGroupPicks;
   params.groups = ceil_div(volume(job_.cells), tiling.cells) * tiling.shares;
-  if (tiling.shares > 1) specialisation.function |= kSharesTiles;
+  constants.shares_tiles = tiling.shares > 1;
   // Every tile's steps must start on a run.
   const int64_t slabs =
       tiling.cells % job_.slab_cells() == 0 ? tiling.cells / job_.slab_cells() : 1;
@@ -92,20 +91,20 @@ void IndexingLaunch::bind(int slot, const mx::array& array, Type type, int along
   const bool vectors = width(along) == kPickRun && steps_in_vectors(dims, slot, 0, kPickRun) &&
                        queue_.is_aligned(array, kPickRun);
   const bool repeats = dims[0].stride[slot] == 0;
-  specialisation.describe_buffer(slot, type,
-                                 is_uniform(dims, slot) ? Access::uniform
-                                 : vectors              ? Access::vector
-                                 : repeats              ? Access::repeated
-                                                        : Access::strided);
+  constants.describe_buffer(slot, type,
+                            is_uniform(dims, slot) ? Access::uniform
+                            : vectors              ? Access::vector
+                            : repeats              ? Access::repeated
+                                                   : Access::strided);
   arrays[slot] = &array;
 }
 
-void IndexingLaunch::launch(Kernel kernel_32, int output_slot) {
+void IndexingLaunch::launch(const EntryPoint& kernel_32, const EntryPoint& kernel_64,
+                            int output_slot) {
   const bool narrow = fits_32_bits(job_.cells) && std::ranges::all_of(dims_, fits_32_bits);
-  specialisation.kernel = static_cast<Kernel>(static_cast<int>(kernel_32) + (narrow ? 0 : 1));
   const std::span buffers(arrays);
-  queue_.launch(specialisation, buffers.first(output_slot), buffers.subspan(output_slot, 1), params,
-                params.groups);
+  queue_.launch(narrow ? kernel_32 : kernel_64, constants, buffers.first(output_slot),
+                buffers.subspan(output_slot, 1), params, params.groups);
 }
 
 }  // namespace ax::gpu

@@ -1,8 +1,7 @@
 // What the launch plans of gathers and scatters have in common.
 #pragma once
 
-#include "gpu/gather.h"
-#include "gpu/kernels/gather_params.h"
+#include "families/gather/gpu.h"
 
 namespace ax::gpu {
 
@@ -44,12 +43,14 @@ class IndexingLaunch {
   // Describes a buffer that is read or written along a walk.
   void bind(int slot, const mx::array& array, Type type, int along);
 
-  // `kernel_32` is the kernel's name with 32-bit offsets. Slots before `output_slot` are inputs.
-  void launch(Kernel kernel_32, int output_slot);
+  // Takes the kernel with 32-bit offsets if they are enough. Slots before `output_slot` are inputs.
+  void launch(const EntryPoint& kernel_32, const EntryPoint& kernel_64, int output_slot);
 
-  [[nodiscard]] int width(int which) const { return field_of(specialisation.width, which); }
+  [[nodiscard]] int width(int which) const {
+    return which == kPickWalk ? constants.pick_width : constants.cell_width;
+  }
 
-  Specialisation specialisation;
+  GatherConstants constants;
   IndexingParams params{};
   Slots arrays{};
 

@@ -1,10 +1,12 @@
 // The launch plans of the scatter.
 #include <optional>
 
-#include "gpu/gather_launch.h"
+#include "families/gather/gpu_launch.h"
 
 namespace ax::gpu {
 namespace {
+
+using namespace gather_kernels;
 
 // An addition in device memory costs about as much as reading and writing this many cells.
 constexpr int64_t kCellsPerAtomic = 16;
@@ -36,14 +38,13 @@ class ScatterPlan {
       start(*job_.out);
       return add(*job_.out, tiling);
     }
-    mx::array sums(job_.out->shape(), domain_ == Type::f32 ? mx::float32 : mx::uint32, nullptr, {});
-    queue_.launcher.allocate(sums, queue_.stream);
+    const mx::array sums =
+        queue_.scratch(job_.out->shape(), domain_ == Type::f32 ? mx::float32 : mx::uint32);
     start(sums);
     add(sums, tiling);
     Dim all{static_cast<int64_t>(sums.size())};
     all.stride[kTableSlot] = all.stride[kCellSlot] = 1;
     convert(sums, {all}, *job_.out);
-    queue_.launcher.keep(sums, queue_.stream);
   }
 
  private:
@@ -74,7 +75,7 @@ class ScatterPlan {
 
   [[nodiscard]] IndexingLaunch new_launch() const {
     IndexingLaunch launch(job_, queue_);
-    launch.specialisation.domain = static_cast<uint32_t>(domain_);
+    launch.constants.sum_type = domain_;
     return launch;
   }
 
@@ -84,10 +85,10 @@ class ScatterPlan {
 
   void convert(const mx::array& from, const Dims& cells, const mx::array& to) const {
     IndexingLaunch launch = new_launch();
-    launch.specialisation.function = 0;
+    launch.constants.clip = false;
     launch.walk_in_rounds(kCellWalk, cells, true);
     bind_cells(launch, from, to);
-    launch.launch(Kernel::scatter_convert_32, kCellSlot);
+    launch.launch(scatter_convert_32, scatter_convert_64, kCellSlot);
   }
 
   void add(const mx::array& to, const std::optional<Tiling>& tiling) const {
@@ -103,7 +104,8 @@ class ScatterPlan {
     }
     launch.bind(kIndexSlot, *job_.indices, type_of(*job_.indices), kPickWalk);
     launch.bind(kListSlot, *job_.list, type_of(*job_.list), kPickWalk);
-    launch.launch(tiling ? Kernel::scatter_staged_32 : Kernel::scatter_direct_32, kCellSlot);
+    tiling ? launch.launch(scatter_staged_32, scatter_staged_64, kCellSlot)
+           : launch.launch(scatter_direct_32, scatter_direct_64, kCellSlot);
   }
 
   void add_in_bands() const {
@@ -122,7 +124,7 @@ class ScatterPlan {
     bind_cells(launch, *job_.table, *job_.out);
     bind_row_indices(launch);
     launch.bind(kListSlot, *job_.list, type_of(*job_.list), kPickWalk);
-    launch.launch(Kernel::scatter_rows_32, kCellSlot);
+    launch.launch(scatter_rows_32, scatter_rows_64, kCellSlot);
   }
 
   // Bands read the indices from row to row.
@@ -132,14 +134,14 @@ class ScatterPlan {
                          launch.params.rows.slab_rows % kPickRun == 0 &&
                          steps_in_vectors(rows, kIndexSlot, 0, kPickRun) &&
                          queue_.is_aligned(*job_.indices, kPickRun);
-    launch.specialisation.describe_buffer(kIndexSlot, type_of(*job_.indices),
-                                          vectors ? Access::vector : Access::strided);
+    launch.constants.describe_buffer(kIndexSlot, type_of(*job_.indices),
+                                     vectors ? Access::vector : Access::strided);
     launch.arrays[kIndexSlot] = job_.indices;
   }
 
   void bind_cells(IndexingLaunch& launch, const mx::array& from, const mx::array& to) const {
     if (&from == job_.table && job_.from_zeros) {
-      launch.specialisation.describe_buffer(kTableSlot, type_of(from), Access::number);
+      launch.constants.describe_buffer(kTableSlot, type_of(from), Access::number);
     } else {
       launch.bind(kTableSlot, from, type_of(from), kCellWalk);
     }

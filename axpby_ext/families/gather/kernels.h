@@ -1,9 +1,9 @@
-// The entry points of the gather and scatter kernels.
+// The entry points of the gather and scatter kernels. A dialect header must come first.
 #pragma once
 
-#include "gpu/kernels/gather.h"
-#include "gpu/kernels/scatter.h"
-#include "gpu/kernels/scatter_rows.h"
+#include "families/gather/kernels_scatter.h"
+#include "families/gather/kernels_scatter_rows.h"
+#include "families/gather/kernels_take.h"
 
 using namespace ax::gpu;
 

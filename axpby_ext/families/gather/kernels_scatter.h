@@ -2,8 +2,8 @@
 // narrow integers as 32-bit ones, whose low bits are the same.
 #pragma once
 
-#include "gpu/kernels/atomics.h"
-#include "gpu/kernels/gather.h"
+#include "families/gather/kernels_take.h"
+#include "runtime/gpu/kernels/atomics.h"
 
 namespace ax {
 namespace gpu {
@@ -20,12 +20,12 @@ AX_FN ScatterBuffers scatter_buffers(Input table, Input indices, Input list, Out
           out};
 }
 
-AX_FN int sum_bytes() { return size_of(Type(spec::domain)) == 8 ? 8 : 4; }
+AX_FN int sum_bytes() { return size_of(spec::sum_type()) == 8 ? 8 : 4; }
 
 template <class Word, class Index>
 AX_FN void add_term(Word sums, Index cell, Bits term) {
   const Word sum = sum_bytes() == 8 ? sums + int64_t(cell) * 2 : sums + cell;
-  switch (Type(spec::domain)) {
+  switch (spec::sum_type()) {
     case Type::b8: atomic_or(sum, term.low); return;
     case Type::u32: atomic_add(sum, term.low); return;
     case Type::u64: return atomic_add_wide(sum, term);
@@ -51,7 +51,7 @@ AX_FN void add_picks(ScatterBuffers buffers, AX_PARAM IndexingParams& p, Steps<I
     for (int r = 0; r < kPickRuns; ++r) {
       AX_UNROLL
       for (int i = 0; i < kPickRun; ++i) {
-        if (i >= width_of_walk(kPickWalk)) continue;
+        if (i >= spec::pick_width()) continue;
         const Target<Index> to = target_of(p, kCellSlot, picks.spot[r], i, picks.index[r].at[i]);
         const Index cell = to.offset - cells.begin;
         if (picks.spot[r].live && to.inside && math::is_inside(cell, cells.end - cells.begin)) {
@@ -65,7 +65,7 @@ AX_FN void add_picks(ScatterBuffers buffers, AX_PARAM IndexingParams& p, Steps<I
 template <class Index>
 AX_FN void store_cells(Output out, Index cell, PickRun run) {
   store_run(out, type_at(kCellSlot), access_at(kCellSlot) == Access::vector, cell,
-            width_of_walk(kCellWalk), run);
+            spec::cell_width(), run);
 }
 
 // Makes sums of the table, or the output of the sums.
@@ -99,7 +99,7 @@ AX_FN void scatter_direct(ScatterBuffers buffers, AX_PARAM IndexingParams& p, Po
 
 template <class Index>
 AX_FN void store_stage(Output out, Steps<Index> cells, AX_GROUP Stage& stage, Position at) {
-  const int width = width_of_walk(kCellWalk);
+  const int width = spec::cell_width();
   for (int first = at.member * width; first < cells.end - cells.begin; first += kThreads * width) {
     PickRun run;
     AX_UNROLL
@@ -118,8 +118,8 @@ AX_FN void scatter_staged(ScatterBuffers buffers, AX_PARAM IndexingParams& p, AX
   if (int64_t(at.group) >= p.groups) return;
   const TileWork<Index> work = tile_work<Index>(p, at);
   const int count = int(work.cells.end - work.cells.begin);
-  const uint32_t nothing = is_integer(Type(spec::domain)) ? 0u : math::to_bits(-0.0f);
-  if (indexing_has(kSharesTiles)) {
+  const uint32_t nothing = is_integer(spec::sum_type()) ? 0u : math::to_bits(-0.0f);
+  if (spec::shares_tiles()) {
     for (int i = at.member; i < count; i += kThreads) {
       set_staged(stage.quads, sum_bytes(), i, Bits{nothing, nothing});
     }
@@ -130,7 +130,7 @@ AX_FN void scatter_staged(ScatterBuffers buffers, AX_PARAM IndexingParams& p, AX
   add_picks(buffers, p, work.picks, reinterpret_cast<AX_GROUP uint32_t*>(stage.quads), work.cells,
             at);
   barrier();
-  if (!indexing_has(kSharesTiles)) return store_stage(buffers.out, work.cells, stage, at);
+  if (!spec::shares_tiles()) return store_stage(buffers.out, work.cells, stage, at);
   for (int i = at.member; i < count; i += kThreads) {
     const Bits sum = staged(stage.quads, sum_bytes(), i);
     if (sum.low == nothing && (sum_bytes() == 4 || sum.high == nothing)) continue;

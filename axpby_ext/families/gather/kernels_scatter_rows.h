@@ -4,7 +4,7 @@
 // the list is read once and the output written once.
 #pragma once
 
-#include "gpu/kernels/scatter.h"
+#include "families/gather/kernels_scatter.h"
 
 namespace ax {
 namespace gpu {
@@ -39,7 +39,7 @@ AX_FN Band<Index> own_band(AX_PARAM IndexingParams& p, Position at) {
   const Index strip = Index(at.group) - number * Index(p.rows.strips.value);
   const Index slab = divide(number, p.rows.bands);
   const Index place = (number - slab * Index(p.rows.bands.value)) * p.rows.band_places;
-  const Index wanted = (strip * kBandThreads + at.member % kBandThreads) * width_of_walk(kCellWalk);
+  const Index wanted = (strip * kBandThreads + at.member % kBandThreads) * spec::cell_width();
   const bool live = wanted < Index(p.stride);
   const Index column = live ? wanted : Index(0);
   return {slab * p.rows.slab_rows,
@@ -52,19 +52,19 @@ AX_FN Band<Index> own_band(AX_PARAM IndexingParams& p, Position at) {
 
 // Element `i` of each thread's run lies beside the other threads', in a bank of its own.
 AX_FN int band_cell(int place, int i, Position at) {
-  return (place * width_of_walk(kCellWalk) + i) * kBandThreads + at.member % kBandThreads;
+  return (place * spec::cell_width() + i) * kBandThreads + at.member % kBandThreads;
 }
 
 template <class Index>
 AX_FN void start_band(Readable table, AX_PARAM IndexingParams& p, Band<Index> band,
                       AX_GROUP BandSums& sums, Position at) {
   for (int place = at.member / kBandThreads; place < band.places; place += kBandLines) {
-    const Offsets<Index> offset = offsets_at(dims_of(p, kCellWalk), rank_of_walk(kCellWalk),
+    const Offsets<Index> offset = offsets_at(dims_of(p, kCellWalk), spec::cell_rank(),
                                              band.first_cell + place * Index(p.stride));
     const PickRun run = load_at(table, p, kCellWalk, kTableSlot, offset.of[kTableSlot]);
     AX_UNROLL
     for (int i = 0; i < kPickRun; ++i) {
-      if (i >= width_of_walk(kCellWalk)) continue;
+      if (i >= spec::cell_width()) continue;
       set_staged(sums.pairs, sum_bytes(), band_cell(place, i, at),
                  as_term(run.at[i], type_at(kTableSlot)));
     }
@@ -74,7 +74,7 @@ AX_FN void start_band(Readable table, AX_PARAM IndexingParams& p, Band<Index> ba
 // The offsets of a row of the slab's picks.
 template <class Index>
 AX_FN Offsets<Index> row_offsets(AX_PARAM IndexingParams& p, Band<Index> band, int row) {
-  return offsets_at(dims_of(p, kPickWalk) + 1, rank_of_walk(kPickWalk) - 1, band.first_row + row);
+  return offsets_at(dims_of(p, kPickWalk) + 1, spec::pick_rank() - 1, band.first_row + row);
 }
 
 // An index's place in the band. It may wrap round, but not into the band.
@@ -136,7 +136,7 @@ AX_FN void add_queued_rows(Readable list, AX_PARAM IndexingParams& p, Band<Index
     for (int k = 0; k < kPickRuns * kPickRun; ++k) {
       const int r = k / kPickRun;
       const int i = k % kPickRun;
-      if (first + r * kBandLines >= count || i >= width_of_walk(kCellWalk)) continue;
+      if (first + r * kBandLines >= count || i >= spec::cell_width()) continue;
       add_term(reinterpret_cast<AX_GROUP uint32_t*>(sums.pairs),
                band_cell(queued[r] & ((1u << kBandBits) - 1u), i, at),
                as_term(values[r].at[i], type_at(kListSlot)));
@@ -151,7 +151,7 @@ AX_FN void store_band(Output out, AX_PARAM IndexingParams& p, Band<Index> band,
     PickRun run = {};
     AX_UNROLL
     for (int i = 0; i < kPickRun; ++i) {
-      if (i >= width_of_walk(kCellWalk)) continue;
+      if (i >= spec::cell_width()) continue;
       run.at[i] = staged(sums.pairs, sum_bytes(), band_cell(place, i, at));
     }
     store_cells(out, band.first_cell + place * Index(p.stride), run);

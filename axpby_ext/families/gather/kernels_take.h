@@ -2,7 +2,7 @@
 // so a thread loads its indices before it stores.
 #pragma once
 
-#include "gpu/kernels/gather_walk.h"
+#include "families/gather/kernels_walk.h"
 
 namespace ax {
 namespace gpu {
@@ -42,7 +42,7 @@ template <class Index>
 AX_FN void store_picks(Output list, Spot<Index> spot, PickRun run) {
   if (!spot.live) return;
   store_run(list, type_at(kListSlot), access_at(kListSlot) == Access::vector,
-            spot.offset.of[kListSlot], width_of_walk(kPickWalk), run);
+            spot.offset.of[kListSlot], spec::pick_width(), run);
 }
 
 // An index out of range reads the start of its lane, so that no load waits behind a branch.
@@ -52,14 +52,14 @@ AX_FN PickRun read_picks(Input table, AX_PARAM IndexingParams& p, Spot<Index> sp
   PickRun run = repeat<kPickRun>(fill_bits(p));
   if (access_at(kTableSlot) == Access::number) return run;  // the table is empty
   // There is a walk of cells only if no one stride goes along a lane.
-  const int rank = rank_of_walk(kCellWalk);
+  const int rank = spec::cell_rank();
   const bool whole_row = access_at(kTableSlot) == Access::vector;
   if (whole_row) {
     run = load_vector<kPickRun>(table, type, target_of(p, kTableSlot, spot, 0, index.at[0]).offset);
   }
   AX_UNROLL
   for (int i = 0; i < kPickRun; ++i) {
-    if (i >= width_of_walk(kPickWalk)) continue;
+    if (i >= spec::pick_width()) continue;
     const Target<Index> to = target_of(p, rank > 0 ? kCellSlot : kTableSlot, spot, i, index.at[i]);
     const Index offset =
         rank > 0 ? offsets_at(dims_of(p, kCellWalk), rank, to.offset).of[kTableSlot] : to.offset;
@@ -99,7 +99,7 @@ AX_FN void gather_staged(GatherBuffers buffers, AX_PARAM IndexingParams& p, AX_G
       PickRun run = repeat<kPickRun>(fill_bits(p));
       AX_UNROLL
       for (int i = 0; i < kPickRun; ++i) {
-        if (i >= width_of_walk(kPickWalk)) continue;
+        if (i >= spec::pick_width()) continue;
         const Target<Index> to = target_of(p, kCellSlot, picks.spot[r], i, picks.index[r].at[i]);
         if (picks.spot[r].live && to.inside) {
           run.at[i] = staged(stage.quads, size, int(to.offset - work.cells.begin));

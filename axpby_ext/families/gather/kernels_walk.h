@@ -1,9 +1,9 @@
 // How the threads of a gather or a scatter go through picks and cells.
 #pragma once
 
-#include "gpu/kernels/gather_params.h"
-#include "gpu/kernels/memory.h"
-#include "gpu/kernels/walk.h"
+#include "families/gather/params.h"
+#include "runtime/gpu/kernels/memory.h"
+#include "runtime/gpu/kernels/walk.h"
 
 namespace ax {
 namespace gpu {
@@ -14,14 +14,16 @@ struct Stage {
   uint4 quads[kStageBytes / kVectorBytes];
 };
 
-AX_FN bool indexing_has(uint32_t flag) { return (spec::function & flag) != 0; }
+AX_FN int width_of_walk(int walk) {
+  return walk == kPickWalk ? spec::pick_width() : spec::cell_width();
+}
 
-AX_FN int width_of_walk(int walk) { return int(field_of(spec::width, walk)); }
-
-AX_FN int rank_of_walk(int walk) { return rank_in(spec::rank, walk); }
+AX_FN int rank_of_walk(int walk) {
+  return walk == kPickWalk ? spec::pick_rank() : spec::cell_rank();
+}
 
 AX_FN AX_PARAM WalkDim* dims_of(AX_PARAM IndexingParams& p, int walk) {
-  return p.dims + (walk == kCellWalk ? rank_of_walk(kPickWalk) : 0);
+  return p.dims + (walk == kCellWalk ? spec::pick_rank() : 0);
 }
 
 // The steps that a threadgroup takes at once.
@@ -57,7 +59,7 @@ AX_FN Spot<Index> spot_at(AX_PARAM IndexingParams& p, int walk, Index round, Ind
   const bool live = step < end;
   const Offsets<Index> offset =
       offsets_at(dims_of(p, walk), rank_of_walk(walk), live ? step : Index(0));
-  if (indexing_has(kWalksInStrips) && offset.of[kColumnSlot] >= Index(p.columns)) {
+  if (spec::in_strips() && offset.of[kColumnSlot] >= Index(p.columns)) {
     return {false, step, Offsets<Index>{}};
   }
   return {live, step, offset};
@@ -100,7 +102,7 @@ AX_FN int32_t widen_index(Bits bits, int32_t /*type*/) {
 
 template <class Index>
 AX_FN Index place_at(AX_PARAM IndexingParams& p, Bits index) {
-  return math::place_of(widen_index(index, Index(0)), Index(p.length), indexing_has(kClipsIndices));
+  return math::place_of(widen_index(index, Index(0)), Index(p.length), spec::clip());
 }
 
 template <class Index>
@@ -133,7 +135,7 @@ AX_FN TileWork<Index> tile_work(AX_PARAM IndexingParams& p, Position at) {
   const Index end = first + count_before(Index(p.steps[kCellWalk]), first, int(p.tile_cells));
   Steps<Index> picks = {divide(first, p.slab_cells) * Index(p.slab_picks),
                         (divide(end - 1, p.slab_cells) + 1) * Index(p.slab_picks)};
-  if (indexing_has(kSharesTiles)) {
+  if (spec::shares_tiles()) {
     picks.begin += share * Index(p.share_picks);
     picks.end = picks.begin + count_before(picks.end, picks.begin, int(p.share_picks));
   }
@@ -159,15 +161,15 @@ AX_FN void set_staged(AX_GROUP Memory* stage, int size, int index, Bits x) {
 
 // An element as a term of a scatter's sums. A gather's stay as they are.
 AX_FN Bits as_term(Bits x, Type type) {
-  if (Type(spec::domain) == Type::f32) return bits_of(to_float(x, type));
-  return Type(spec::domain) == Type::c64 ? bits_of(to_complex(x, type)) : x;
+  if (spec::sum_type() == Type::f32) return bits_of(to_float(x, type));
+  return spec::sum_type() == Type::c64 ? bits_of(to_complex(x, type)) : x;
 }
 
 // Copies cells of the table to the stage, where each takes `size` bytes.
 template <class Index>
 AX_FN void stage_cells(Readable table, AX_PARAM IndexingParams& p, Steps<Index> cells,
                        AX_GROUP Stage& stage, int size, Position at) {
-  const int width = width_of_walk(kCellWalk);
+  const int width = spec::cell_width();
   const int count = int(cells.end - cells.begin);
   for (int round = 0; round < count; round += round_of_walk(kCellWalk)) {
     PickRun values[kPickRuns];

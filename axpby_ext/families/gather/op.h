@@ -5,7 +5,7 @@
 #include <optional>
 #include <variant>
 
-#include "ops/primitive.h"
+#include "core/primitive.h"
 
 namespace ax {
 

@@ -1,11 +1,11 @@
-#include "ops/gather_checks.h"
+#include "families/gather/op_checks.h"
 
 #include <cmath>
 #include <cstring>
 
+#include "core/internals/graph.h"
+#include "families/reduce/op.h"
 #include "mlx/ops.h"
-#include "mlx/transforms.h"
-#include "ops/reduce.h"
 
 namespace ax {
 namespace {
@@ -24,10 +24,7 @@ void check_range_as(const char* op, const mx::array& indices, int64_t length, mx
   const mx::Dtype wide = mx::TypeToDtype<T>();
   mx::array lowest = mx::astype(reduce(Reduction::min, indices, {}, s)[0], wide, s);
   mx::array highest = mx::astype(reduce(Reduction::max, indices, {}, s)[0], wide, s);
-  try {
-    mx::eval(lowest, highest);
-  } catch (const std::invalid_argument& error) {
-    if (!std::string_view(error.what()).starts_with("[eval] Attempting to eval")) throw;
+  if (!internals::try_eval({lowest, highest})) {
     fail(op,
          "indices are traced by mx.compile or mx.vmap, so mode=\"raise\" cannot evaluate them. ",
          "Use mode=\"fill\".");

@@ -1,8 +1,8 @@
 // The checks that the gather and the scatter make when they are called.
 #pragma once
 
-#include "ops/checks.h"
-#include "ops/gather.h"
+#include "core/checks.h"
+#include "families/gather/op.h"
 
 namespace ax {
 

@@ -1,14 +1,9 @@
-// The names and parameters of the gather and scatter kernels. Their constants mean:
-//   function  the flags below
-//   domain    the Type of a scatter's sums: b8, u32, u64, f32 or c64
-//   types     by slot (math/index.h); a scatter's output is in the cells' slot
-//   accesses  the same
-//   width     a field for each walk: kPickRun or 1
-//   rank      a byte for each walk
+// The entry points, constants and parameters of the gather and scatter kernels. Buffers are
+// described by their slots in math/index.h, and a scatter's output is in the cells' slot.
 #pragma once
 
-#include "gpu/kernels/interface.h"
 #include "math/index.h"
+#include "runtime/gpu/kernels/interface.h"
 
 #define AX_IN_BOTH_WIDTHS(X, name) X(name##_32) X(name##_64)
 #define AX_GATHER_KERNELS(X)           \
@@ -19,20 +14,25 @@
   AX_IN_BOTH_WIDTHS(X, scatter_rows)   \
   AX_IN_BOTH_WIDTHS(X, scatter_convert)
 
+#define AX_GATHER_CONSTANTS(X)                                                                 \
+  X(Type, sum_type, 2) /* of a scatter: b8, u32, u64, f32 or c64. A gather's is an integer. */ \
+  X(bool, clip, 3)                                                                             \
+  X(bool, in_strips, 4)    /* whether picks go in strips; kColumnSlot tells where they end */  \
+  X(bool, shares_tiles, 5) /* whether several threadgroups share the picks of a tile */        \
+  X(int, pick_width, 6)    /* of each walk: kPickRun or 1 */                                   \
+  X(int, cell_width, 7)                                                                        \
+  X(int, pick_rank, 8)                                                                         \
+  X(int, cell_rank, 9)
+
 namespace ax {
 namespace gpu {
 
-AX_CONST uint32_t kClipsIndices = 1;
-// The walk of picks goes in strips, and kColumnSlot tells where the last one ends.
-AX_CONST uint32_t kWalksInStrips = 2;
-// Several threadgroups share the picks of a tile.
-AX_CONST uint32_t kSharesTiles = 4;
+AX_DEFINE_CONSTANTS(AX_GATHER_CONSTANTS)
 
 AX_CONST int kColumnSlot = 4;
 
 AX_CONST int kPickWalk = 0;
 AX_CONST int kCellWalk = 1;
-AX_CONST int kIndexingRankBits = 8;
 
 // The consecutive elements that a thread takes if it can, and the runs that it has in flight.
 AX_CONST int kPickRun = 4;
@@ -53,10 +53,6 @@ struct BandParams {
   int32_t slab_rows;  // of picks
 };
 
-AX_FN constexpr int rank_in(uint32_t ranks, int walk) {
-  return int(ranks >> (walk * kIndexingRankBits) & ((1u << kIndexingRankBits) - 1u));
-}
-
 struct IndexingParams {
   int64_t groups;
   int64_t length;
@@ -75,8 +71,7 @@ struct IndexingParams {
   BandParams rows;
   int64_t steps[2];  // of each walk
   // Those of the picks, then those of the cells.
-  WalkDim dims[AX_IN_USE(rank_in(spec::rank, kPickWalk) + rank_in(spec::rank, kCellWalk),
-                         2 * kWalkDims)];
+  WalkDim dims[AX_IN_USE(spec::pick_rank() + spec::cell_rank(), 2 * kWalkDims)];
 };
 
 }  // namespace gpu

@@ -1,4 +1,4 @@
-#include "layout/gather.h"
+#include "families/gather/plan.h"
 
 #include <algorithm>
 

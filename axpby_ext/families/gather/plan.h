@@ -3,10 +3,18 @@
 // that share their place on all axes before it. A pick is an element of the list.
 #pragma once
 
-#include "layout/dims.h"
+#include "core/dims.h"
+#include "core/limits.h"
 #include "math/index.h"
 
 namespace ax {
+
+// Bytes of a gathered or scattered array that a CPU thread works on at once, in its cache.
+AX_LIMIT(table_cache_bytes, 1 << 18)
+// The same for a GPU threadgroup. All of Metal's threadgroup memory, and the most allowed.
+AX_LIMIT(table_stage_bytes, 1 << 15)
+// The same for a whole GPU, in its last cache.
+AX_LIMIT(table_strip_bytes, 1 << 23)
 
 struct Indexing {
   const mx::array* table;

@@ -1,23 +1,19 @@
-#include "ops/gather.h"
-
-#include "cpu/gather.h"
-#include "gpu/gather.h"
-#include "mlx/backend/common/utils.h"
+#include "core/batching.h"
+#include "core/internals/arrays.h"
+#include "core/shapes.h"
+#include "families/gather/cpu.h"
+#include "families/gather/gpu.h"
+#include "families/gather/op.h"
+#include "families/gather/op_checks.h"
+#include "families/reduce/op.h"
 #include "mlx/ops.h"
-#include "ops/batching.h"
-#include "ops/gather_checks.h"
-#include "ops/reduce.h"
-#include "ops/shapes.h"
+#include "runtime/backend.h"
 
 namespace ax {
 namespace {
 
 constexpr const char* kTake = "take_along_axis";
 constexpr const char* kScatter = "scatter_add_along_axis";
-
-bool reuse_or_allocate(const mx::array& input, mx::array& out, const Backend& backend) {
-  return backend.allocate_or_reuse(out, mx::make_contiguous_strides(out.shape()), {&input, 1});
-}
 
 // Its inputs are the table and the indices.
 class TakeAlongAxis final : public Primitive {
@@ -63,7 +59,7 @@ class TakeAlongAxis final : public Primitive {
  private:
   void evaluate(const Arrays& inputs, Arrays& outputs, const Backend& backend) override {
     mx::array& out = outputs[0];
-    reuse_or_allocate(inputs[1], out, backend);
+    backend.allocate_or_reuse(out, internals::row_major_strides(out.shape()), {&inputs[1], 1});
     if (out.size() == 0) return;
     GatherJob job{{&inputs[0], &inputs[1], &out, along_.clip}, fill_};
     plan_indexing(job, inputs[0].shape(), out.shape(), along_.axis);
@@ -148,7 +144,8 @@ class ScatterAddAlongAxis final : public Primitive {
  private:
   void evaluate(const Arrays& inputs, Arrays& outputs, const Backend& backend) override {
     mx::array& out = outputs[0];
-    const bool in_place = reuse_or_allocate(inputs[0], out, backend);
+    const bool in_place =
+        backend.allocate_or_reuse(out, internals::row_major_strides(out.shape()), {&inputs[0], 1});
     if (out.size() == 0) return;
     ScatterJob job{{&inputs[0], &inputs[1], &inputs[2], along_.clip}, &out, in_place, from_zeros_};
     plan_indexing(job, out.shape(), pick_shape(kScatter, out.shape(), inputs[1].shape(), along_),

@@ -1,7 +1,5 @@
-#include "ops/loss.h"
-
-#include "bindings/arguments.h"
-#include "bindings/families.h"
+#include "core/arguments.h"
+#include "families/loss/op.h"
 
 namespace ax::bindings {
 namespace {

@@ -1,10 +1,9 @@
 // The losses on the CPU.
-#include "cpu/loss.h"
+#include "families/loss/cpu.h"
 
-#include "cpu/loss_panels.h"
-#include "cpu/loss_picks.h"
+#include "families/loss/cpu_panels.h"
+#include "families/loss/cpu_picks.h"
 #include "math/softmax.h"
-#include "mlx/backend/cpu/encoder.h"
 
 namespace ax::cpu {
 namespace {
@@ -32,7 +31,7 @@ class Pass {
       : settings_(job.settings),
         fields_(statistics_of(job.settings.loss)),
         panels_(job),
-        kernels_(kernels().loss(job.settings.loss, kTypeOf<T>)),
+        kernels_(loss_loops()(job.settings.loss, kTypeOf<T>)),
         picker_(job),
         statistics_(data_of<T>(job, Role::statistics)),
         picks_(data_of<T>(job, Role::picks)) {}
@@ -133,7 +132,7 @@ class Backward : Pass<T> {
         summary_cotangent_(data_of<T>(job, Role::summary_cotangent)),
         out_(data_of<std::byte>(job, Role::gradient)),
         out_size_(size_of(type_of(*job.arrays[Role::gradient]))),
-        narrow_(kernels().converter(kTypeOf<T>, type_of(*job.arrays[Role::gradient]))) {}
+        narrow_(converters()(kTypeOf<T>, type_of(*job.arrays[Role::gradient]))) {}
 
   void operator()() const {
     const auto& panels = this->panels_;
@@ -228,17 +227,16 @@ class Backward : Pass<T> {
 };
 
 template <class T>
-void dispatch(const LossJob& job, mx::Stream stream) {
-  auto& encoder = mx::cpu::get_command_encoder(stream);
-  job.arrays[Role::gradient] != nullptr ? encoder.dispatch(Backward<T>(job))
-                                        : encoder.dispatch(Forward<T>(job));
+void dispatch(const LossJob& job, const Queue& queue) {
+  job.arrays[Role::gradient] != nullptr ? queue.dispatch(Backward<T>(job))
+                                        : queue.dispatch(Forward<T>(job));
 }
 
 }  // namespace
 
 void run(const LossJob& job, const Queue& queue) {
   const bool wide = job.arrays[Role::statistics]->dtype() == mx::float64;
-  wide ? dispatch<double>(job, queue.stream) : dispatch<float>(job, queue.stream);
+  wide ? dispatch<double>(job, queue) : dispatch<float>(job, queue);
 }
 
 }  // namespace ax::cpu

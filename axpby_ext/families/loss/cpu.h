@@ -1,8 +1,8 @@
 // Queues a loss on a CPU stream.
 #pragma once
 
-#include "cpu/run.h"
-#include "layout/loss.h"
+#include "families/loss/plan.h"
+#include "runtime/cpu/queue.h"
 
 namespace ax::cpu {
 

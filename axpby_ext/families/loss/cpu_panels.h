@@ -6,9 +6,9 @@
 #include <cstring>
 #include <limits>
 
-#include "cpu/loss_source.h"
-#include "cpu/pool.h"
-#include "layout/limits.h"
+#include "families/loss/cpu_source.h"
+#include "families/loss/loops.h"
+#include "runtime/cpu/pool.h"
 
 namespace ax::cpu {
 
@@ -41,7 +41,7 @@ class Panels {
         rows(volume(job.rows)),
         classes(job.classes.size),
         are_short(classes * kPack <= kBlock),
-        part_length(round_up(limits.min_loss_part, kBlock)),
+        part_length(round_up(limits::min_loss_part, kBlock)),
         second_(job, Role::second),
         loss_(job.settings.loss),
         keep_(job.keep()),

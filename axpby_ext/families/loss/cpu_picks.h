@@ -4,7 +4,7 @@
 #include <tuple>
 #include <vector>
 
-#include "cpu/loss_source.h"
+#include "families/loss/cpu_source.h"
 
 namespace ax::cpu {
 

@@ -4,8 +4,8 @@
 #include <algorithm>
 #include <cstring>
 
-#include "cpu/view.h"
-#include "layout/loss.h"
+#include "families/loss/plan.h"
+#include "runtime/cpu/view.h"
 
 namespace ax::cpu {
 
@@ -31,7 +31,7 @@ class Source {
     Dims dims = job.rows;
     dims.insert(dims.begin(), job.classes);
     view_ = View(*array, dims, slot_);
-    widen_ = kernels().converter(type_of(*array), kTypeOf<T>);
+    widen_ = converters()(type_of(*array), kTypeOf<T>);
   }
 
   explicit operator bool() const { return view_.item_size() != 0; }

@@ -1,11 +1,8 @@
-#include "gpu/loss.h"
+#include "families/loss/gpu.h"
 
 #include <algorithm>
 #include <bit>
 #include <cstdlib>
-
-#include "gpu/kernels/loss_params.h"
-#include "layout/limits.h"
 
 namespace ax::gpu {
 namespace {
@@ -47,15 +44,13 @@ class LossLaunch {
   void forward() {
     const std::array results = {array(Role::statistics), array(Role::picks), array(Role::summary)};
     std::array inputs = {array(Role::logits), array(Role::second), array(Role::indices)};
-    if (params_.parts == 1) return launch(Kernel::loss_rows, inputs, results, threads());
+    if (params_.parts == 1) return launch(loss_kernels::loss_rows, inputs, results, threads());
     const int teams = static_cast<int>(params_.rows * params_.parts);
-    mx::array partials({teams, kLossStateFields}, mx::float32, nullptr, {});
-    queue_.launcher.allocate(partials, queue_.stream);
+    const mx::array partials = queue_.scratch({teams, kLossStateFields}, mx::float32);
     const std::array<const mx::array*, 3> states = {&partials};
-    launch(Kernel::loss_rows, inputs, states, threads());
+    launch(loss_kernels::loss_rows, inputs, states, threads());
     inputs[kSecondSlot] = &partials;
-    launch(Kernel::loss_parts, inputs, results, params_.rows * kSimdWidth);
-    queue_.launcher.keep(partials, queue_.stream);
+    launch(loss_kernels::loss_parts, inputs, results, params_.rows * kSimdWidth);
   }
 
   void backward() {
@@ -64,9 +59,9 @@ class LossLaunch {
                                array(Role::indices),          array(Role::pick_cotangent),
                                array(Role::statistics),       array(Role::picks),
                                array(Role::summary_cotangent)};
-    launch(Kernel::loss_gradient, inputs, result, threads());
+    launch(loss_kernels::loss_gradient, inputs, result, threads());
     if (params_.picks <= 1) return;
-    launch(Kernel::loss_picked_gradient, inputs, result, params_.rows * params_.picks);
+    launch(loss_kernels::loss_picked_gradient, inputs, result, params_.rows * params_.picks);
   }
 
  private:
@@ -126,11 +121,11 @@ class LossLaunch {
                    : wanted >= kThreads ? kThreads
                                         : static_cast<int>(std::bit_floor(static_cast<uint64_t>(
                                               std::min<int64_t>(wanted, kSimdWidth))));
-    const int64_t shortest = params_.across != 0 ? kMinClassesAcross : limits.min_loss_part;
+    const int64_t shortest = params_.across != 0 ? kMinClassesAcross : limits::min_loss_part;
     // The gradient's parts need no merging, so there they are as many as can be.
     int64_t parts = ceil_div(classes, shortest);
     if (lead_ != Role::gradient) {
-      const int64_t enough = limits.min_loss_groups * kThreads / (params_.rows * params_.span);
+      const int64_t enough = limits::min_loss_groups * kThreads / (params_.rows * params_.span);
       parts =
           parts <= kPartsPerLaunch ? 1 : std::clamp<int64_t>(enough, 1, std::min(parts, kMaxParts));
     }
@@ -140,31 +135,30 @@ class LossLaunch {
   }
 
   void describe_buffers() {
-    specialisation_.function = static_cast<uint32_t>(job_.settings.loss);
-    specialisation_.method =
-        (job_.of_second ? kOfSecond : 0) | (job_.settings.negated ? kNegated : 0);
-    specialisation_.rank = job_.rows.size();
+    constants_.loss = job_.settings.loss;
+    constants_.of_second = job_.of_second;
+    constants_.negated = job_.settings.negated;
+    constants_.rank = job_.rows.size();
     for (const Role role : {Role::logits, Role::second, Role::indices, Role::gradient}) {
       if (array(role) == nullptr) continue;
       const bool vectors = role != Role::indices && keeps_step(role);
-      specialisation_.describe_buffer(slot_of(role), type_of(*array(role)),
-                                      vectors ? Access::vector : Access::strided);
+      constants_.describe_buffer(slot_of(role), type_of(*array(role)),
+                                 vectors ? Access::vector : Access::strided);
     }
     if (array(Role::summary) != nullptr || array(Role::summary_cotangent) != nullptr) {
-      specialisation_.describe_buffer(kSummarySlot, Type::f32, Access::dense);
+      constants_.describe_buffer(kSummarySlot, Type::f32, Access::dense);
     }
   }
 
-  void launch(Kernel kernel, std::span<const mx::array* const> inputs,
+  void launch(const EntryPoint& kernel, std::span<const mx::array* const> inputs,
               std::span<const mx::array* const> outputs, int64_t threads) {
-    specialisation_.kernel = kernel;
-    queue_.launch(specialisation_, inputs, outputs, params_, ceil_div(threads, kThreads));
+    queue_.launch(kernel, constants_, inputs, outputs, params_, ceil_div(threads, kThreads));
   }
 
   const LossJob& job_;
   const Queue& queue_;
   Role lead_;
-  Specialisation specialisation_;
+  LossConstants constants_;
   LossParams params_{};
 };
 

@@ -1,11 +1,11 @@
 // The gradients of the losses as graphs of other ops, for forward mode and for higher derivatives.
 // Wherever a masked logit would make 0 * inf, the infinity is replaced before the product.
+#include "families/gather/op.h"
+#include "families/loss/primitive.h"
+#include "families/map/op.h"
+#include "families/map/op_unary.h"
+#include "families/reduce/op.h"
 #include "mlx/ops.h"
-#include "ops/gather.h"
-#include "ops/linear.h"
-#include "ops/loss_primitives.h"
-#include "ops/reduce.h"
-#include "ops/unary.h"
 
 namespace ax {
 namespace {

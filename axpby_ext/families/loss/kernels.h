@@ -1,8 +1,8 @@
-// The entry points of the loss kernels.
+// The entry points of the loss kernels. A dialect header must come first.
 #pragma once
 
-#include "gpu/kernels/loss.h"
-#include "gpu/kernels/loss_gradient.h"
+#include "families/loss/kernels_backward.h"
+#include "families/loss/kernels_forward.h"
 
 using namespace ax::gpu;
 

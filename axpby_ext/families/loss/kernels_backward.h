@@ -3,8 +3,8 @@
 // logits.
 #pragma once
 
-#include "gpu/kernels/fold.h"
-#include "gpu/kernels/loss_rows.h"
+#include "families/loss/kernels_rows.h"
+#include "runtime/gpu/kernels/fold.h"
 
 namespace ax {
 namespace gpu {
@@ -24,7 +24,7 @@ AX_FN float cotangent_of(GradientBuffers buffers, AX_PARAM LossParams& p, Team t
   const int slot = kPickCotangentSlot;
   const float g =
       load_float(buffers.pick_cotangent, team.offsets.of[slot] + pick * p.classes.stride[slot]);
-  return loss_has(kNegated) ? -g : g;
+  return spec::negated() ? -g : g;
 }
 
 // The sum of the cotangents of every `step`th pick that chose class `only`, or with -1, any class.
@@ -42,7 +42,7 @@ AX_FN math::Total<float> sum_cotangents(GradientBuffers buffers, AX_PARAM LossPa
 
 AX_FN math::RowPull<float> pull_of(GradientBuffers buffers, AX_PARAM LossParams& p, Team team,
                                    float of_picks) {
-  const int fields = statistics_of(loss_kind());
+  const int fields = statistics_of(spec::loss());
   StateWords<math::RowStatistics<float>> words = {};
   AX_UNROLL
   for (int i = 0; i < statistics_of(Loss::divergence); ++i) {
@@ -57,10 +57,10 @@ AX_FN math::RowPull<float> pull_of(GradientBuffers buffers, AX_PARAM LossParams&
 AX_FN void put_right(GradientBuffers buffers, AX_PARAM LossParams& p, Team team,
                      math::RowPull<float> pull, int pick, int64_t chosen, float own) {
   const float log_p =
-      math::as_picked(load_float(buffers.picks, team.row * p.picks + pick), loss_has(kNegated));
+      math::as_picked(load_float(buffers.picks, team.row * p.picks + pick), spec::negated());
   store(buffers.gradient, type_at(kGradientSlot),
         team.offsets.of[kGradientSlot] + chosen * p.classes.stride[kGradientSlot],
-        bits_of(math::picked_gradient(loss_kind(), pull, log_p, float(p.spread), own)));
+        bits_of(math::picked_gradient(spec::loss(), pull, log_p, float(p.spread), own)));
 }
 
 struct Writing {
@@ -98,8 +98,8 @@ AX_FN Writing take(Writing writing, ClassRuns<R> runs, RunPlace place) {
     AX_UNROLL
     for (int i = 0; i < kLossRun; ++i) {
       const float gradient = math::loss_gradient(
-          loss_kind(), writing.pull, runs.logits.at[r * kLossRun + i],
-          runs.second.at[r * kLossRun + i], loss_has(kOfSecond), writing.keep, reads_halves());
+          spec::loss(), writing.pull, runs.logits.at[r * kLossRun + i],
+          runs.second.at[r * kLossRun + i], spec::of_second(), writing.keep, reads_halves());
       result.at[i] = bits_of(math::is_silent(writing.pull) ? 0.0f : gradient);
     }
     store_classes(writing, place, r, result);

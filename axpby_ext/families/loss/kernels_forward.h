@@ -1,8 +1,8 @@
 // The forward pass of the losses.
 #pragma once
 
-#include "gpu/kernels/fold.h"
-#include "gpu/kernels/loss_rows.h"
+#include "families/loss/kernels_rows.h"
+#include "runtime/gpu/kernels/fold.h"
 
 namespace ax {
 namespace gpu {
@@ -36,7 +36,7 @@ AX_FN Reading<S> take(Reading<S> reading, ClassRuns<R> runs, RunPlace) {
 AX_FN void write_row(math::RowStatistics<float> row, LossBuffers buffers, AX_PARAM LossParams& p,
                      Team team, int span) {
   const StateWords<math::RowStatistics<float>> words = {row};
-  const int fields = statistics_of(loss_kind());
+  const int fields = statistics_of(spec::loss());
   AX_UNROLL
   for (int i = 0; i < statistics_of(Loss::divergence); i += 2) {
     if (team.member != 0 || i >= fields) continue;
@@ -55,7 +55,7 @@ AX_FN void write_row(math::RowStatistics<float> row, LossBuffers buffers, AX_PAR
         chosen < 0 ? math::not_a_number() : to_float(load(buffers.logits, type, offset), type);
     const float log_p = math::log_probability(x, row.top, row.log_total, p.scale);
     store(buffers.picks, Type::f32, team.row * p.picks + pick,
-          bits_of(math::as_picked(log_p, loss_has(kNegated))));
+          bits_of(math::as_picked(log_p, spec::negated())));
   }
 }
 
@@ -101,7 +101,7 @@ AX_FN void read_row(LossBuffers buffers, AX_PARAM LossParams& p, AX_GROUP FoldSc
 
 AX_FN void read_rows(LossBuffers buffers, AX_PARAM LossParams& p, AX_GROUP LossScratch& scratch,
                      Position at) {
-  switch (loss_kind()) {
+  switch (spec::loss()) {
     case Loss::entropy: return read_row<kLossRuns>(buffers, p, scratch.entropy, at);
     case Loss::weighted: return read_row<kLossRuns / 2>(buffers, p, scratch.weighted, at);
     default: return read_row<kLossRuns / 2>(buffers, p, scratch.divergence, at);
@@ -127,7 +127,7 @@ AX_FN void merge_row(LossBuffers buffers, AX_PARAM LossParams& p, Position at) {
 }
 
 AX_FN void merge_rows(LossBuffers buffers, AX_PARAM LossParams& p, Position at) {
-  switch (loss_kind()) {
+  switch (spec::loss()) {
     case Loss::entropy: return merge_row<math::Softmax<float, false>>(buffers, p, at);
     case Loss::weighted: return merge_row<math::Softmax<float, true>>(buffers, p, at);
     default: return merge_row<math::Divergence<float>>(buffers, p, at);

@@ -1,23 +1,19 @@
 // How a team of threads goes along its part of a row of logits.
 #pragma once
 
-#include "gpu/kernels/loss_params.h"
-#include "gpu/kernels/memory.h"
-#include "gpu/kernels/walk.h"
+#include "families/loss/params.h"
 #include "math/divergence.h"
+#include "runtime/gpu/kernels/memory.h"
+#include "runtime/gpu/kernels/walk.h"
 
 namespace ax {
 namespace gpu {
-
-AX_FN Loss loss_kind() { return Loss(spec::function); }
-
-AX_FN bool loss_has(uint32_t flag) { return (spec::method & flag) != 0u; }
 
 AX_FN bool has_array(int slot) { return access_at(slot) != Access::number; }
 
 AX_FN bool reads_halves() {
   return is_half(type_at(kLogitsSlot)) &&
-         (loss_kind() != Loss::divergence || is_half(type_at(kSecondSlot)));
+         (spec::loss() != Loss::divergence || is_half(type_at(kSecondSlot)));
 }
 
 AX_FN float load_float(Input from, int64_t index) {
@@ -40,7 +36,7 @@ AX_FN Team team_of(AX_PARAM LossParams& p, int span, int parts, bool across, Pos
   const int64_t step = active ? number - turn * period : 0;
   const int64_t row = across ? step : turn;
   return {active, row, int(across ? turn : step), at.member % span,
-          offsets_at(p.row_dims, int(spec::rank), row)};
+          offsets_at(p.row_dims, spec::rank(), row)};
 }
 
 AX_FN Input row_of(Input array, Team team, int slot) {
@@ -105,7 +101,7 @@ AX_FN ClassRuns<R> load_classes(Input logits, Input second, AX_PARAM LossParams&
     const int slot = i % 2;
     raw[slot][i / 2] = load_classes(slot == kLogitsSlot ? logits : second, p, slot, place, i / 2);
   }
-  const bool weighted = loss_kind() == Loss::weighted;
+  const bool weighted = spec::loss() == Loss::weighted;
   ClassRuns<R> runs;
   AX_UNROLL
   for (int i = 0; i < R * kLossRun; ++i) {

@@ -1,7 +1,7 @@
-// The loops of cpu/loss_kernels.h.
-#pragma once
+#include "families/loss/loops.h"
 
-#include "cpu/loops/map.h"
+#include "runtime/cpu/elements.h"
+// Its overloads must precede the functions.
 #include "math/divergence.h"
 
 namespace ax::cpu {
@@ -107,5 +107,7 @@ static LossKernels find_loss_over(Loss loss) {
 static LossKernels find_loss(Loss loss, Type domain) {
   return domain == Type::f64 ? find_loss_over<double>(loss) : find_loss_over<float>(loss);
 }
+
+AX_DEFINE_LOOPS(FindLossKernels, loss_loops) = find_loss;
 
 }  // namespace ax::cpu

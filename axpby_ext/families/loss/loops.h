@@ -4,6 +4,7 @@
 #pragma once
 
 #include "math/loss.h"
+#include "runtime/cpu/loops.h"
 
 namespace ax::cpu {
 
@@ -19,5 +20,9 @@ struct LossKernels {
   // One picked class in each lane. `own` has the sum of its cotangents, and gets its gradient.
   void (*picked_gradient)(const void* pulls, const void* log_p, double weight, void* own);
 };
+
+using FindLossKernels = LossKernels (*)(Loss loss, Type domain);
+
+AX_DECLARE_LOOPS(FindLossKernels, loss_loops)
 
 }  // namespace ax::cpu

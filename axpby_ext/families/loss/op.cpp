@@ -1,13 +1,13 @@
-#include "ops/loss.h"
+#include "families/loss/op.h"
 
 #include <algorithm>
 #include <cmath>
 
+#include "core/checks.h"
+#include "families/loss/primitive.h"
+#include "families/map/op.h"
+#include "families/reduce/op.h"
 #include "mlx/ops.h"
-#include "ops/checks.h"
-#include "ops/linear.h"
-#include "ops/loss_primitives.h"
-#include "ops/reduce.h"
 
 namespace ax {
 namespace {

@@ -1,25 +1,29 @@
-// The names and parameters of the loss kernels. spec::function is a Loss, and spec::method has the
-// flags below.
+// The entry points, constants and parameters of the loss kernels.
 #pragma once
 
-#include "gpu/kernels/interface.h"
 #include "math/loss.h"
+#include "runtime/gpu/kernels/interface.h"
 
 #define AX_LOSS_KERNELS(X) X(loss_rows) X(loss_parts) X(loss_gradient) X(loss_picked_gradient)
+
+#define AX_LOSS_CONSTANTS(X)                                             \
+  X(Loss, loss, 2)                                                       \
+  X(int, rank, 3)       /* dimensions of the rows */                     \
+  X(bool, of_second, 4) /* whether the gradient is the second array's */ \
+  X(bool, negated, 5)   /* as in LossSettings */
 
 namespace ax {
 namespace gpu {
 
-// The slots, as layout/loss.h numbers them. One whose access is `number` has no array.
+AX_DEFINE_CONSTANTS(AX_LOSS_CONSTANTS)
+
+// The slots, as families/loss/plan.h numbers them. One whose access is `number` has no array.
 AX_CONST int kLogitsSlot = 0;
 AX_CONST int kSecondSlot = 1;
 AX_CONST int kIndicesSlot = 2;
 AX_CONST int kPickCotangentSlot = 3;
 AX_CONST int kGradientSlot = 4;
 AX_CONST int kSummarySlot = 5;
-
-AX_CONST uint32_t kOfSecond = 1;  // the gradient is the second array's
-AX_CONST uint32_t kNegated = 2;   // as in LossSettings
 
 // Consecutive classes that a thread takes at once, and the most such runs that it has in flight.
 AX_CONST int kLossRun = 8;
@@ -41,7 +45,7 @@ struct LossParams {
   float spread;
   int32_t across;  // whether neighbouring teams take neighbouring rows, and not parts of one
   WalkDim classes;
-  WalkDim row_dims[AX_IN_USE(spec::rank, kWalkDims)];
+  WalkDim row_dims[AX_IN_USE(spec::rank(), kWalkDims)];
 };
 
 }  // namespace gpu

@@ -1,4 +1,4 @@
-#include "layout/loss.h"
+#include "families/loss/plan.h"
 
 #include <algorithm>
 

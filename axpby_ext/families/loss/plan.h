@@ -1,10 +1,16 @@
 // The plan of a loss, forward or backward: rows of classes along the last axis.
 #pragma once
 
-#include "layout/dims.h"
+#include "core/dims.h"
+#include "core/limits.h"
 #include "math/loss.h"
 
 namespace ax {
+
+// A GPU splits the rows of a loss until it has this many threadgroups...
+AX_LIMIT(min_loss_groups, 512)
+// ...but into no parts shorter than this. The CPU's parts are this long.
+AX_LIMIT(min_loss_part, 1 << 14)
 
 // The arrays of a loss. Those before `statistics` have slots in the walk; the others are row-major.
 enum class Role : uint8_t {

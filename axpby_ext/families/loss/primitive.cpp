@@ -1,14 +1,15 @@
-#include "ops/loss_primitives.h"
+#include "families/loss/primitive.h"
 
 #include <algorithm>
 
-#include "cpu/loss.h"
-#include "gpu/loss.h"
-#include "mlx/backend/common/utils.h"
+#include "core/batching.h"
+#include "core/decomposition.h"
+#include "core/strides.h"
+#include "families/loss/cpu.h"
+#include "families/loss/gpu.h"
 #include "mlx/ops.h"
 #include "mlx/transforms.h"
-#include "ops/batching.h"
-#include "ops/stand_in.h"
+#include "runtime/backend.h"
 
 namespace ax {
 namespace {

@@ -3,8 +3,8 @@
 
 #include <optional>
 
-#include "layout/loss.h"
-#include "ops/primitive.h"
+#include "core/primitive.h"
+#include "families/loss/plan.h"
 
 namespace ax {
 

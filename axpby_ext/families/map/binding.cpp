@@ -1,11 +1,10 @@
-#include "ops/linear.h"
-
-#include "bindings/arguments.h"
-#include "bindings/families.h"
+#include "core/arguments.h"
+#include "families/map/binding_unary.h"
+#include "families/map/op.h"
 
 namespace ax::bindings {
 
-void bind_linear(nb::module_& m) {
+void bind_map(nb::module_& m) {
   m.def(
       "axpby",
       [](nb::handle x, nb::handle y, nb::handle alpha, nb::handle beta, nb::handle stream) {
@@ -53,6 +52,8 @@ are truncated and saturate, with 0 for NaN.
 
 >>> ax.affine(mx.array([-1.0, 0.5, 2.0]), 255, dtype=mx.uint8)
 array([0, 127, 255], dtype=uint8))");
+
+  bind_unary(m);
 }
 
 }  // namespace ax::bindings

@@ -1,9 +1,8 @@
-#include "bindings/unary.h"
+#include "families/map/binding_unary.h"
 
 #include <map>
 
-#include "bindings/families.h"
-#include "ops/unary.h"
+#include "families/map/op_unary.h"
 
 namespace ax::bindings {
 namespace {

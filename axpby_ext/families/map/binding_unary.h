@@ -1,9 +1,12 @@
-// The unary functions, as arguments of other ops.
+// The unary functions in Python, on their own and as arguments of other ops.
 #pragma once
 
-#include "bindings/arguments.h"
+#include "core/arguments.h"
+#include "math/maps.h"
 
 namespace ax::bindings {
+
+void bind_unary(nb::module_& m);
 
 // The map of one of the module's unary functions. Anything else is a TypeError that lists them.
 Map unary_map(const Arguments& in, const char* argument, nb::handle callable);

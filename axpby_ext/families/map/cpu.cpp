@@ -1,14 +1,15 @@
 // Elementwise ops on the CPU: splits the output among threads, and takes each block through
 // gathering, conversion, the function and conversion back.
+#include "families/map/cpu.h"
+
 #include <algorithm>
 #include <cstring>
 #include <numeric>
 
-#include "cpu/memory.h"
-#include "cpu/pool.h"
-#include "cpu/run.h"
-#include "cpu/view.h"
-#include "mlx/backend/cpu/encoder.h"
+#include "families/map/loops.h"
+#include "runtime/cpu/memory.h"
+#include "runtime/cpu/pool.h"
+#include "runtime/cpu/view.h"
 
 namespace ax::cpu {
 namespace {
@@ -31,7 +32,7 @@ constexpr int64_t kMinUsesOfTable = 32 * kHalfValues;
 
 bool is_simple(Map map) {
   return map == Map::affine || map == Map::axpby || map == Map::sqrt ||
-         kernels().map(map, Type::i64) != nullptr;
+         map_loops()(map, Type::i64) != nullptr;
 }
 
 struct Operand {
@@ -76,11 +77,11 @@ class MapLoop {
         arity_(job.arity),
         map_(job.map),
         domain_(job.domain),
-        kernel_(kernels().map(job.map, job.domain)) {
+        kernel_(map_loops()(job.map, job.domain)) {
     const mx::array& out = *job.arrays[kOutputSlot];
     out_ = const_cast<std::byte*>(out.data<std::byte>());
     out_size_ = size_of(type_of(out));
-    narrow_ = kernels().converter(domain_, type_of(out));
+    narrow_ = converters()(domain_, type_of(out));
     for (int slot = 0; slot < arity_; ++slot) {
       Operand& operand = operands_[slot];
       operand.number = job.numbers[slot];
@@ -89,13 +90,8 @@ class MapLoop {
                        : is_transposed(job, slot) ? Operand::Kind::transposed
                                                   : Operand::Kind::strided;
         operand.view = View(*array, dims_, slot);
-        operand.widen = kernels().converter(type_of(*array), domain_);
+        operand.widen = converters()(type_of(*array), domain_);
       }
-    }
-    if (job.map != Map::logical_not || type_of(out) != Type::b8) return;
-    if (const MapKernel direct = kernels().zero_test(type_of(*job.arrays[0]))) {
-      kernel_ = direct;
-      operands_[0].widen = narrow_ = nullptr;
     }
   }
 
@@ -277,8 +273,6 @@ class MapLoop {
 
 }  // namespace
 
-void run(const MapJob& job, const Queue& queue) {
-  mx::cpu::get_command_encoder(queue.stream).dispatch(MapLoop(job));
-}
+void run(const MapJob& job, const Queue& queue) { queue.dispatch(MapLoop(job)); }
 
 }  // namespace ax::cpu

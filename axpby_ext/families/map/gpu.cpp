@@ -1,8 +1,7 @@
 // The launch plans of elementwise ops.
-#include <algorithm>
+#include "families/map/gpu.h"
 
-#include "gpu/kernels/map_params.h"
-#include "gpu/run.h"
+#include <algorithm>
 
 namespace ax::gpu {
 namespace {
@@ -10,8 +9,8 @@ namespace {
 class MapLaunch {
  public:
   MapLaunch(const MapJob& job, const Queue& queue) : job_(job), queue_(queue), dims_(job.dims) {
-    specialisation_.function = static_cast<uint32_t>(job.map);
-    specialisation_.domain = static_cast<uint32_t>(job.domain);
+    constants_.function = job.map;
+    constants_.domain = job.domain;
     params_.size = volume(dims_);
     std::ranges::transform(job.numbers, params_.numbers, [](double x) { return float(x); });
   }
@@ -32,17 +31,17 @@ class MapLaunch {
         },
         true);
     const int64_t groups = ceil_div(params_.size, int64_t{kThreads} * kMapRuns * width);
-    return {specialisation_, params_, groups, contiguous};
+    return {constants_, params_, groups, contiguous};
   }
 
   void in_order() {
     const MapPlan plan = plan_in_order();
-    if (plan.is_contiguous) return launch(Kernel::map_contiguous, params_, plan.groups);
+    if (plan.is_contiguous) return launch(map_kernels::map_contiguous, params_, plan.groups);
 
     StridedMapParams params{params_, {}};
     copy_dims(dims_, params.dims);
-    specialisation_.rank = dims_.size();
-    launch(fits_32_bits(dims_) ? Kernel::map_strided_32 : Kernel::map_strided_64, params,
+    constants_.rank = dims_.size();
+    launch(fits_32_bits(dims_) ? map_kernels::map_strided_32 : map_kernels::map_strided_64, params,
            plan.groups);
   }
 
@@ -56,11 +55,11 @@ class MapLaunch {
     }
     copy_dims(tiles, params.tiles);
     params.map.size = volume(tiles);
-    specialisation_.rank = tiles.size();
+    constants_.rank = tiles.size();
     describe_buffers(
         kTileRun, [this](int slot) { return access_in_tiles(slot); },
         steps_in_vectors(dims_, kOutputSlot, 0, kTileRun));
-    launch(fits_32_bits(dims_) ? Kernel::map_tiled_32 : Kernel::map_tiled_64, params,
+    launch(fits_32_bits(dims_) ? map_kernels::map_tiled_32 : map_kernels::map_tiled_64, params,
            params.map.size);
   }
 
@@ -68,19 +67,19 @@ class MapLaunch {
   // `access_of` is asked about the operands that have more than one value.
   template <class F>
   void describe_buffers(int width, F access_of, bool output_in_vectors) {
-    specialisation_.width = width;
+    constants_.width = width;
     for (int slot = 0; slot < kMaxOperands; ++slot) {
       if (const mx::array* array = job_.arrays[slot]) {
         const Access access = is_uniform(dims_, slot) ? Access::uniform : access_of(slot);
-        specialisation_.describe_buffer(slot, type_of(*array), access);
+        constants_.describe_buffer(slot, type_of(*array), access);
       } else {
-        specialisation_.describe_buffer(slot, Type::f32, Access::number);
+        constants_.describe_buffer(slot, Type::f32, Access::number);
       }
     }
     const mx::array& out = *job_.arrays[kOutputSlot];
     const bool vectors = output_in_vectors && queue_.is_aligned(out, width);
-    specialisation_.describe_buffer(kOutputSlot, type_of(out),
-                                    vectors ? Access::vector : Access::strided);
+    constants_.describe_buffer(kOutputSlot, type_of(out),
+                               vectors ? Access::vector : Access::strided);
   }
 
   [[nodiscard]] bool has_vectors(int slot, size_t along, int width) const {
@@ -106,16 +105,15 @@ class MapLaunch {
   }
 
   template <class Params>
-  void launch(Kernel kernel, const Params& params, int64_t groups) {
-    specialisation_.kernel = kernel;
+  void launch(const EntryPoint& kernel, const Params& params, int64_t groups) {
     const std::span arrays(job_.arrays);
-    queue_.launch(specialisation_, arrays.first(kMaxOperands), arrays.last(1), params, groups);
+    queue_.launch(kernel, constants_, arrays.first(kMaxOperands), arrays.last(1), params, groups);
   }
 
   const MapJob& job_;
   const Queue& queue_;
   const Dims& dims_;
-  Specialisation specialisation_;
+  MapConstants constants_;
   MapParams params_{};
 };
 

@@ -1,16 +1,19 @@
-// Launches the kernels of a planned job.
+// Launches the kernels of a planned elementwise op.
 #pragma once
 
-#include "gpu/kernels/map_params.h"
-#include "gpu/queue.h"
-#include "layout/map.h"
+#include "families/map/params.h"
+#include "families/map/plan.h"
+#include "runtime/gpu/queue.h"
 
 namespace ax::gpu {
+
+AX_DECLARE_KERNELS(map, AX_MAP_KERNELS)
+AX_DECLARE_CONSTANTS(MapConstants, BufferConstants, AX_MAP_CONSTANTS)
 
 void run(const MapJob& job, const Queue& queue);
 
 struct MapPlan {
-  Specialisation specialisation;
+  MapConstants constants;
   MapParams params;
   int64_t groups;
   bool is_contiguous;  // then the above is all that a launch needs: no operand has offsets

@@ -1,11 +1,11 @@
-#include "ops/derivatives.h"
+#include "families/map/gradient.h"
 
 #include <cfloat>
 
+#include "core/shapes.h"
+#include "families/map/op.h"
 #include "math/power.h"
 #include "mlx/ops.h"
-#include "ops/linear.h"
-#include "ops/shapes.h"
 
 namespace ax {
 namespace {

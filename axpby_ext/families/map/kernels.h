@@ -1,7 +1,7 @@
-// The entry points of the elementwise kernels.
+// The entry points of the elementwise kernels. A dialect header must come first.
 #pragma once
 
-#include "gpu/kernels/map_tile.h"
+#include "families/map/kernels_tile.h"
 
 using namespace ax::gpu;
 
@@ -16,7 +16,7 @@ AX_KERNEL map_contiguous(AX_MAP_BUFFERS, AX_PARAMS(MapParams, 5)) {
 #define AX_INDEXED_KERNELS(bits)                                                        \
   AX_KERNEL map_strided_##bits(AX_MAP_BUFFERS, AX_PARAMS(StridedMapParams, 5)) {        \
     map_in_order<int##bits##_t>(MapBuffers{{a, b, c, d}, out}, params.map, params.dims, \
-                                int(spec::rank), AX_POSITION);                          \
+                                spec::rank(), AX_POSITION);                             \
   }                                                                                     \
   AX_KERNEL map_tiled_##bits(AX_MAP_BUFFERS, AX_PARAMS(TiledMapParams, 5)) {            \
     AX_SHARED Tile tile;                                                                \

@@ -1,12 +1,13 @@
 // Calls the functions of math/maps.h by their number.
 #pragma once
 
-#include "gpu/kernels/memory.h"
+#include "families/map/params.h"
 #include "math/functions.h"
 #include "math/integer.h"
 #include "math/linear.h"
 #include "math/maps.h"
 #include "math/reducers.h"
+#include "runtime/gpu/kernels/memory.h"
 
 #define AX_APPLY_CASE(name, ...) \
   case Map::name: return __VA_ARGS__;
@@ -63,8 +64,8 @@ AX_FN Bits bits_for(float x, Type type) {
 // One element of the output, ready to store, from one of each operand. Narrow integers are computed
 // in 64 bits and cut short by the store; the compiler drops the unused halves.
 AX_SWITCH Bits map_element(Bits a, Bits b, Bits c, Bits d) {
-  const Map map = Map(spec::function);
-  const Type domain = Type(spec::domain);
+  const Map map = spec::function();
+  const Type domain = spec::domain();
   const Type result = type_at(kMaxOperands);
   if (is_integer(domain)) {
     const int64_t m = integer_operand(a, 0);

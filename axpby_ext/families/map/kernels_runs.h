@@ -2,9 +2,9 @@
 // needs before it stores.
 #pragma once
 
-#include "gpu/kernels/apply.h"
-#include "gpu/kernels/map_params.h"
-#include "gpu/kernels/walk.h"
+#include "families/map/kernels_apply.h"
+#include "families/map/params.h"
+#include "runtime/gpu/kernels/walk.h"
 
 namespace ax {
 namespace gpu {
@@ -97,7 +97,7 @@ AX_FN void map_runs(MapBuffers buffers, AX_PARAM MapParams& p, AX_PARAM WalkDim*
 template <class Index>
 AX_FN void map_in_order(MapBuffers buffers, AX_PARAM MapParams& p, AX_PARAM WalkDim* dims, int rank,
                         Position at) {
-  if (spec::width == 8) {
+  if (spec::width() == 8) {
     map_runs<8, Index>(buffers, p, dims, rank, at);
   } else {
     map_runs<4, Index>(buffers, p, dims, rank, at);

@@ -1,7 +1,7 @@
 // The elementwise kernel for transposed operands.
 #pragma once
 
-#include "gpu/kernels/map.h"
+#include "families/map/kernels_runs.h"
 
 namespace ax {
 namespace gpu {
@@ -89,7 +89,7 @@ AX_FN void map_tile(MapBuffers buffers, AX_PARAM TiledMapParams& p, AX_GROUP Til
       (band - divide(band, p.tiles[1].size) * Index(p.tiles[1].size.value)) * kTileSide;
   const int columns = count_before(Index(p.across.size.value), left, kTileSide);
   const int rows = count_before(Index(p.down.size.value), top, kTileSide);
-  const Offsets<Index> corner = offsets_at(p.tiles, int(spec::rank), number);
+  const Offsets<Index> corner = offsets_at(p.tiles, spec::rank(), number);
   // With constant sides no load is under a branch, so all are in flight before the first is needed.
   const int member = at.member & (kThreads - 1);  // tells the compiler its range
   if (rows == kTileSide && columns == kTileSide) {

@@ -1,8 +1,8 @@
-#include "ops/linear.h"
+#include "families/map/op.h"
 
+#include "core/checks.h"
+#include "families/reduce/op.h"
 #include "mlx/ops.h"
-#include "ops/checks.h"
-#include "ops/reduce.h"
 
 namespace ax {
 namespace {

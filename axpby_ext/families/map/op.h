@@ -1,7 +1,7 @@
 // Scaled sums.
 #pragma once
 
-#include "ops/elementwise.h"
+#include "families/map/primitive.h"
 
 namespace ax {
 

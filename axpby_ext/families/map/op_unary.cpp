@@ -1,12 +1,12 @@
-#include "ops/unary.h"
+#include "families/map/op_unary.h"
 
 #include <algorithm>
 #include <cmath>
 
+#include "core/checks.h"
+#include "families/map/gradient.h"
 #include "math/integer.h"
 #include "mlx/ops.h"
-#include "ops/checks.h"
-#include "ops/derivatives.h"
 
 namespace ax {
 namespace {

@@ -1,7 +1,7 @@
 // Functions of one array.
 #pragma once
 
-#include "ops/elementwise.h"
+#include "families/map/primitive.h"
 
 namespace ax {
 

@@ -1,14 +1,22 @@
-// The names and parameters of the elementwise kernels.
+// The entry points, constants and parameters of the elementwise kernels.
 #pragma once
 
-#include "gpu/kernels/interface.h"
 #include "math/maps.h"
+#include "runtime/gpu/kernels/interface.h"
 
 #define AX_MAP_KERNELS(X) \
   X(map_contiguous) X(map_strided_32) X(map_strided_64) X(map_tiled_32) X(map_tiled_64)
 
+#define AX_MAP_CONSTANTS(X)                                                 \
+  X(Map, function, 2)                                                       \
+  X(Type, domain, 3) /* that the function computes in */                    \
+  X(int, width, 4)   /* consecutive elements that a thread takes at once */ \
+  X(int, rank, 5)    /* dimensions in use */
+
 namespace ax {
 namespace gpu {
+
+AX_DEFINE_CONSTANTS(AX_MAP_CONSTANTS)
 
 // Runs of elements that a thread loads before it computes: enough in flight to fill the bus.
 AX_CONST int kMapRuns = 2;
@@ -24,7 +32,7 @@ struct MapParams {
 
 struct StridedMapParams {
   MapParams map;
-  WalkDim dims[AX_IN_USE(spec::rank, kWalkDims)];
+  WalkDim dims[AX_IN_USE(spec::rank(), kWalkDims)];
 };
 
 // The first two of `tiles` step from tile to tile, across and down; `across` and `down` step from
@@ -33,7 +41,7 @@ struct TiledMapParams {
   MapParams map;  // its size counts tiles
   WalkDim across;
   WalkDim down;
-  WalkDim tiles[AX_IN_USE(spec::rank, kWalkDims)];
+  WalkDim tiles[AX_IN_USE(spec::rank(), kWalkDims)];
 };
 
 }  // namespace gpu

@@ -1,9 +1,14 @@
 // The plan of an elementwise op: the output's layout, and the loop that fills it.
 #pragma once
 
-#include "layout/dims.h"
+#include "core/limits.h"
+#include "core/strides.h"
+#include "math/maps.h"
 
 namespace ax {
+
+// A transposed input is read in tiles if both of the tile's axes are at least this long.
+AX_LIMIT(min_tile_side, 16)
 
 struct MapJob {
   Map map;
@@ -16,16 +21,6 @@ struct MapJob {
   Dims dims{};          // in the order of the output's memory
   size_t tile_dim = 0;  // if not 0, the loop goes in tiles over dims[0] and this dimension
 };
-
-// Whether `a` has this shape and covers a block of memory with no gaps or repeats, in any order.
-bool fills(const mx::array& a, const mx::Shape& shape);
-
-// Dense strides for the output: those of the inputs if they agree, so that a transposed input
-// needs no transposing, and otherwise row-major.
-mx::Strides output_strides(const mx::Shape& shape, const Slots& arrays);
-
-// Whether `a` has the given shape and strides, axes of length 1 aside.
-bool has_layout(const mx::array& a, const mx::Shape& shape, const mx::Strides& strides);
 
 // Chooses the loop, once the output has its strides.
 void plan_loop(MapJob& job);

@@ -1,13 +1,15 @@
-#include "ops/elementwise.h"
+#include "families/map/primitive.h"
 
 #include <algorithm>
-#include <bit>
 
+#include "core/batching.h"
+#include "core/shapes.h"
+#include "families/map/cpu.h"
+#include "families/map/gpu.h"
+#include "families/reduce/op.h"
 #include "mlx/ops.h"
 #include "mlx/utils.h"
-#include "ops/batching.h"
-#include "ops/reduce.h"
-#include "ops/shapes.h"
+#include "runtime/backend.h"
 
 namespace ax {
 namespace {
@@ -24,11 +26,6 @@ mx::Shape broadcast_shape(const Arrays& inputs) {
 
 mx::array sum_like(const mx::array& gradient, const mx::array& x, mx::Stream stream) {
   return pull_back_product(x, 1.0, gradient, stream);
-}
-
-bool same_bits(std::span<const double> a, std::span<const double> b) {
-  const auto bits = [](double x) { return std::bit_cast<uint64_t>(x); };
-  return std::ranges::equal(a, b, {}, bits, bits);
 }
 
 mx::array Elementwise::apply(const Operands& operands) {

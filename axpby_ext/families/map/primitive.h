@@ -4,34 +4,14 @@
 
 #include <optional>
 
-#include "ops/dtypes.h"
-#include "ops/primitive.h"
+#include "core/operand.h"
+#include "core/primitive.h"
+#include "math/maps.h"
 
 namespace ax {
 
-// An array of any type, or a number. A number is part of the primitive, and costs no buffer.
-class Operand {
- public:
-  Operand(mx::array array) : array_(std::move(array)) {}
-  Operand(double number) : number_(number) {}
-
-  // Null for a number.
-  [[nodiscard]] const mx::array* array() const { return array_ ? &*array_ : nullptr; }
-  [[nodiscard]] double number() const { return number_; }
-  [[nodiscard]] bool is_complex() const { return array_ && ax::is_complex(*array_); }
-
- private:
-  std::optional<mx::array> array_;
-  double number_ = 0;
-};
-
-using Operands = std::vector<Operand>;
-
 // The gradient of `x` from that of `x` broadcast to a larger shape, or made complex.
 mx::array sum_like(const mx::array& gradient, const mx::array& x, mx::Stream stream);
-
-// 0 and -0 differ, as the results that they give do.
-bool same_bits(std::span<const double> a, std::span<const double> b);
 
 class Elementwise : public Primitive {
  public:

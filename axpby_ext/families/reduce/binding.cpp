@@ -1,7 +1,5 @@
-#include "ops/reduce.h"
-
-#include "bindings/families.h"
-#include "bindings/unary.h"
+#include "families/map/binding_unary.h"
+#include "families/reduce/op.h"
 
 namespace ax::bindings {
 namespace {

@@ -1,16 +1,15 @@
 // Reductions on the CPU. Every loop hands the reducer rows of terms with a lane for each column;
-// layout/reduce_tiles.h says what the rows and the columns are.
-#include "cpu/reduce.h"
+// families/reduce/cpu_tiling.h says what the rows and the columns are.
+#include "families/reduce/cpu.h"
 
 #include <algorithm>
 #include <cstring>
 #include <memory>
 
-#include "cpu/pool.h"
-#include "cpu/reduce_results.h"
-#include "cpu/reduce_terms.h"
-#include "layout/reduce_tiles.h"
-#include "mlx/backend/cpu/encoder.h"
+#include "families/reduce/cpu_results.h"
+#include "families/reduce/cpu_terms.h"
+#include "families/reduce/cpu_tiling.h"
+#include "runtime/cpu/pool.h"
 
 namespace ax::cpu {
 namespace {
@@ -292,8 +291,6 @@ class ReduceLoop {
 
 }  // namespace
 
-void run(const ReduceJob& job, const Queue& queue) {
-  mx::cpu::get_command_encoder(queue.stream).dispatch(ReduceLoop(job));
-}
+void run(const ReduceJob& job, const Queue& queue) { queue.dispatch(ReduceLoop(job)); }
 
 }  // namespace ax::cpu

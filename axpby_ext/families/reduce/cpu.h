@@ -1,8 +1,8 @@
 // Queues a planned reduction on a CPU stream.
 #pragma once
 
-#include "cpu/run.h"
-#include "layout/reduce.h"
+#include "families/reduce/plan.h"
+#include "runtime/cpu/queue.h"
 
 namespace ax::cpu {
 

@@ -1,4 +1,4 @@
-#include "cpu/reduce_results.h"
+#include "families/reduce/cpu_results.h"
 
 #include <algorithm>
 #include <cstring>
@@ -6,7 +6,7 @@
 namespace ax::cpu {
 
 StateOps::StateOps(const ReduceJob& job)
-    : ReducerKernels(kernels().reducer(job.reducer(), job.accumulator)),
+    : ReducerKernels(reduce_loops()(job.reducer(), job.accumulator)),
       size_(state_size(job.reducer(), job.accumulator)) {}
 
 void StateOps::copy(States source, States target, int64_t n) const {
@@ -30,7 +30,7 @@ ResultWriter::ResultWriter(const ReduceJob& job)
       divisor_(job.divisor()),
       walk_(only_slot(job.kept, kOutputSlot)),
       item_size_(size_of(type_of(*job.results[0]))),
-      narrow_(kernels().converter(job.accumulator, type_of(*job.results[0]))) {
+      narrow_(converters()(job.accumulator, type_of(*job.results[0]))) {
   for (int r = 0; r < results_of(reduction_); ++r) {
     results_[r] = const_cast<std::byte*>(job.results[r]->data<std::byte>());
   }

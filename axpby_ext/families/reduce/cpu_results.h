@@ -3,8 +3,9 @@
 
 #include <vector>
 
-#include "cpu/view.h"
-#include "layout/reduce.h"
+#include "families/reduce/loops.h"
+#include "families/reduce/plan.h"
+#include "runtime/cpu/view.h"
 
 namespace ax::cpu {
 

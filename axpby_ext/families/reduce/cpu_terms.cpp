@@ -1,4 +1,4 @@
-#include "cpu/reduce_terms.h"
+#include "families/reduce/cpu_terms.h"
 
 #include <algorithm>
 
@@ -7,19 +7,19 @@ namespace ax::cpu {
 TermReader::TermReader(const ReduceJob& job, const Dims& walk)
     : leader_(job.leader),
       leader_walk_(only_slot(walk, job.leader)),
-      map_(job.map == Map::identity ? nullptr : kernels().map(job.map, job.domain)),
-      to_accumulator_(kernels().converter(job.domain, job.accumulator)),
+      map_(job.map == Map::identity ? nullptr : map_loops()(job.map, job.domain)),
+      to_accumulator_(converters()(job.domain, job.accumulator)),
       term_size_(size_of(job.accumulator)) {
   for (; arity_ < kReduceOperands && job.operands[arity_] != nullptr; ++arity_) {
     const mx::array& array = *job.operands[arity_];
     Operand& operand = operands_[arity_];
     operand.view = View(array, walk, arity_);
-    operand.widen = kernels().converter(type_of(array), job.domain);
+    operand.widen = converters()(type_of(array), job.domain);
     int64_t reach = 1;
     for (const Dim& dim : walk) reach += (dim.size - 1) * std::max<int64_t>(dim.stride[arity_], 0);
     operand.end = reinterpret_cast<uintptr_t>(operand.view.at(reach));
   }
-  const ReducerKernels reducer = kernels().reducer(job.reducer(), job.accumulator);
+  const ReducerKernels reducer = reduce_loops()(job.reducer(), job.accumulator);
   const auto fused = arity_ == 1 ? reducer.fused_step(job.map, type_of(*job.operands[0])) : nullptr;
   step_ = fused != nullptr ? fused : reducer.step;
   direct_ = fused != nullptr || (map_ == nullptr && operands_[0].widen == nullptr);

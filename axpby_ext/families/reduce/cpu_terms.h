@@ -1,8 +1,10 @@
 // Reads a reduction's operands as its terms: gathered, converted and mapped, a block at a time.
 #pragma once
 
-#include "cpu/view.h"
-#include "layout/reduce.h"
+#include "families/map/loops.h"
+#include "families/reduce/loops.h"
+#include "families/reduce/plan.h"
+#include "runtime/cpu/view.h"
 
 namespace ax::cpu {
 

@@ -1,9 +1,7 @@
-#include "layout/reduce_tiles.h"
+#include "families/reduce/cpu_tiling.h"
 
 #include <algorithm>
 #include <numeric>
-
-#include "layout/limits.h"
 
 namespace ax {
 namespace {
@@ -73,7 +71,7 @@ Tiling choose_tiling(const ReduceJob& job, int64_t pack, int threads) {
     tiling.walk = joined({kept.first(inner), job.reduced, kept.subspan(inner)});
     tiling.columns = side_by_side;
     tiling.fold = fold;
-    const int64_t runs = std::min(limits.reduce_grain / (job.terms * side_by_side),
+    const int64_t runs = std::min(limits::reduce_grain / (job.terms * side_by_side),
                                   kMaxFoldedLanes / (fold * side_by_side));
     tiling.tile_results = std::max<int64_t>(runs, 1) * side_by_side;
     independent = results / side_by_side;
@@ -84,8 +82,8 @@ Tiling choose_tiling(const ReduceJob& job, int64_t pack, int threads) {
 
   const int64_t parts =
       std::min({ceil_div(kTasks, independent),
-                job.terms / std::max(limits.min_lane_terms, tiling.fold * kStepTerms),
-                job.terms * (results / independent) / limits.reduce_grain});
+                job.terms / std::max(limits::min_lane_terms, tiling.fold * kStepTerms),
+                job.terms * (results / independent) / limits::reduce_grain});
   if (parts > 1) {
     tiling.part_terms = round_up(ceil_div(job.terms, parts), tiling.fold * kStepTerms);
     tiling.parts = ceil_div(job.terms, tiling.part_terms);

@@ -2,7 +2,7 @@
 // arithmetic depends on the arrays alone, so the number of threads cannot change a result's bits.
 #pragma once
 
-#include "layout/reduce.h"
+#include "families/reduce/plan.h"
 
 namespace ax {
 

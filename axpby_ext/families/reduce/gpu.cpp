@@ -1,11 +1,11 @@
 // The launches of a reduction.
-#include "gpu/reduce.h"
+#include "families/reduce/gpu.h"
 
 #include <algorithm>
 #include <bit>
 #include <optional>
 
-#include "gpu/reduce_teams.h"
+#include "families/reduce/gpu_teams.h"
 
 namespace ax::gpu {
 namespace {
@@ -29,13 +29,13 @@ class ReduceLaunch {
     along_ = job.along_rows ? job.kept.size() : 0;
     std::ranges::transform(all_, params_.dims, walk_dim);
     params_.divisor = static_cast<float>(job.divisor());
-    common_.reducer = static_cast<uint32_t>(job.reducer());
-    common_.reduction = static_cast<uint32_t>(job.reduction);
+    common_.reducer = job.reducer();
+    common_.reduction = job.reduction;
     common_.rank = job.kept.size();
   }
 
   void operator()() {
-    Specialisation terms = describe_loads();
+    ReduceConstants terms = describe_loads();
     const int64_t unit = job_.along_rows ? 1 : terms.width;
     const int64_t units = results_ * fold_ / unit;
     const int64_t steps = job_.terms / fold_ / (terms.width / unit);
@@ -47,28 +47,23 @@ class ReduceLaunch {
     const Team team =
         choose_team({units, neighbours, steps, terms.width * item, words > 2, fold_ > 1});
     arrange(terms, team, units, steps);
-    choose(terms, Choice::depth, choose_depth(team, params_.part_steps));
+    terms.depth = choose_depth(team, params_.part_steps);
 
+    const EntryPoint& kernel =
+        fits_32_bits(all_) ? reduce_kernels::reduce_32 : reduce_kernels::reduce_64;
     const int64_t parts = params_.parts * fold_;
-    if (parts == 1) return launch(terms, Destination::results, job_.operands, job_.results);
+    if (parts == 1) return launch(kernel, terms, Destination::results, job_.operands, job_.results);
     if (const auto word = fold_ == 1 ? start_for_atomics() : std::nullopt) {
       fill_results(*word);
-      return launch(terms, Destination::atomics, job_.operands, job_.results);
+      return launch(kernel, terms, Destination::atomics, job_.operands, job_.results);
     }
 
-    mx::array partials({words, int(parts), int(results_)}, mx::uint32, nullptr, {});
-    queue_.launcher.allocate(partials, queue_.stream);
-    launch(terms, Destination::partials, job_.operands, {&partials});
+    const mx::array partials = queue_.scratch({words, int(parts), int(results_)}, mx::uint32);
+    launch(kernel, terms, Destination::partials, job_.operands, {&partials});
     merge_partials(partials, parts);
-    queue_.launcher.keep(partials, queue_.stream);
   }
 
  private:
-  static void choose(Specialisation& specialisation, Choice choice, int64_t value) {
-    specialisation.method |= static_cast<uint32_t>(value)
-                             << (static_cast<int>(choice) * kFieldBits);
-  }
-
   [[nodiscard]] int misalignment(int slot) const {
     const mx::array& operand = *job_.operands[slot];
     return static_cast<int>(queue_.launcher.address(operand) / operand.itemsize() % kReduceRun);
@@ -87,7 +82,7 @@ class ReduceLaunch {
            });
   }
 
-  Specialisation describe_loads() {
+  ReduceConstants describe_loads() {
     // Wider elements fill the bus one at a time, and a batch of their vectors would spill.
     const bool narrow =
         job_.terms > 0 && std::ranges::all_of(job_.operands, [](const mx::array* a) {
@@ -97,14 +92,13 @@ class ReduceLaunch {
     ragged_ = narrow && !aligned && job_.along_rows && job_.reduced.size() == 1 &&
               job_.terms >= kSimdWidth * kReduceRun && aligns_with_leader(job_.leader);
 
-    Specialisation terms = common_;
-    terms.kernel = fits_32_bits(all_) ? Kernel::reduce_32 : Kernel::reduce_64;
-    terms.function = static_cast<uint32_t>(job_.map);
-    terms.domain = static_cast<uint32_t>(job_.domain);
-    terms.inner_rank = job_.reduced.size();
+    ReduceConstants terms = common_;
+    terms.function = job_.map;
+    terms.domain = job_.domain;
+    terms.reduced_rank = job_.reduced.size();
     terms.width = aligned || ragged_ ? kReduceRun : 1;
-    choose(terms, Choice::along_rows, job_.along_rows);
-    choose(terms, Choice::ragged, ragged_ || params_.loose > 0);
+    terms.along_rows = job_.along_rows;
+    terms.ragged = ragged_ || params_.loose > 0;
     for (int slot = 0; slot < kMaxOperands; ++slot) {
       if (slot >= kReduceOperands || job_.operands[slot] == nullptr) {
         terms.describe_buffer(slot, Type::f32, Access::number);
@@ -124,7 +118,7 @@ class ReduceLaunch {
     return terms;
   }
 
-  void arrange(Specialisation& specialisation, Team team, int64_t units, int64_t steps) {
+  void arrange(ReduceConstants& constants, Team team, int64_t units, int64_t steps) {
     params_.units = units;
     params_.steps = steps;
     params_.part_steps =
@@ -133,7 +127,7 @@ class ReduceLaunch {
     params_.tiles = divisor(team.tiles(units));
     params_.across_bits = std::countr_zero(static_cast<uint64_t>(team.across));
     params_.team_bits = std::countr_zero(static_cast<uint64_t>(team.across * team.rows));
-    choose(specialisation, Choice::whole_group, team.is_whole_group());
+    constants.whole_group = team.is_whole_group();
   }
 
   // What every word of the results starts as, if parts can be combined with 32-bit atomics.
@@ -154,27 +148,27 @@ class ReduceLaunch {
 
   void fill_results(uint32_t word) const {
     const FillParams params{static_cast<int64_t>(out_.nbytes() / sizeof(word)), word};
-    queue_.launch({Kernel::reduce_fill}, {}, std::span(job_.results).first(1), params,
-                  ceil_div(params.words, kThreads));
+    queue_.launch(reduce_kernels::reduce_fill, BufferConstants{}, {},
+                  std::span(job_.results).first(1), params, ceil_div(params.words, kThreads));
   }
 
   void merge_partials(const mx::array& partials, int64_t parts) {
-    Specialisation states = common_;
-    states.kernel = Kernel::reduce_partials;
+    ReduceConstants states = common_;
     states.width = 1;
     arrange(states, choose_merging_team(results_, parts), results_, parts);
-    launch(states, Destination::results, std::array{&partials}, job_.results);
+    launch(reduce_kernels::reduce_partials, states, Destination::results, std::array{&partials},
+           job_.results);
   }
 
-  void launch(Specialisation specialisation, Destination destination,
+  void launch(const EntryPoint& kernel, ReduceConstants constants, Destination destination,
               std::span<const mx::array* const> inputs,
               const std::array<const mx::array*, kMaxResults>& outputs) const {
-    choose(specialisation, Choice::destination, static_cast<int64_t>(destination));
+    constants.destination = destination;
     const bool vectors = destination == Destination::results &&
                          steps_in_vectors(job_.kept, kOutputSlot, 0, kReduceRun);
-    specialisation.describe_buffer(kResultSlot, type_of(out_),
-                                   vectors ? Access::vector : Access::strided);
-    queue_.launch(specialisation, inputs, outputs, params_,
+    constants.describe_buffer(kResultSlot, type_of(out_),
+                              vectors ? Access::vector : Access::strided);
+    queue_.launch(kernel, constants, inputs, outputs, params_,
                   static_cast<int64_t>(params_.tiles.value) * params_.parts);
   }
 
@@ -186,7 +180,7 @@ class ReduceLaunch {
   Dims all_;      // kept, then reduced
   size_t along_;  // the one of them that vectors run along
   bool ragged_ = false;
-  Specialisation common_;
+  ReduceConstants common_;
   ReduceParams params_{};
 };
 

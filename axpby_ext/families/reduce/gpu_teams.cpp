@@ -1,11 +1,9 @@
-#include "gpu/reduce_teams.h"
+#include "families/reduce/gpu_teams.h"
 
 #include <algorithm>
 #include <bit>
 #include <numeric>
 #include <optional>
-
-#include "layout/limits.h"
 
 namespace ax::gpu {
 namespace {
@@ -47,14 +45,14 @@ Team choose_shape(const Workload& work) {
   const Team busy = work.costly                      ? small_team(kThriftyBatches, kSectorBytes)
                     : work.load_bytes < kVectorBytes ? small_team(2, kLineBytes)
                                                      : quick;
-  if (busy.tiles(work.units) >= 2 * limits.reduce_groups) return busy;
+  if (busy.tiles(work.units) >= 2 * limits::reduce_groups) return busy;
   return work.steps <= 2 * kStepTerms * quick.rows ? quick : Team{across, kThreads / across};
 }
 
 // A second launch takes as long as several batches of loads. Where a narrower team, of which there
 // are then more, needs no more than that, it does the whole reduction.
 std::optional<Team> team_for_one_launch(Team team, int64_t steps, int64_t load_bytes) {
-  while (steps > team.rows * 2 * limits.min_thread_terms) {
+  while (steps > team.rows * 2 * limits::min_thread_terms) {
     if (team.across == 1 || team.across * load_bytes <= kSectorBytes) return {};
     team = {team.across / 2, team.rows * 2};
   }
@@ -65,10 +63,10 @@ std::optional<Team> team_for_one_launch(Team team, int64_t steps, int64_t load_b
 int64_t choose_parts(Team team, int64_t units, int64_t steps) {
   if (!team.is_whole_group()) return 1;
   const int64_t tiles = team.tiles(units);
-  const int64_t wanted = tiles <= limits.reduce_groups
-                             ? limits.reduce_groups / tiles
-                             : ceil_div(kWaves * limits.reduce_groups, tiles);
-  return std::max<int64_t>(std::min(wanted, steps / (team.rows * limits.min_thread_terms)), 1);
+  const int64_t wanted = tiles <= limits::reduce_groups
+                             ? limits::reduce_groups / tiles
+                             : ceil_div(kWaves * limits::reduce_groups, tiles);
+  return std::max<int64_t>(std::min(wanted, steps / (team.rows * limits::min_thread_terms)), 1);
 }
 
 }  // namespace
@@ -101,7 +99,7 @@ int64_t choose_fold(const ReduceJob& job) {
   const bool straddles = columns.size > kTileColumns && bytes % kLineBytes != 0;
   for (const int64_t multiple : {straddles ? kTileColumns : kReduceRun, int64_t{kReduceRun}}) {
     const int64_t fold = multiple / std::gcd(columns.size, multiple);
-    if (job.terms / fold >= kFoldedParts * kSimdGroups * limits.min_thread_terms) return fold;
+    if (job.terms / fold >= kFoldedParts * kSimdGroups * limits::min_thread_terms) return fold;
   }
   return 1;
 }

@@ -2,8 +2,8 @@
 // neither do the results' bits.
 #pragma once
 
-#include "gpu/kernels/reduce_params.h"
-#include "layout/reduce.h"
+#include "families/reduce/params.h"
+#include "families/reduce/plan.h"
 
 namespace ax::gpu {
 
@@ -16,7 +16,7 @@ struct Team {
   [[nodiscard]] int64_t tiles(int64_t units) const { return ceil_div(units, kThreads / rows); }
 };
 
-// What a launch has to read. gpu/kernels/reduce_params.h says what units and steps are.
+// What a launch has to read. families/reduce/params.h says what units and steps are.
 struct Workload {
   int64_t units;
   int64_t neighbours;  // units that lie side by side in memory

@@ -1,14 +1,14 @@
 // A gradient takes a pass for statistics that have lost nothing to rounding, and one elementwise
 // pass. Those statistics are reductions with gradients of their own, which gives every higher
 // order.
-#include "ops/reduce_gradients.h"
+#include "families/reduce/gradient.h"
 
+#include "core/shapes.h"
+#include "families/map/gradient.h"
+#include "families/map/op_unary.h"
+#include "families/reduce/gradient_maps.h"
+#include "families/reduce/op.h"
 #include "mlx/ops.h"
-#include "ops/derivatives.h"
-#include "ops/reduce.h"
-#include "ops/reduce_weights.h"
-#include "ops/shapes.h"
-#include "ops/unary.h"
 
 namespace ax {
 namespace {

@@ -1,7 +1,7 @@
 // The calculus of reductions.
 #pragma once
 
-#include "ops/reduce_primitive.h"
+#include "families/reduce/primitive.h"
 
 namespace ax {
 

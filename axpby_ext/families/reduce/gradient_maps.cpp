@@ -1,12 +1,12 @@
-#include "ops/reduce_weights.h"
+#include "families/reduce/gradient_maps.h"
 
 #include <algorithm>
 #include <numeric>
 
+#include "families/map/gradient.h"
+#include "families/reduce/op.h"
 #include "mlx/ops.h"
 #include "mlx/transforms.h"
-#include "ops/derivatives.h"
-#include "ops/reduce.h"
 
 namespace ax {
 namespace {

@@ -1,7 +1,7 @@
 // The elementwise passes of reductions' gradients.
 #pragma once
 
-#include "ops/reduce_primitive.h"
+#include "families/reduce/primitive.h"
 
 namespace ax {
 

@@ -1,7 +1,7 @@
-// The entry points of the reduce kernels.
+// The entry points of the reduce kernels. A dialect header must come first.
 #pragma once
 
-#include "gpu/kernels/reduce.h"
+#include "families/reduce/kernels_terms.h"
 
 using namespace ax::gpu;
 

@@ -1,8 +1,8 @@
 // Combines parts of the reductions whose order cannot change the answer.
 #pragma once
 
-#include "gpu/kernels/atomics.h"
-#include "gpu/kernels/reduce_params.h"
+#include "families/reduce/params.h"
+#include "runtime/gpu/kernels/atomics.h"
 
 #define AX_SIGNED_ATOMIC(name, cuda_name)                                                        \
   AX_FN void atomic_signed_##name(AX_DEVICE uint32_t* word, uint32_t value) {                    \
@@ -21,7 +21,7 @@ AX_SIGNED_ATOMIC(max, atomicMax)
 
 // Results are 32-bit integers, or bools that fill whole words.
 AX_FN void combine_atomically(Output out, int64_t offset, uint32_t value) {
-  const Reduction reduction = Reduction(spec::reduction);
+  const Reduction reduction = spec::reduction();
   const Type type = type_at(kResultSlot);
   AX_DEVICE uint32_t* word =
       reinterpret_cast<AX_DEVICE uint32_t*>(out) + offset * size_of(type) / 4;

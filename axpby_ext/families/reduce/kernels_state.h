@@ -1,15 +1,15 @@
-// The reducer that spec::reducer names, behind one type, so that the loops are written and compiled
-// once for all of them. Specialising removes the switches and the unused words.
+// The reducer that spec::reducer() names, behind one type, so that the loops are written and
+// compiled once for all of them. Specialising removes the switches and the unused words.
 #pragma once
 
-#include "gpu/kernels/apply.h"
-#include "gpu/kernels/fold.h"
-#include "gpu/kernels/reduce_params.h"
+#include "families/map/kernels_apply.h"
+#include "families/reduce/params.h"
+#include "runtime/gpu/kernels/fold.h"
 
 #define AX_SWITCH_ON_REDUCER(float_case, integer_case, complex_case) \
   typedef float V;                                                   \
   typedef uint64_t W;                                                \
-  switch (Reducer(spec::reducer)) {                                  \
+  switch (spec::reducer()) {                                         \
     default:                                                         \
       AX_FLOAT_REDUCERS(float_case)                                  \
       AX_INTEGER_REDUCERS(integer_case)                              \
@@ -84,8 +84,7 @@ AX_FN math::Results<Bits> result_bits(math::Results<V> results) {
 // The results, ready to store.
 #define AX_FINISH_CASE(name, ...) \
   case Reducer::name:             \
-    return result_bits(           \
-        math::finish(typed<__VA_ARGS__>(state), Reduction(spec::reduction), divisor));
+    return result_bits(math::finish(typed<__VA_ARGS__>(state), spec::reduction(), divisor));
 AX_SWITCH math::Results<Bits> finish(State state, float divisor) { AX_FOR_REDUCER(AX_FINISH_CASE) }
 
 }  // namespace gpu

@@ -2,17 +2,15 @@
 // and leave.
 #pragma once
 
-#include "gpu/kernels/reduce_atomics.h"
-#include "gpu/kernels/reduce_state.h"
-#include "gpu/kernels/walk.h"
+#include "families/reduce/kernels_atomics.h"
+#include "families/reduce/kernels_state.h"
+#include "runtime/gpu/kernels/walk.h"
 
 namespace ax {
 namespace gpu {
 
-AX_FN int chosen(Choice choice) { return int(field_of(spec::method, int(choice))); }
-
 // The results in a unit, for each of which a thread has a state.
-AX_FN int unit_size() { return chosen(Choice::along_rows) ? 1 : int(spec::width); }
+AX_FN int unit_size() { return spec::along_rows() ? 1 : spec::width(); }
 
 struct States {
   State of[kReduceRun];
@@ -52,7 +50,7 @@ AX_FN Place<Index> place_of(AX_PARAM ReduceParams& p, Position at) {
 template <class Index>
 AX_FN void deliver(States states, int count, Index first, Index part, ReduceOutputs out,
                    AX_PARAM ReduceParams& p) {
-  const Destination destination = Destination(chosen(Choice::destination));
+  const Destination destination = spec::destination();
   const int words = words_in(State{});
   if (destination == Destination::partials) {
     const int64_t results = p.units * unit_size();
@@ -66,7 +64,7 @@ AX_FN void deliver(States states, int count, Index first, Index part, ReduceOutp
     }
     return;
   }
-  const Index offset = offsets_at(p.dims, int(spec::rank), first).of[kMaxOperands];
+  const Index offset = offsets_at(p.dims, spec::rank(), first).of[kMaxOperands];
   const Index stride = Index(p.dims[0].stride[kMaxOperands]);
   Run<Bits, kReduceRun> runs[kMaxResults] = {};
   AX_UNROLL
@@ -79,7 +77,7 @@ AX_FN void deliver(States states, int count, Index first, Index part, ReduceOutp
   const Type type = type_at(kResultSlot);
   AX_UNROLL
   for (int r = 0; r < kMaxResults; ++r) {
-    if (r >= results_of(Reduction(spec::reduction))) continue;
+    if (r >= results_of(spec::reduction())) continue;
     if (count == kReduceRun && access_at(kResultSlot) == Access::vector) {
       store_vector(out.of[r], type, offset, runs[r]);
       continue;
@@ -133,7 +131,7 @@ AX_FN void fold_and_deliver(States states, Place<Index> place, ReduceOutputs out
       if (k < unit_size()) states.of[k] = merge(states.of[k], shuffle(states.of[k], mask));
     }
   }
-  const bool whole_group = chosen(Choice::whole_group) != 0;
+  const bool whole_group = spec::whole_group();
   Index first = place.unit * unit_size();
   bool holds = place.row == 0;
   if (whole_group) {

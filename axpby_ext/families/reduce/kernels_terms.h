@@ -2,7 +2,7 @@
 // only in the shape of a team and in the way that vectors run.
 #pragma once
 
-#include "gpu/kernels/reduce_team.h"
+#include "families/reduce/kernels_team.h"
 
 namespace ax {
 namespace gpu {
@@ -20,9 +20,9 @@ struct Loads {
 template <class Index>
 AX_FN Loads load_terms(ReduceInputs in, AX_PARAM ReduceParams& p, Offsets<Index> origin, Index term,
                        int width) {
-  AX_PARAM WalkDim* reduced = p.dims + spec::rank;
-  AX_PARAM WalkDim* along = chosen(Choice::along_rows) ? reduced : p.dims;
-  const Offsets<Index> inner = offsets_at(reduced, int(spec::inner_rank), term);
+  AX_PARAM WalkDim* reduced = p.dims + spec::rank();
+  AX_PARAM WalkDim* along = spec::along_rows() ? reduced : p.dims;
+  const Offsets<Index> inner = offsets_at(reduced, spec::reduced_rank(), term);
   Loads loads = {};
   AX_UNROLL
   for (int slot = 0; slot < kReduceOperands; ++slot) {
@@ -50,8 +50,8 @@ AX_FN Bits term_of(Loads loads, int k) {
 template <class Index>
 AX_FN States take_batch(States states, ReduceInputs in, AX_PARAM ReduceParams& p,
                         Offsets<Index> origin, Index term, Index gap, int count) {
-  const int depth = chosen(Choice::depth);
-  const int width = int(spec::width);
+  const int depth = spec::depth();
+  const int width = spec::width();
   Loads loads[kStepTerms] = {};
   AX_UNROLL
   for (int j = 0; j < kStepTerms; ++j) {
@@ -88,14 +88,14 @@ AX_FN State take_one(State state, ReduceInputs in, AX_PARAM ReduceParams& p, Off
 template <class Index>
 AX_FN States take_part(States states, ReduceInputs in, AX_PARAM ReduceParams& p,
                        Place<Index> place) {
-  const Offsets<Index> origin = offsets_at(p.dims, int(spec::rank), place.unit * unit_size());
+  const Offsets<Index> origin = offsets_at(p.dims, spec::rank(), place.unit * unit_size());
   AX_UNROLL
   for (int slot = 0; slot < kReduceOperands; ++slot) {
     if (access_at(slot) == Access::uniform) in.uniform[slot] = load(in.of[slot], type_at(slot), 0);
   }
-  const bool ragged = chosen(Choice::ragged) && chosen(Choice::along_rows);
-  const int step_terms = int(spec::width) / unit_size();
-  const Index length = Index(p.dims[spec::rank].size.value);
+  const bool ragged = spec::ragged() && spec::along_rows();
+  const int step_terms = spec::width() / unit_size();
+  const Index length = Index(p.dims[spec::rank()].size.value);
   const Index row_start = (p.leader == 0 ? origin.of[0] : origin.of[1]) + p.misalignment;
   const int head = ragged ? int(-row_start & (kReduceRun - 1)) : 0;
   const Index steps = ragged ? (length - head) / kReduceRun : Index(p.steps);
@@ -104,7 +104,7 @@ AX_FN States take_part(States states, ReduceInputs in, AX_PARAM ReduceParams& p,
   const Index end = steps - begin > p.part_steps ? begin + Index(p.part_steps) : steps;
   const Index gap = Index(place.rows * step_terms);
   Index at = begin + place.row;
-  if (chosen(Choice::depth) == kStepTerms) {
+  if (spec::depth() == kStepTerms) {
     AX_NO_UNROLL
     for (; at + (kStepTerms - 1) * place.rows < end; at += kStepTerms * place.rows) {
       states = take_batch(states, in, p, origin, head + at * step_terms, gap, kStepTerms);
@@ -120,7 +120,7 @@ AX_FN States take_part(States states, ReduceInputs in, AX_PARAM ReduceParams& p,
       const Index term = i < head ? Index(i) : i + steps * kReduceRun;
       states.of[0] = take_one(states.of[0], in, p, origin, term);
     }
-  } else if (chosen(Choice::ragged) && place.part == 0 && place.row == 0) {
+  } else if (spec::ragged() && place.part == 0 && place.row == 0) {
     AX_UNROLL
     for (int k = 0; k < kReduceRun; ++k) {
       const Index column = place.unit * unit_size() + k;

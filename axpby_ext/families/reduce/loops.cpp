@@ -1,8 +1,8 @@
-// The loops of the reducers in math/reducers.h.
-#pragma once
+#include "families/reduce/loops.h"
 
-#include "cpu/loops/convert.h"
-#include "cpu/loops/map.h"
+#include "runtime/cpu/elements.h"
+// Its overloads must precede the functions.
+#include "math/algebraic.h"
 #include "math/reducers.h"
 
 namespace ax::cpu {
@@ -162,5 +162,7 @@ static ReducerKernels find_reducer(Reducer reducer, Type accumulator) {
     default: return find_reducer_over<uint64_t, Wides>(reducer);
   }
 }
+
+AX_DEFINE_LOOPS(FindReducerKernels, reduce_loops) = find_reducer;
 
 }  // namespace ax::cpu

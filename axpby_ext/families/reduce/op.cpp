@@ -1,14 +1,14 @@
-#include "ops/reduce.h"
+#include "families/reduce/op.h"
 
 #include <algorithm>
 #include <numeric>
 
+#include "core/checks.h"
+#include "core/shapes.h"
+#include "families/map/op.h"
+#include "families/map/op_unary.h"
+#include "families/reduce/primitive.h"
 #include "mlx/ops.h"
-#include "ops/checks.h"
-#include "ops/linear.h"
-#include "ops/reduce_primitive.h"
-#include "ops/shapes.h"
-#include "ops/unary.h"
 
 namespace ax {
 namespace {

@@ -1,8 +1,8 @@
 // Reductions over any axes, with an elementwise function fused in.
 #pragma once
 
+#include "families/map/primitive.h"
 #include "math/reduction.h"
-#include "ops/elementwise.h"
 
 namespace ax {
 

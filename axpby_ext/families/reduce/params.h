@@ -1,10 +1,21 @@
-// The names and parameters of the reduce kernels.
+// The entry points, constants and parameters of the reduce kernels.
 #pragma once
 
-#include "gpu/kernels/interface.h"
+#include "families/map/params.h"
 #include "math/reduction.h"
 
 #define AX_REDUCE_KERNELS(X) X(reduce_32) X(reduce_64) X(reduce_partials) X(reduce_fill)
+
+// They follow those of the elementwise kernels, whose `rank` counts the kept dimensions here.
+#define AX_REDUCE_CONSTANTS(X)                                                                   \
+  X(int, reduced_rank, 6)                                                                        \
+  X(Reducer, reducer, 7)                                                                         \
+  X(Reduction, reduction, 8)                                                                     \
+  X(Destination, destination, 9)                                                                 \
+  X(int, depth, 10)        /* loads that a thread has in flight: kStepTerms, or all it makes */  \
+  X(bool, along_rows, 11)  /* whether a vector's elements belong to one result */                \
+  X(bool, ragged, 12)      /* whether loose elements lie around a row's vectors, or after all */ \
+  X(bool, whole_group, 13) /* whether more threads than a SIMD group share a result */
 
 namespace ax {
 namespace gpu {
@@ -18,20 +29,13 @@ AX_CONST int kPartialsInFlight = 4;
 // The operands and the map's result have their usual slots among the types, and this one follows.
 AX_CONST int kResultSlot = kWalkSlots;
 
-// The fields of spec::method.
-enum class Choice : uint32_t {
-  destination,  // a Destination
-  depth,        // loads that a thread has in flight: kStepTerms, or all that it makes
-  along_rows,   // whether a vector's elements belong to one result
-  ragged,       // whether loose elements lie around a row's vectors, or after the last full row
-  whole_group,  // whether more threads than a SIMD group share a result
-};
-
 enum class Destination : uint32_t {
   results,
   partials,  // the states, word by word, for reduce_partials
   atomics,   // results that reduce_fill has started
 };
+
+AX_DEFINE_CONSTANTS(AX_REDUCE_CONSTANTS)
 
 // A unit is what one load gives: a result, or kReduceRun neighbours if vectors run across results.
 // Threads form teams of 2^team_bits, in which 2^across_bits neighbours take as many units and the
@@ -51,7 +55,7 @@ struct ReduceParams {
   float divisor;
   uint32_t padding;
   // Kept, then reduced; either may be one dimension of size 1.
-  WalkDim dims[AX_IN_USE(spec::rank + spec::inner_rank, kWalkDims + 2)];
+  WalkDim dims[AX_IN_USE(spec::rank() + spec::reduced_rank(), kWalkDims + 2)];
 };
 
 struct FillParams {

@@ -1,4 +1,4 @@
-#include "layout/reduce.h"
+#include "families/reduce/plan.h"
 
 #include <algorithm>
 #include <cstdlib>

@@ -1,10 +1,21 @@
 // The plan of a reduction: which dimensions are kept and which reduced, and how they lie in memory.
 #pragma once
 
-#include "layout/dims.h"
+#include "core/dims.h"
+#include "core/limits.h"
+#include "math/maps.h"
 #include "math/reduction.h"
 
 namespace ax {
+
+// Threadgroups that a reduction aims for. More even out the load, but leave more to merge. These
+// are four for each of an H100's multiprocessors.
+AX_LIMIT(reduce_groups, 528)
+// The fewest terms that repay a partial result: of a GPU thread, and of a lane on the CPU.
+AX_LIMIT(min_thread_terms, 32)
+AX_LIMIT(min_lane_terms, 512)
+// The fewest elements of a CPU reduction's task. Its results' last bits depend on it.
+AX_LIMIT(reduce_grain, 1 << 16)
 
 // reduction(map(operands)), with the operands broadcast together.
 struct ReduceJob {

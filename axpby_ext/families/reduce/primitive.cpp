@@ -1,15 +1,18 @@
-#include "ops/reduce_primitive.h"
+#include "families/reduce/primitive.h"
 
 #include <algorithm>
 
-#include "cpu/reduce.h"
-#include "gpu/reduce.h"
+#include "core/batching.h"
+#include "core/checks.h"
+#include "families/map/cpu.h"
+#include "families/map/gpu.h"
+#include "families/map/op_unary.h"
+#include "families/reduce/cpu.h"
+#include "families/reduce/gpu.h"
+#include "families/reduce/gradient.h"
+#include "families/reduce/op.h"
 #include "mlx/ops.h"
-#include "ops/batching.h"
-#include "ops/checks.h"
-#include "ops/reduce.h"
-#include "ops/reduce_gradients.h"
-#include "ops/unary.h"
+#include "runtime/backend.h"
 
 namespace ax {
 namespace {

@@ -1,8 +1,9 @@
-// The primitive behind every reduction. Nothing here checks its arguments: ops/reduce.h does.
+// The primitive behind every reduction. Nothing here checks its arguments: families/reduce/op.h
+// does.
 #pragma once
 
+#include "families/map/primitive.h"
 #include "math/reduction.h"
-#include "ops/elementwise.h"
 
 namespace ax {
 

@@ -1,5 +1,5 @@
-#include "bindings/families.h"
-#include "bindings/pytree.h"
+#include "core/pytree.h"
+#include "families/tree/op.h"
 
 namespace ax::bindings {
 namespace {

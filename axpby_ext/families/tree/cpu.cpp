@@ -1,9 +1,8 @@
 // A CPU has no launches to save, so each leaf is an ordinary job.
-#include "cpu/tree.h"
+#include "families/tree/cpu.h"
 
-#include "cpu/memory.h"
-#include "cpu/reduce.h"
-#include "mlx/backend/cpu/encoder.h"
+#include "families/map/cpu.h"
+#include "families/reduce/cpu.h"
 
 namespace ax::cpu {
 
@@ -12,14 +11,13 @@ void run(const MapBatch& batch, const Queue& queue) {
 }
 
 void run(const SquaresJob& job, const Queue& queue) {
-  mx::array partials({static_cast<int>(job.leaves.size())}, job.result->dtype(), nullptr, {});
-  partials.set_data(allocate(partials.nbytes()));
+  const mx::array partials =
+      queue.scratch({static_cast<int>(job.leaves.size())}, job.result->dtype());
   for (size_t i = 0; i < job.leaves.size(); ++i) {
     const mx::array partial = element_of(partials, static_cast<int64_t>(i));
     run(sum_of_squares(*job.leaves[i], partial), queue);
   }
   run(sum_of(partials, *job.result), queue);
-  mx::cpu::get_command_encoder(queue.stream).add_temporary(partials);
 }
 
 }  // namespace ax::cpu

@@ -1,8 +1,8 @@
 // Queues the jobs of trees on a CPU stream.
 #pragma once
 
-#include "cpu/run.h"
-#include "layout/tree.h"
+#include "families/tree/plan.h"
+#include "runtime/cpu/queue.h"
 
 namespace ax::cpu {
 

@@ -1,13 +1,12 @@
 // Leaves share a launch if they are contiguous and aligned and would have the same kernel. Any
 // other leaf has a launch of its own, which reads it in place.
-#include "gpu/tree.h"
+#include "families/tree/gpu.h"
 
 #include <algorithm>
 #include <map>
 
-#include "gpu/kernels/tree_params.h"
-#include "gpu/reduce.h"
-#include "gpu/run.h"
+#include "families/map/gpu.h"
+#include "families/reduce/gpu.h"
 
 namespace ax::gpu {
 namespace {
@@ -39,9 +38,7 @@ void launch_maps(std::span<const Leaf> leaves, const Queue& queue) {
     params.first_group[i] = groups;
     groups += leaves[i].plan.groups;
   }
-  Specialisation specialisation = leaves[0].plan.specialisation;
-  specialisation.kernel = Kernel::tree_map;
-  queue.launch(specialisation, inputs, outputs, params, groups);
+  queue.launch(tree_kernels::tree_map, leaves[0].plan.constants, inputs, outputs, params, groups);
 }
 
 // The order of the elements makes no difference to their squares.
@@ -67,24 +64,25 @@ int64_t launch_squares(std::span<const mx::array* const> leaves, const mx::array
     params.first_group[i] = groups;
     groups += groups_for(*leaves[i]);
   }
-  Specialisation specialisation{Kernel::tree_squares};
-  specialisation.describe_buffer(0, type_of(*leaves[0]), Access::dense);
-  queue.launch(specialisation, inputs, std::array{&partials}, params, groups);
+  BufferConstants constants;
+  constants.describe_buffer(0, type_of(*leaves[0]), Access::dense);
+  queue.launch(tree_kernels::tree_squares, constants, inputs, std::array{&partials}, params,
+               groups);
   return groups;
 }
 
 }  // namespace
 
 void run(const MapBatch& batch, const Queue& queue) {
-  std::map<Specialisation, std::vector<Leaf>> alike;
+  std::map<Constants, std::vector<Leaf>> alike;
   for (const MapJob& job : batch.jobs) {
     if (const MapPlan plan = plan_in_order(job, queue); plan.is_contiguous) {
-      alike[plan.specialisation].push_back({&job, plan});
+      alike[plan.constants.values()].push_back({&job, plan});
     } else {
       run(job, queue);
     }
   }
-  for (const auto& [specialisation, leaves] : alike) {
+  for (const auto& [constants, leaves] : alike) {
     in_batches(leaves, kMapLeaves, [&](std::span<const Leaf> some) { launch_maps(some, queue); });
   }
 }
@@ -98,8 +96,7 @@ void run(const SquaresJob& job, const Queue& queue) {
     (shares ? alike[type_of(*leaf)] : others).push_back(leaf);
     count += shares ? groups_for(*leaf) : 1;
   }
-  mx::array partials({static_cast<int>(count)}, mx::float32, nullptr, {});
-  queue.launcher.allocate(partials, queue.stream);
+  const mx::array partials = queue.scratch({static_cast<int>(count)}, mx::float32);
   int64_t done = 0;
   for (const auto& [type, leaves] : alike) {
     in_batches(leaves, kSquaresLeaves,
@@ -110,7 +107,6 @@ void run(const SquaresJob& job, const Queue& queue) {
     run(sum_of_squares(*leaf, partial), queue);
   }
   run(sum_of(partials, *job.result), queue);
-  queue.launcher.keep(partials, queue.stream);
 }
 
 }  // namespace ax::gpu

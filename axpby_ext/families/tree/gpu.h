@@ -1,10 +1,13 @@
 // Launches the kernels of trees: many leaves to a launch.
 #pragma once
 
-#include "gpu/queue.h"
-#include "layout/tree.h"
+#include "families/tree/params.h"
+#include "families/tree/plan.h"
+#include "runtime/gpu/queue.h"
 
 namespace ax::gpu {
+
+AX_DECLARE_KERNELS(tree, AX_TREE_KERNELS)
 
 void run(const MapBatch& batch, const Queue& queue);
 

@@ -1,7 +1,7 @@
-// The entry points of the tree kernels.
+// The entry points of the tree kernels. A dialect header must come first.
 #pragma once
 
-#include "gpu/kernels/tree.h"
+#include "families/tree/kernels_leaves.h"
 
 using namespace ax::gpu;
 

@@ -1,9 +1,10 @@
 // The kernels that take many contiguous arrays in one launch. A threadgroup works on one of them.
 #pragma once
 
-#include "gpu/kernels/fold.h"
-#include "gpu/kernels/map.h"
-#include "gpu/kernels/tree_params.h"
+#include "families/map/kernels_runs.h"
+#include "families/tree/params.h"
+#include "math/reduce_sum.h"
+#include "runtime/gpu/kernels/fold.h"
 
 namespace ax {
 namespace gpu {

@@ -1,11 +1,11 @@
-#include "ops/tree.h"
+#include "families/tree/op.h"
 
+#include "core/checks.h"
+#include "families/map/op.h"
+#include "families/map/op_unary.h"
+#include "families/tree/primitive.h"
 #include "mlx/distributed/ops.h"
 #include "mlx/ops.h"
-#include "ops/checks.h"
-#include "ops/linear.h"
-#include "ops/tree_primitives.h"
-#include "ops/unary.h"
 
 namespace ax {
 namespace {

@@ -1,18 +1,11 @@
 // Ops on all the leaves of a tree.
 #pragma once
 
-#include <functional>
-#include <string>
-
+#include "core/leaves.h"
+#include "core/operand.h"
 #include "mlx/distributed/distributed.h"
-#include "ops/elementwise.h"
 
 namespace ax {
-
-struct Leaves {
-  Arrays arrays;
-  std::function<std::string(size_t)> name;  // of a leaf, for messages
-};
 
 using Group = std::optional<mx::distributed::Group>;
 

@@ -1,7 +1,8 @@
-// The names and parameters of the kernels that take many contiguous arrays in one launch.
+// The entry points, constants and parameters of the kernels that take many contiguous arrays in one
+// launch. Their constants are those of the elementwise kernels.
 #pragma once
 
-#include "gpu/kernels/map_params.h"
+#include "families/map/params.h"
 
 #define AX_TREE_KERNELS(X) X(tree_map) X(tree_squares)
 

@@ -1,4 +1,4 @@
-#include "layout/tree.h"
+#include "families/tree/plan.h"
 
 #include <numeric>
 

@@ -1,8 +1,8 @@
 // The plans of ops on many arrays at once.
 #pragma once
 
-#include "layout/map.h"
-#include "layout/reduce.h"
+#include "families/map/plan.h"
+#include "families/reduce/plan.h"
 
 namespace ax {
 

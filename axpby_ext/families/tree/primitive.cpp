@@ -1,14 +1,16 @@
 // A scaled sum of many arrays, a group of them to a primitive.
-#include <algorithm>
-#include <exception>
+#include "families/tree/primitive.h"
 
-#include "cpu/tree.h"
-#include "gpu/kernels/tree_params.h"
-#include "gpu/tree.h"
+#include <algorithm>
+
+#include "core/decomposition.h"
+#include "core/internals/graph.h"
+#include "families/map/op.h"
+#include "families/tree/cpu.h"
+#include "families/tree/gpu.h"
+#include "families/tree/params.h"
 #include "mlx/ops.h"
-#include "ops/linear.h"
-#include "ops/stand_in.h"
-#include "ops/tree_primitives.h"
+#include "runtime/backend.h"
 
 namespace ax {
 namespace {
@@ -16,33 +18,6 @@ namespace {
 // Leaves in one primitive: one full launch. Each of a primitive's outputs holds all its inputs
 // and all its other outputs, so one for a whole tree would cost the square of the leaves to build.
 constexpr size_t kGroupLeaves = gpu::kMapLeaves;
-
-// While it lives, only the output that MLX is evaluating holds the inputs. Otherwise none of them
-// would ever look donatable.
-class SoleHolder {
- public:
-  SoleHolder(const Arrays& inputs, Arrays& outputs) : inputs_(inputs), outputs_(outputs) {
-    for (mx::array& output : outputs_) {
-      if (&output.inputs() != &inputs_) output.inputs().clear();
-    }
-  }
-  SoleHolder(const SoleHolder&) = delete;
-  SoleHolder& operator=(const SoleHolder&) = delete;
-
-  // MLX is about to drop the inputs itself, unless it is tracing or the evaluation has failed. The
-  // vectors have kept their capacity, so nothing is allocated.
-  ~SoleHolder() {
-    const bool traced = std::ranges::any_of(outputs_, &mx::array::is_tracer);
-    if (!traced && std::uncaught_exceptions() == 0) return;
-    for (mx::array& output : outputs_) {
-      if (output.inputs().empty()) output.inputs().assign(inputs_.begin(), inputs_.end());
-    }
-  }
-
- private:
-  const Arrays& inputs_;
-  Arrays& outputs_;
-};
 
 // Its inputs are the operands of each leaf in turn, then those shared operands that are arrays.
 class TreeMap final : public Primitive {
@@ -107,7 +82,7 @@ class TreeMap final : public Primitive {
   }
 
   void evaluate(const Arrays& inputs, Arrays& outputs, const Backend& backend) override {
-    const SoleHolder holder(inputs, outputs);
+    const internals::SoleHolder holder(inputs, outputs);
     MapBatch batch;
     batch.jobs.reserve(outputs.size());
     for (size_t leaf = 0; leaf < outputs.size(); ++leaf) {

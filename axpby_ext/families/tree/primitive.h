@@ -1,7 +1,7 @@
-// The primitives behind ops/tree.h. Nothing here checks its arguments.
+// The primitives behind families/tree/op.h. Nothing here checks its arguments.
 #pragma once
 
-#include "ops/elementwise.h"
+#include "families/map/primitive.h"
 
 namespace ax {
 

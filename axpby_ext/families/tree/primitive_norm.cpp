@@ -1,11 +1,14 @@
 // The norm of many arrays as one primitive.
-#include "cpu/tree.h"
-#include "gpu/tree.h"
+#include "core/decomposition.h"
+#include "families/map/cpu.h"
+#include "families/map/gpu.h"
+#include "families/map/op_unary.h"
+#include "families/reduce/op.h"
+#include "families/tree/cpu.h"
+#include "families/tree/gpu.h"
+#include "families/tree/primitive.h"
 #include "mlx/ops.h"
-#include "ops/reduce.h"
-#include "ops/stand_in.h"
-#include "ops/tree_primitives.h"
-#include "ops/unary.h"
+#include "runtime/backend.h"
 
 namespace ax {
 namespace {

@@ -1,8 +1,11 @@
-// From the names of types to the types themselves.
+// Loads and stores of each element type, for the inner loops. It comes before the headers of math/,
+// whose templates find only the overloads declared above them.
 #pragma once
 
-#include "cpu/kernels.h"
-#include "cpu/simd.h"
+#include "runtime/cpu/loops.h"
+#include "runtime/cpu/simd.h"
+// Vectors first, then double.
+#include "runtime/cpu/float64.h"
 
 namespace ax::cpu {
 
@@ -53,18 +56,64 @@ AX_FN void prefetch_ahead(const void* p) {
   __builtin_prefetch(reinterpret_cast<const void*>(ahead));  // NOLINT(performance-no-int-to-ptr)
 }
 
-// For a loop that does little but read, to be called once for each cache line. While it reads four
-// pages in order, the next four are fetched side by side, which memory serves a quarter faster.
-AX_FN void prefetch_in_streams(const void* p) {
-  constexpr uintptr_t kLine = 64;
-  constexpr uintptr_t kPage = 4096;
-  constexpr uintptr_t kStreams = 4;
-  const auto address = reinterpret_cast<uintptr_t>(p);
-  const uintptr_t done = address % (kStreams * kPage);
-  const uintptr_t line = done / kLine;
-  const uintptr_t next = address - done + kStreams * kPage;
-  const uintptr_t wanted = next + line % kStreams * kPage + line / kStreams * kLine;
-  __builtin_prefetch(reinterpret_cast<const void*>(wanted));  // NOLINT(performance-no-int-to-ptr)
+// What a loop over elements of type T takes at each step.
+template <class T>
+constexpr int kStep = is_one_of<T, float, Complex<float>> ? kLanes : 1;
+
+template <class T>
+AX_FN T load_step(const T* from) {
+  return *from;
+}
+
+AX_FN Floats load_step(const float* from) { return load<Floats>(from); }
+
+AX_FN Complex<Floats> load_step(const Complex<float>* from) {
+  Complex<Floats> z{};
+  for (int i = 0; i < kLanes; ++i) {
+    z.re[i] = from[i].re;
+    z.im[i] = from[i].im;
+  }
+  return z;
+}
+
+template <class T, class V>
+AX_FN void store_step(T* to, V x) {
+  math::store(to, x);
+}
+
+AX_FN void store_step(Complex<float>* to, Complex<Floats> z) {
+  for (int i = 0; i < kLanes; ++i) to[i] = {z.re[i], z.im[i]};
+}
+
+template <class T>
+AX_FN Floats load_floats(const T* from) {
+  if constexpr (std::is_same_v<T, Float16>) {
+    return math::from_float16(load<math::Halves>(from));
+  } else if constexpr (std::is_same_v<T, BFloat16>) {
+    return math::from_bfloat16(load<math::Halves>(from));
+  } else if constexpr (std::is_same_v<T, Complex<float>>) {
+    Floats real{};
+    for (int i = 0; i < kLanes; ++i) real[i] = from[i].re;
+    return real;
+  } else {
+    // GCC has no vectors of bool.
+    using Lane = std::conditional_t<std::is_same_v<T, bool>, uint8_t, T>;
+    using Wide = std::conditional_t<sizeof(T) < 4, int32_t, Lane>;
+    const auto wide = __builtin_convertvector(load<math::Vector<Lane>>(from), math::Vector<Wide>);
+    return __builtin_convertvector(wide, Floats);
+  }
+}
+
+AX_FN void store_floats(float* to, Floats x) { store(to, x); }
+AX_FN void store_floats(Float16* to, Floats x) { store(to, math::to_float16(x)); }
+AX_FN void store_floats(BFloat16* to, Floats x) { store(to, math::to_bfloat16(x)); }
+
+AX_FN void store_floats(Complex<float>* to, Floats x) {
+  for (int i = 0; i < kLanes; ++i) to[i] = {x[i], 0.0f};
+}
+
+AX_FN void store_floats(double* to, Floats x) {
+  for (int i = 0; i < kLanes; ++i) to[i] = x[i];
 }
 
 }  // namespace ax::cpu

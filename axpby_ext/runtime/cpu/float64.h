@@ -1,6 +1,6 @@
 // math/ for double, which only the CPU has: the operations of math/scalar.h, then libm in place of
 // each function fitted for float32. The other formulas of math/ serve double as they are. Like
-// cpu/simd.h, this goes before the other headers of math/.
+// runtime/cpu/simd.h, this goes before the other headers of math/.
 #pragma once
 
 #include <numbers>

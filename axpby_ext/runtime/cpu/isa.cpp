@@ -1,45 +1,32 @@
-// Picks the instruction set.
+#include "runtime/cpu/isa.h"
+
 #include <cstdlib>
 #include <stdexcept>
 #include <string>
-#include <vector>
-
-#include "cpu/kernels.h"
 
 namespace ax::cpu {
-
-extern const Kernels avx512_kernels, avx2_kernels, neon_kernels, baseline_kernels;
-
 namespace {
 
-// Best first.
-std::vector<const Kernels*> supported() {
-#if defined(__aarch64__)
-  return {&neon_kernels};
-#else
-  std::vector<const Kernels*> found;
+bool is_supported([[maybe_unused]] std::string_view isa) {
 #if defined(__x86_64__)
-  if (__builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512dq") &&
-      __builtin_cpu_supports("avx512vl")) {
-    found.push_back(&avx512_kernels);
+  if (isa == "avx512") {
+    return __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512dq") &&
+           __builtin_cpu_supports("avx512vl");
   }
   // Every processor with these two has F16C.
-  if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma")) {
-    found.push_back(&avx2_kernels);
-  }
+  if (isa == "avx2") return __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma");
 #endif
-  found.push_back(&baseline_kernels);
-  return found;
-#endif
+  return true;
 }
 
-const Kernels& choose() {
+size_t choose() {
   const char* setting = std::getenv("AXPBY_CPU_ISA");
   const std::string wanted = setting != nullptr ? setting : "";
   std::string choices;
-  for (const Kernels* candidate : supported()) {
-    if (wanted.empty() || wanted == candidate->isa) return *candidate;
-    choices += (choices.empty() ? "" : ", ") + std::string(candidate->isa);
+  for (size_t i = 0; i < std::size(kIsaNames); ++i) {
+    if (!is_supported(kIsaNames[i])) continue;
+    if (wanted.empty() || wanted == kIsaNames[i]) return i;
+    choices += (choices.empty() ? "" : ", ") + std::string(kIsaNames[i]);
   }
   throw std::invalid_argument("[mlx_axpby] AXPBY_CPU_ISA is '" + wanted +
                               "', but this processor runs only: " + choices + ".");
@@ -47,8 +34,8 @@ const Kernels& choose() {
 
 }  // namespace
 
-const Kernels& kernels() {
-  static const Kernels& chosen = choose();
+size_t chosen_isa() {
+  static const size_t chosen = choose();
   return chosen;
 }
 

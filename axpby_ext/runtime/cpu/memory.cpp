@@ -1,4 +1,4 @@
-#include "cpu/memory.h"
+#include "runtime/cpu/memory.h"
 
 #include <sys/mman.h>
 #include <unistd.h>

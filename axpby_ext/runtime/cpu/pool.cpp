@@ -1,4 +1,4 @@
-#include "cpu/pool.h"
+#include "runtime/cpu/pool.h"
 
 #include <pthread.h>
 #include <sched.h>
@@ -16,7 +16,7 @@
 #include <thread>
 #include <vector>
 
-#include "layout/limits.h"
+#include "core/limits.h"
 
 namespace ax::cpu {
 namespace {
@@ -156,7 +156,7 @@ int num_threads() {
 void set_num_threads(int n) { chosen_threads() = n; }
 
 int threads_for(int64_t elements) {
-  const int64_t worthwhile = elements / limits.thread_grain;
+  const int64_t worthwhile = elements / limits::thread_grain;
   return worthwhile < 2 ? 1 : static_cast<int>(std::min<int64_t>(worthwhile, num_threads()));
 }
 

@@ -1,10 +1,10 @@
-#include "cpu/view.h"
+#include "runtime/cpu/view.h"
 
 #include <algorithm>
 #include <cstring>
 #include <utility>
 
-#include "cpu/memory.h"
+#include "runtime/cpu/memory.h"
 
 namespace ax::cpu {
 namespace {

@@ -3,8 +3,8 @@
 
 #include <cstddef>
 
-#include "cpu/kernels.h"
-#include "layout/dims.h"
+#include "core/dims.h"
+#include "runtime/cpu/loops.h"
 
 namespace ax::cpu {
 

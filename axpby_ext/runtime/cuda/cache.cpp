@@ -1,4 +1,4 @@
-#include "cuda/cache.h"
+#include "runtime/cuda/cache.h"
 
 #include <unistd.h>
 

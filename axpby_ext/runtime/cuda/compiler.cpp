@@ -1,11 +1,11 @@
-#include "cuda/compiler.h"
+#include "runtime/cuda/compiler.h"
 
 #include <memory>
 #include <stdexcept>
 #include <vector>
 
-#include "cuda/cache.h"
-#include "gpu/source.h"
+#include "runtime/cuda/cache.h"
+#include "runtime/gpu/source.h"
 
 // The part of NVRTC that is used. MLX has loaded the library; its header comes only in a 90 MB
 // package, which would be too much to ask of a CPU build.
@@ -51,7 +51,7 @@ std::vector<std::string> options_for(const gpu::Specialisation& specialisation, 
       "--ftz=false",      "--prec-div=true",
       "--prec-sqrt=true", "--gpu-architecture=sm_" + std::to_string(architecture)};
   int index = 0;
-  for (const uint32_t value : specialisation.constants()) {
+  for (const uint32_t value : specialisation.constants) {
     options.push_back("-DAX_CONSTANT_" + std::to_string(index++) + "=" + std::to_string(value) +
                       "u");
   }
@@ -62,10 +62,11 @@ std::vector<std::string> options_for(const gpu::Specialisation& specialisation, 
 
 Binary compile(const gpu::Specialisation& specialisation, int architecture, bool specialised) {
   NvrtcProgram* program = nullptr;
-  check(nvrtcCreateProgram(&program, gpu::kKernelSource, "mlx_axpby.cu", 0, nullptr, nullptr));
+  check(nvrtcCreateProgram(&program, gpu::kernel_source(specialisation.entry->family),
+                           "mlx_axpby.cu", 0, nullptr, nullptr));
   const std::unique_ptr<NvrtcProgram*, decltype(&nvrtcDestroyProgram)> owner(&program,
                                                                              nvrtcDestroyProgram);
-  const std::string instance = std::string(specialisation.entry_point()) + "<0>";
+  const std::string instance = std::string(specialisation.entry->name) + "<0>";
   check(nvrtcAddNameExpression(program, instance.c_str()));
 
   std::vector<std::string> options = options_for(specialisation, architecture);
@@ -83,12 +84,12 @@ Binary compile(const gpu::Specialisation& specialisation, int architecture, bool
 }
 
 Binary compile_cached(const gpu::Specialisation& specialisation, int architecture) {
-  static const std::string source = digest(gpu::kKernelSource);
+  const std::string source = digest(gpu::kernel_source(specialisation.entry->family));
   int major = 0;
   int minor = 0;
   check(nvrtcVersion(&major, &minor));
   std::string key = source + " " + std::to_string(major) + "." + std::to_string(minor) + " " +
-                    specialisation.entry_point();
+                    specialisation.entry->name;
   for (const std::string& option : options_for(specialisation, architecture)) key += " " + option;
 
   if (const auto entry = read_cache(key)) {

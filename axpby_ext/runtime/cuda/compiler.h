@@ -3,7 +3,7 @@
 
 #include <string>
 
-#include "gpu/specialisation.h"
+#include "runtime/gpu/specialisation.h"
 
 namespace ax::cuda {
 

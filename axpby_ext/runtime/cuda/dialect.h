@@ -10,13 +10,27 @@ typedef unsigned short uint16_t;
 typedef unsigned int uint32_t;
 typedef unsigned long long uint64_t;
 
+// Unspecialised, a kernel keeps all its branches: one compilation then checks them all.
+#if defined(AX_UNSPECIALISED)
+#define AX_SWITCH __device__ __noinline__
+#define AX_CONSTANT(type, name, index) \
+  __constant__ uint32_t name##_value;  \
+  AX_FN type name() { return type(name##_value); }
+#else
+#define AX_SWITCH AX_FN
+#define AX_CONSTANT(type, name, index) \
+  AX_FN constexpr type name() { return type(AX_CONSTANT_##index); }
 // One more than are used, so that an array is never empty.
-#if !defined(AX_UNSPECIALISED)
 #define AX_IN_USE(used, most) ((used) < (most) ? (used) + 1 : (most))
 #endif
 
-#include "gpu/kernels/interface.h"
+#define AX_DEFINE_CONSTANTS(LIST) \
+  namespace spec {                \
+  LIST(AX_CONSTANT)               \
+  }
+
 #include "math/half.h"
+#include "runtime/gpu/kernels/interface.h"
 
 #define AX_DEVICE
 #define AX_GROUP
@@ -33,19 +47,6 @@ typedef unsigned long long uint64_t;
 #define AX_OUTPUT(name, slot) uint8_t* name
 #define AX_PARAMS(Params, slot) const __grid_constant__ Params params
 #define AX_POSITION (Position{blockIdx.y * gridDim.x + blockIdx.x, int(threadIdx.x)})
-
-// Unspecialised, a kernel keeps all its branches: one compilation then checks them all.
-#if defined(AX_UNSPECIALISED)
-#define AX_SWITCH __device__ __noinline__
-#define AX_DECLARE_CONSTANT(name, index) __constant__ uint32_t name;
-#else
-#define AX_SWITCH AX_FN
-#define AX_DECLARE_CONSTANT(name, index) constexpr uint32_t name = AX_CONSTANT_##index;
-#endif
-
-namespace spec {
-AX_CONSTANTS(AX_DECLARE_CONSTANT)
-}  // namespace spec
 
 namespace ax {
 namespace gpu {

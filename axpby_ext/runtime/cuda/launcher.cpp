@@ -1,14 +1,12 @@
-// Runs the kernels on MLX's CUDA streams. Never call array::data() here: it moves the buffer to
-// managed memory.
-#include "gpu/launcher.h"
+// Runs the kernels on MLX's CUDA streams.
+#include "runtime/gpu/launcher.h"
 
 #include <map>
 #include <mutex>
 #include <stdexcept>
 
-#include "cuda/compiler.h"
-#include "mlx/backend/cuda/device.h"
-#include "mlx/primitives.h"
+#include "core/internals/cuda_backend.h"
+#include "runtime/cuda/compiler.h"
 
 namespace ax::gpu {
 namespace {
@@ -23,27 +21,11 @@ void check(CUresult result, const Specialisation& specialisation) {
   throw std::runtime_error("[mlx_axpby] Cannot load " + specialisation.name() + ": " + reason);
 }
 
-// An empty array that is marked as not contiguous.
-mx::array make_nothing() {
-  mx::array nothing(mx::Shape{0}, mx::float32, nullptr, {});
-  nothing.set_data(mx::allocator::malloc(0), 0, {1}, {false, false, false});
-  return nothing;
-}
-
 class CudaLauncher final : public Launcher {
  public:
   [[nodiscard]] const char* name() const override { return "cuda"; }
 
-  // MLX exports only its allocator of managed memory, and a buffer from anywhere else would be
-  // neither counted, cached nor donated. But its unary ops give a strided input's result device
-  // memory of the result's own size, and launch nothing when that input is empty.
-  void allocate(mx::array& out, mx::Stream stream) override {
-    if (out.has_primitive()) return mx::Exp(stream).eval_gpu(nothing_, out);
-    // They take the stream from the result's primitive, which a temporary lacks.
-    mx::array like(out.shape(), out.dtype(), std::make_shared<mx::Exp>(stream), {});
-    allocate(like, stream);
-    out.copy_shared_buffer(like);
-  }
+  void allocate(mx::array& out, mx::Stream stream) override { allocator_.allocate(out, stream); }
 
   [[nodiscard]] uint64_t address(const mx::array& array) const override {
     return reinterpret_cast<uintptr_t>(mx::gpu_ptr<void>(array));
@@ -92,7 +74,7 @@ class CudaLauncher final : public Launcher {
     return cached;
   }
 
-  const std::vector<mx::array> nothing_{make_nothing()};
+  internals::DeviceAllocator allocator_;
   std::mutex mutex_;
   std::map<std::pair<int, Specialisation>, CUfunction> functions_;
 };

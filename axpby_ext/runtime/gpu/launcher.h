@@ -5,9 +5,9 @@
 #include <span>
 #include <string>
 
-#include "gpu/specialisation.h"
 #include "mlx/array.h"
 #include "mlx/stream.h"
+#include "runtime/gpu/specialisation.h"
 
 namespace mx = mlx::core;
 
@@ -41,6 +41,7 @@ class Launcher {
   virtual void launch(const Launch& launch, mx::Stream stream) = 0;
 
   // Keeps an array that is no input or output of the primitive until its kernels have run.
+  // Families ask Queue::scratch for one.
   virtual void keep(const mx::array& temporary, mx::Stream stream) = 0;
 };
 

@@ -1,4 +1,4 @@
-#include "gpu/loader.h"
+#include "runtime/gpu/loader.h"
 
 #include <dlfcn.h>
 

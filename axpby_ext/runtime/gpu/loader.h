@@ -3,7 +3,7 @@
 
 #include <string>
 
-#include "gpu/launcher.h"
+#include "runtime/gpu/launcher.h"
 
 namespace ax::gpu {
 

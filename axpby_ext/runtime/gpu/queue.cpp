@@ -1,9 +1,9 @@
-#include "gpu/queue.h"
+#include "runtime/gpu/queue.h"
 
 #include <algorithm>
 #include <bit>
 
-#include "layout/limits.h"
+#include "core/limits.h"
 
 namespace ax::gpu {
 
@@ -13,8 +13,15 @@ bool Queue::is_aligned(const mx::array& array, int width) const {
   return launcher.address(array) % std::min<uint64_t>(width * array.itemsize(), kVectorBytes) == 0;
 }
 
+mx::array Queue::scratch(mx::Shape shape, mx::Dtype dtype) const {
+  mx::array temporary(std::move(shape), dtype, nullptr, {});
+  launcher.allocate(temporary, stream);
+  launcher.keep(temporary, stream);
+  return temporary;
+}
+
 void Queue::launch_grid(Launch launch, int64_t groups) const {
-  launch.grid_height = static_cast<uint32_t>(ceil_div(groups, limits.max_grid_width));
+  launch.grid_height = static_cast<uint32_t>(ceil_div(groups, limits::max_grid_width));
   launch.grid_width = static_cast<uint32_t>(ceil_div(groups, launch.grid_height));
   launcher.launch(launch, stream);
 }

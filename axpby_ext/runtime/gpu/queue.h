@@ -1,8 +1,8 @@
 // What launch plans have in common.
 #pragma once
 
-#include "gpu/launcher.h"
-#include "layout/dims.h"
+#include "core/dims.h"
+#include "runtime/gpu/launcher.h"
 
 namespace ax::gpu {
 
@@ -14,13 +14,17 @@ struct Queue {
   // Whether every run of `width` elements that starts at a multiple of `width` is a vector.
   [[nodiscard]] bool is_aligned(const mx::array& array, int width) const;
 
-  template <class Params>
-  void launch(const Specialisation& specialisation, std::span<const mx::array* const> inputs,
-              std::span<const mx::array* const> outputs, const Params& params,
-              int64_t groups) const {
+  // Row-major device memory, not empty, that lasts until the primitive's kernels have run.
+  [[nodiscard]] mx::array scratch(mx::Shape shape, mx::Dtype dtype) const;
+
+  template <class FamilyConstants, class Params>
+  void launch(const EntryPoint& entry, const FamilyConstants& constants,
+              std::span<const mx::array* const> inputs, std::span<const mx::array* const> outputs,
+              const Params& params, int64_t groups) const {
     static_assert(sizeof(Params) <= 4096, "Metal's limit for set_bytes");
-    launch_grid({specialisation, inputs, outputs, std::as_bytes(std::span(&params, 1)), 0, 0},
-                groups);
+    launch_grid(
+        {{&entry, constants.values()}, inputs, outputs, std::as_bytes(std::span(&params, 1)), 0, 0},
+        groups);
   }
 
   void launch_grid(Launch launch, int64_t groups) const;

@@ -5,46 +5,65 @@
 #include <compare>
 #include <string>
 
-#include "gpu/kernels/gather_params.h"
-#include "gpu/kernels/loss_params.h"
-#include "gpu/kernels/map_params.h"
-#include "gpu/kernels/reduce_params.h"
-#include "gpu/kernels/tree_params.h"
+#include "runtime/gpu/kernels/interface.h"
 
-// The entry points of gpu/kernels/entries.h.
-#define AX_KERNELS(X) \
-  AX_MAP_KERNELS(X) AX_REDUCE_KERNELS(X) AX_GATHER_KERNELS(X) AX_LOSS_KERNELS(X) AX_TREE_KERNELS(X)
+// In a family's gpu.h: an EntryPoint in namespace `family_kernels` for each row X(name) of a list.
+#define AX_DECLARE_KERNELS(family, LIST)            \
+  namespace family##_kernels {                      \
+    inline constexpr const char* kFamily = #family; \
+    LIST(AX_ENTRY_POINT)                            \
+  }
+#define AX_ENTRY_POINT(name) inline constexpr EntryPoint name{kFamily, #name};
+
+// A struct with a field for each constant of a list, beside those of `Base`.
+#define AX_DECLARE_CONSTANTS(Name, Base, LIST) \
+  struct Name : Base {                         \
+    LIST(AX_CONSTANT_FIELD)                    \
+    [[nodiscard]] Constants values() const {   \
+      Constants all = Base::values();          \
+      LIST(AX_CONSTANT_VALUE)                  \
+      return all;                              \
+    }                                          \
+  };
+#define AX_CONSTANT_FIELD(type, name, index) type name{};
+#define AX_CONSTANT_VALUE(type, name, index) std::get<index>(all) = static_cast<uint32_t>(name);
 
 namespace ax::gpu {
 
-#define AX_LIST_NAME(name, ...) name,
-#define AX_LIST_STRING(name) #name,
-#define AX_CONSTANT_FIELD(name, index) uint32_t name = 0;
+struct EntryPoint {
+  const char* family;  // whose source defines it
+  const char* name;
+};
 
-enum class Kernel : uint8_t { AX_KERNELS(AX_LIST_NAME) };
+// By index. Those that a family does not use are 0.
+using Constants = std::array<uint32_t, 16>;
 
-constexpr std::array kKernelNames = {AX_KERNELS(AX_LIST_STRING)};
+// The constants that every family starts from.
+struct BufferConstants {
+  AX_BUFFER_CONSTANTS(AX_CONSTANT_FIELD)
 
-struct Specialisation {
-  Kernel kernel{};
-  AX_CONSTANTS(AX_CONSTANT_FIELD)
-
-  [[nodiscard]] const char* entry_point() const {
-    return kKernelNames[static_cast<size_t>(kernel)];
+  // Once for each slot.
+  void describe_buffer(int slot, Type type, Access access) {
+    types |= static_cast<uint32_t>(type) << (slot * kSlotBits);
+    accesses |= static_cast<uint32_t>(access) << (slot * kSlotBits);
   }
 
-  [[nodiscard]] auto constants() const { return std::array{AX_CONSTANTS(AX_LIST_NAME)}; }
+  [[nodiscard]] Constants values() const {
+    Constants all{};
+    AX_BUFFER_CONSTANTS(AX_CONSTANT_VALUE)
+    return all;
+  }
+};
+
+struct Specialisation {
+  const EntryPoint* entry;
+  Constants constants;
 
   // Differs between any two specialisations.
   [[nodiscard]] std::string name() const {
-    std::string text = entry_point();
-    for (const uint32_t constant : constants()) text += "_" + std::to_string(constant);
+    std::string text = entry->name;
+    for (const uint32_t constant : constants) text += "_" + std::to_string(constant);
     return text;
-  }
-
-  void describe_buffer(int slot, Type type, Access access) {
-    types |= static_cast<uint32_t>(type) << (slot * kFieldBits);
-    accesses |= static_cast<uint32_t>(access) << (slot * kFieldBits);
   }
 
   auto operator<=>(const Specialisation&) const = default;

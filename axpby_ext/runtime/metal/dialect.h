@@ -8,8 +8,16 @@
 #pragma METAL fp contract(off)
 #pragma clang fp contract(off)
 
-#include "gpu/kernels/interface.h"
+#define AX_CONSTANT(type, name, index)                     \
+  constant uint name##_value [[function_constant(index)]]; \
+  AX_FN type name() { return type(name##_value); }
+#define AX_DEFINE_CONSTANTS(LIST) \
+  namespace spec {                \
+  LIST(AX_CONSTANT)               \
+  }
+
 #include "math/half.h"
+#include "runtime/gpu/kernels/interface.h"
 
 #define AX_DEVICE device
 #define AX_GROUP threadgroup
@@ -18,7 +26,7 @@
 #define AX_PARAM const constant
 #define AX_NO_UNROLL _Pragma("clang loop unroll(disable)")
 // A big switch on a constant. Not forced inline: the metallib would hold a copy for every call.
-#define AX_SWITCH inline
+#define AX_SWITCH static inline
 
 #define AX_KERNEL [[kernel]] [[max_total_threads_per_threadgroup(256)]] void
 #define AX_INPUT(name, slot) const device uint8_t* name [[buffer(slot)]]
@@ -29,11 +37,6 @@
 #define AX_POSITION (Position{group.y * groups.x + group.x, int(member)})
 
 static_assert(ax::gpu::kThreads == 256, "AX_KERNEL repeats it");
-
-namespace spec {
-#define AX_DECLARE_CONSTANT(name, index) constant uint name [[function_constant(index)]];
-AX_CONSTANTS(AX_DECLARE_CONSTANT)
-}  // namespace spec
 
 namespace ax {
 namespace gpu {

@@ -1,5 +1,5 @@
 // Runs the kernels on MLX's Metal streams.
-#include "gpu/launcher.h"
+#include "runtime/gpu/launcher.h"
 
 #include <algorithm>
 #include <functional>
@@ -7,8 +7,8 @@
 #include <mutex>
 #include <stdexcept>
 
-#include "gpu/source.h"
-#include "mlx/backend/metal/device.h"
+#include "core/internals/metal_backend.h"
+#include "runtime/gpu/source.h"
 
 namespace ax::gpu {
 namespace {
@@ -22,7 +22,7 @@ class MetalLauncher final : public Launcher {
     if (kMetallib.empty()) return;
     const std::string path = directory + "/" + std::string(kMetallib);
     try {
-      library_ = device().get_library("mlx_axpby", path);
+      metallib_ = internals::metal_device().get_library("mlx_axpby", path);
     } catch (const std::exception& error) {
       warning_ = "[mlx_axpby] Cannot load " + path +
                  ", so the kernels will be compiled from source at first use. " + error.what();
@@ -66,8 +66,6 @@ class MetalLauncher final : public Launcher {
   }
 
  private:
-  static mx::metal::Device& device() { return mx::metal::device(mx::Device::gpu); }
-
   MTL::ComputePipelineState* pipeline(const Specialisation& specialisation) {
     const std::scoped_lock lock(mutex_);
     MTL::ComputePipelineState*& cached = pipelines_[specialisation];
@@ -75,18 +73,22 @@ class MetalLauncher final : public Launcher {
     return cached;
   }
 
+  // MLX keeps the libraries that it has compiled, by name.
+  MTL::Library* library_of(const std::string& family) {
+    if (metallib_ != nullptr) return metallib_;
+    return internals::metal_device().get_library(
+        "mlx_axpby_source_" + family, [&] { return std::string(kernel_source(family)); });
+  }
+
   MTL::ComputePipelineState* build_pipeline(const Specialisation& specialisation) {
-    if (library_ == nullptr) {
-      library_ =
-          device().get_library("mlx_axpby_source", [] { return std::string(kKernelSource); });
-    }
-    const auto values = specialisation.constants();
+    const Constants& values = specialisation.constants;
     mx::metal::MTLFCList constants;
     for (size_t i = 0; i < values.size(); ++i) {
       constants.emplace_back(&values[i], MTL::DataTypeUInt, i);
     }
-    MTL::ComputePipelineState* state = device().get_kernel(specialisation.entry_point(), library_,
-                                                           specialisation.name(), constants);
+    MTL::ComputePipelineState* state = internals::metal_device().get_kernel(
+        specialisation.entry->name, library_of(specialisation.entry->family), specialisation.name(),
+        constants);
     if (state->maxTotalThreadsPerThreadgroup() < kThreads) {
       throw std::runtime_error("[mlx_axpby] This GPU cannot run " + std::to_string(kThreads) +
                                " threads of " + specialisation.name() + " in a threadgroup.");
@@ -95,7 +97,7 @@ class MetalLauncher final : public Launcher {
   }
 
   std::mutex mutex_;
-  MTL::Library* library_ = nullptr;
+  MTL::Library* metallib_ = nullptr;
   std::map<Specialisation, MTL::ComputePipelineState*> pipelines_;
   std::string warning_;
 };

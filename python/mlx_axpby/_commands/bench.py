@@ -14,9 +14,9 @@ from pathlib import Path
 import mlx.core as mx
 
 import mlx_axpby as ax
-from mlx_axpby._case import Case, Shape
-from mlx_axpby._cases import cases, families
-from mlx_axpby._timing import Runner, copy_runner, mlx_runner, on_gpu, race
+from mlx_axpby._commands.timing import Runner, copy_runner, mlx_runner, on_gpu, race
+from mlx_axpby._families import cases, families
+from mlx_axpby._families._case import Case, Shape
 
 #: More runners for a case, its inputs, and whether the first of those is transposed.
 Rivals = Callable[[Case, list[mx.array], bool], dict[str, Runner]]

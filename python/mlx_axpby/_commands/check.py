@@ -5,8 +5,8 @@ import platform
 import mlx.core as mx
 
 import mlx_axpby as ax
-from mlx_axpby._case import Case, dtype_name
-from mlx_axpby._cases import cases, families
+from mlx_axpby._families import cases, families
+from mlx_axpby._families._case import Case, dtype_name
 
 DTYPES = (mx.float32, mx.float16, mx.bfloat16)
 

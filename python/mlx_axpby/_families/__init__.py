@@ -1,16 +1,22 @@
-"""The calls that the command line checks and times. Every module here adds its `CASES`."""
+"""The calls that the command line checks and times. Every public module here adds its `CASES`."""
 
 import importlib
 import pkgutil
 
-from mlx_axpby._case import Case
+from mlx_axpby._families._case import Case
+
+_MODULES = {
+    name: module.name
+    for module in pkgutil.walk_packages(__path__, f"{__name__}.")
+    if not module.ispkg and not (name := module.name.rpartition(".")[2]).startswith("_")
+}
 
 
 def families() -> list[str]:
-    return [module.name for module in pkgutil.iter_modules(__path__)]
+    return sorted(_MODULES)
 
 
 def cases(family: str) -> list[Case]:
     """Each call, followed by its backward pass if it has one."""
-    forward: list[Case] = importlib.import_module(f"{__name__}.{family}").CASES
+    forward: list[Case] = importlib.import_module(_MODULES[family]).CASES
     return [each for case in forward for each in [case, *case.backward()]]

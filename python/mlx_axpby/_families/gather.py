@@ -4,7 +4,7 @@ from functools import partial
 import mlx.core as mx
 
 import mlx_axpby as ax
-from mlx_axpby._case import Case, Shape, Source, uniform
+from mlx_axpby._families._case import Case, Shape, Source, uniform
 
 
 def _indices(axis: int, shape_of: Callable[[Shape], Shape] = lambda shape: shape) -> Source:

@@ -1,7 +1,7 @@
 import mlx.core as mx
 
 import mlx_axpby as ax
-from mlx_axpby._case import Case, Function, Shape, Source, uniform
+from mlx_axpby._families._case import Case, Function, Shape, Source, uniform
 
 #: Qwen's.
 VOCABULARY = 151936

@@ -3,7 +3,7 @@ from collections.abc import Callable
 import mlx.core as mx
 
 import mlx_axpby as ax
-from mlx_axpby._case import Case, Function, uniform
+from mlx_axpby._families._case import Case, Function, uniform
 
 #: Narrow, a few vectors, ragged, wide, and wider than a cache.
 COLUMNS = (4, 64, 1000, 8192, 1 << 20)

@@ -4,7 +4,7 @@ import mlx.core as mx
 from mlx.optimizers.optimizers import clip_grad_norm
 
 import mlx_axpby as ax
-from mlx_axpby._case import Case, uniform
+from mlx_axpby._families._case import Case, uniform
 
 LEAVES = 32
 

@@ -2,10 +2,10 @@ import math
 
 import mlx.core as mx
 
-import indexing
 import mlx_axpby as ax
 from arrays import FLOATS
-from op_table.record import Input, Op
+from families.gather import indexing
+from record import Input, Op
 
 #: Sums of sixteenths are exact in float32, in any order.
 ANY = Input(lambda rng, shape: rng.integers(-64, 64, shape) / 16)

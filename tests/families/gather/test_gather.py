@@ -6,7 +6,6 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-import indexing
 import mlx_axpby as ax
 from arrays import (
     FLOATS,
@@ -18,6 +17,7 @@ from arrays import (
     numpy_type,
     to_numpy,
 )
+from families.gather import indexing
 from views import VIEWS, any_view
 
 DTYPES = (*FLOATS, mx.complex64, mx.bool_, *INTEGERS)

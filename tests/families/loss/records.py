@@ -3,7 +3,7 @@ import numpy as np
 from scipy import special
 
 import mlx_axpby as ax
-from op_table.record import Input, Op, between
+from record import Input, Op, between
 
 LOGITS = between(-4, 4)
 TARGETS = Input(lambda rng, s: rng.integers(0, max(s[-1], 1), s[:-1]), mx.int32)

@@ -11,8 +11,8 @@ import pytest
 
 import mlx_axpby as ax
 from arrays import FLOATS, INTEGERS, assert_identical, assert_ulps, from_numpy, name_of, to_numpy
+from families.loss.records import divergence, entropy, log_softmax, picked
 from memory import peak_bytes_of
-from op_table.loss import divergence, entropy, log_softmax, picked
 from views import VIEWS, lay_out
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")

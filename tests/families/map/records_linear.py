@@ -3,7 +3,7 @@ import numpy as np
 
 import mlx_axpby as ax
 from arrays import FLOATS, INTEGERS
-from op_table.record import Input, Op, between, scalar
+from record import Input, Op, between, scalar
 
 ANY = between(-4, 4)
 ALL_FLOATS = (*FLOATS, mx.float64, mx.complex64)

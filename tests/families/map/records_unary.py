@@ -7,7 +7,7 @@ from scipy import special
 
 import mlx_axpby as ax
 from arrays import FLOATS, INTEGERS
-from op_table.record import Input, Op, between
+from record import Input, Op, between
 
 REAL = (*FLOATS, mx.float64, mx.int16)
 COMPLEX = (*REAL, mx.complex64)

@@ -18,7 +18,7 @@ from arrays import (
     numpy_type,
     to_numpy,
 )
-from op_table.unary import OPS
+from families.map.records_unary import OPS
 
 SHARED_WITH_MLX = [op.name for op in OPS if op.plain]
 

@@ -13,12 +13,12 @@ import pytest
 
 import mlx_axpby as ax
 from arrays import FLOATS, HALVES, assert_identical, assert_ulps, from_numpy, name_of, to_numpy
+from families.map.records_unary import SMOOTH, power
 from op_table import OPS
-from op_table.unary import SMOOTH, power
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 
-WORST = json.loads((Path(__file__).parent / "data/worst_inputs.json").read_text())
+WORST = json.loads((Path(__file__).parent / "worst_inputs.json").read_text())
 EDGES = [0, 1e-45, 1e-38, 1e-20, 0.5, 1 - 2**-24, 1, 1 + 2**-23, 88.72, 89.4, 103.9, 3e38, np.inf]
 STEPS = [op for op in OPS if op.name in ("abs", "ceil", "floor", "round", "sign", "square")]
 EXPONENTS = [

@@ -3,7 +3,7 @@ import numpy as np
 
 import mlx_axpby as ax
 from arrays import FLOATS
-from op_table.record import Input, Op, between
+from record import Input, Op, between
 
 REALS = (*FLOATS, mx.float64)
 SOME_INTEGERS = (mx.bool_, mx.int8, mx.uint16, mx.int32, mx.uint64)

@@ -3,7 +3,7 @@ import numpy as np
 
 import mlx_axpby as ax
 from arrays import FLOATS
-from op_table.record import Op, between, scalar
+from record import Op, between, scalar
 
 ANY = between(-4, 4)
 ALL_FLOATS = (*FLOATS, mx.float64, mx.complex64)

@@ -11,8 +11,8 @@ from mlx.utils import tree_flatten, tree_map
 
 import mlx_axpby as ax
 from arrays import FLOATS, assert_identical, assert_ulps, from_numpy, to_numpy
+from families.tree.records import norm
 from memory import peak_bytes_of
-from op_table.tree import norm
 from views import VIEWS
 
 SHAPES = [(), (1,), (0, 3), (7,), (64, 33), (3, 5, 8), (20000,), (130, 128)]

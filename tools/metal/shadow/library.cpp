@@ -39,11 +39,14 @@ Library::Library(const std::filesystem::path& path)
 
 Library Library::from_source(const std::string& source) {
   const std::filesystem::path folder = std::filesystem::path(own_path()).parent_path();
-  std::ifstream compiled(folder / "embedded.metal");
-  if (source != std::string(std::istreambuf_iterator<char>(compiled), {})) {
-    throw Fault("The source is not the one that emulator.py compiled in advance.");
+  for (std::filesystem::path path : std::filesystem::directory_iterator(folder)) {
+    if (path.extension() != ".metal") continue;
+    std::ifstream compiled(path);
+    if (source == std::string(std::istreambuf_iterator<char>(compiled), {})) {
+      return Library(path.replace_extension(".so"));
+    }
   }
-  return Library(folder / "embedded.so");
+  throw Fault("The source is none of those that emulator.py compiled in advance.");
 }
 
 template <class T>

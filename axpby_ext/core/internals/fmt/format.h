@@ -1,5 +1,6 @@
 // MLX's CUDA headers include {fmt} without shipping it. They use it only in code that is never
 // instantiated here, so a declaration is enough.
+// A change shows as: an error when compiling, or an undefined fmt symbol when the launcher loads.
 #pragma once
 
 #include <cassert>

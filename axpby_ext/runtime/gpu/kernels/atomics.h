@@ -2,7 +2,7 @@
 // only ones that every Metal GPU has. A `Word` is a pointer to uint32_t.
 #pragma once
 
-#include "gpu/kernels/memory.h"
+#include "runtime/gpu/kernels/memory.h"
 
 #define AX_ATOMIC(name, cuda_name)                                                            \
   template <class Word>                                                                       \

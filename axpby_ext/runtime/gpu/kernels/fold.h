@@ -2,8 +2,7 @@
 // thread of the SIMD group, or of the threadgroup, must make the call.
 #pragma once
 
-#include "gpu/kernels/interface.h"
-#include "math/reducers.h"
+#include "runtime/gpu/kernels/interface.h"
 
 namespace ax {
 namespace gpu {

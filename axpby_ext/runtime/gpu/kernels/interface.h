@@ -3,20 +3,19 @@
 
 #include "math/types.h"
 
-// There are few entry points. Each is specialised by these constants, X(name, index), when it is
-// first used: they are function constants in Metal and constexpr values in CUDA, so the branches on
-// them cost nothing, and no binary holds the product of functions, types and layouts.
-#define AX_CONSTANTS(X)                                                       \
-  X(function, 0)   /* a Map */                                                \
-  X(domain, 1)     /* the Type that it computes in */                         \
-  X(types, 2)      /* each buffer's Type, a field for each */                 \
-  X(accesses, 3)   /* each buffer's Access, a field for each */               \
-  X(width, 4)      /* consecutive elements that a thread takes at once */     \
-  X(rank, 5)       /* dimensions in use */                                    \
-  X(reducer, 6)    /* a Reducer */                                            \
-  X(reduction, 7)  /* a Reduction */                                          \
-  X(inner_rank, 8) /* dimensions in use by a second walk, inside the first */ \
-  X(method, 9)     /* a family's own choices, a field for each */
+// There are few entry points. Each is specialised by constants when it is first used: they are
+// function constants in Metal and constexpr values in CUDA, so the branches on them cost nothing,
+// and no binary holds the product of functions, types and layouts. A list of them has rows X(type,
+// name, index), and a kernel reads one as spec::name().
+//
+// These two say how each buffer is read or written: see type_at and access_at. A family's params.h
+// lists its own, from index 2 on.
+#define AX_BUFFER_CONSTANTS(X) X(uint32_t, types, 0) X(uint32_t, accesses, 1)
+
+// Makes a list's constants readable in kernels. The dialects define it.
+#if !defined(AX_DEFINE_CONSTANTS)
+#define AX_DEFINE_CONSTANTS(LIST)
+#endif
 
 // The length of the array that ends a kernel's parameters. The host fills in the longest, but CUDA
 // copies what the kernel declares, at about a microsecond a kilobyte for each launch.
@@ -26,6 +25,8 @@
 
 namespace ax {
 namespace gpu {
+
+AX_DEFINE_CONSTANTS(AX_BUFFER_CONSTANTS)
 
 // Threads in every threadgroup. Metal pipelines may allow well under 1024.
 AX_CONST int kThreads = 256;
@@ -37,11 +38,8 @@ AX_CONST int kSimdGroups = kThreads / kSimdWidth;
 // The widest load or store, in bytes.
 AX_CONST int kVectorBytes = 16;
 
-AX_CONST int kFieldBits = 4;
-
-AX_FN constexpr uint32_t field_of(uint32_t fields, int slot) {
-  return (fields >> (slot * kFieldBits)) & ((1u << kFieldBits) - 1u);
-}
+// Of a buffer's Type in spec::types(), and of its Access in spec::accesses().
+AX_CONST int kSlotBits = 4;
 
 // How a thread reaches the consecutive elements that it takes.
 enum class Access : uint32_t {
@@ -64,7 +62,7 @@ struct Divisor {
   uint32_t shift;
 };
 
-// As in layout/dims.h.
+// As in core/dims.h.
 AX_CONST int kWalkSlots = 5;
 AX_CONST int kWalkDims = 32;
 

@@ -1,7 +1,7 @@
 // Loads and stores for buffers whose element type is a specialisation constant.
 #pragma once
 
-#include "gpu/kernels/interface.h"
+#include "runtime/gpu/kernels/interface.h"
 
 namespace ax {
 namespace gpu {
@@ -9,9 +9,13 @@ namespace gpu {
 typedef const AX_DEVICE uint8_t* Input;
 typedef AX_DEVICE uint8_t* Output;
 
-AX_FN Type type_at(int slot) { return Type(field_of(spec::types, slot)); }
+AX_FN uint32_t of_slot(uint32_t all, int slot) {
+  return (all >> (slot * kSlotBits)) & ((1u << kSlotBits) - 1u);
+}
 
-AX_FN Access access_at(int slot) { return Access(field_of(spec::accesses, slot)); }
+AX_FN Type type_at(int slot) { return Type(of_slot(spec::types(), slot)); }
+
+AX_FN Access access_at(int slot) { return Access(of_slot(spec::accesses(), slot)); }
 
 // An element of any type, in the low bits.
 struct Bits {

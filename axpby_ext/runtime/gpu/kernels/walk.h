@@ -2,7 +2,7 @@
 // GPUs have no 64-bit divider or multiplier.
 #pragma once
 
-#include "gpu/kernels/interface.h"
+#include "runtime/gpu/kernels/interface.h"
 
 namespace ax {
 namespace gpu {

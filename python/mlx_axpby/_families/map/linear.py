@@ -1,5 +1,5 @@
 import mlx_axpby as ax
-from mlx_axpby._case import Case, uniform
+from mlx_axpby._families._case import Case, uniform
 
 CASES = [
     Case(

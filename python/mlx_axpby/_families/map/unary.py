@@ -5,7 +5,7 @@ is our float64 path, which is the C library's and shares nothing with the float3
 import mlx.core as mx
 
 import mlx_axpby as ax
-from mlx_axpby._case import Case, Function, uniform
+from mlx_axpby._families._case import Case, Function, uniform
 
 #: Inputs are drawn from -4 to 4, but for these.
 RANGES = {

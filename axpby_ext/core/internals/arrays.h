@@ -1,0 +1,41 @@
+// How MLX lays out its classes and its arrays' memory.
+#pragma once
+
+#include "math/types.h"
+#include "mlx/backend/common/utils.h"
+
+// MLX's wheels are built with NDEBUG, and its allocator has more members without.
+// A change shows as: a crash at the first allocation, in any test.
+#if !defined(NDEBUG)
+#error "Define NDEBUG: the layout of MLX's classes depends on it."
+#endif
+
+namespace mx = mlx::core;
+
+namespace ax::internals {
+
+// Type is numbered as MLX's dtypes are.
+// A change shows as: one of these failing, or test_every_dtype.
+static_assert(static_cast<int>(mx::Dtype::Val::int8) == static_cast<int>(Type::i8));
+static_assert(static_cast<int>(mx::Dtype::Val::float64) == static_cast<int>(Type::f64));
+static_assert(static_cast<int>(mx::Dtype::Val::complex64) == kTypeCount - 1);
+
+// Of this header of MLX's, only the inline functions and check_contiguity can be linked. So
+// core/dims.h collapses dimensions itself, with 64-bit offsets where MLX's elem_to_loc has 32.
+// A change shows as: an error when compiling, or an undefined symbol at import.
+inline mx::Strides row_major_strides(const mx::Shape& shape) {
+  return mx::make_contiguous_strides(shape);
+}
+
+inline mx::array::Flags dense_flags(const mx::Shape& shape, const mx::Strides& strides) {
+  const auto [size, row_major, column_major] = mx::check_contiguity(shape, strides);
+  return {true, row_major, column_major};
+}
+
+// Whether nothing else needs the memory of `input`, and it is not far too large for `out`.
+// A change shows as: test_inputs_are_left_alone failing, or the tests of peak memory.
+inline bool can_donate(const mx::array& input, const mx::array& out) {
+  return mx::is_donatable(input, out);
+}
+
+}  // namespace ax::internals

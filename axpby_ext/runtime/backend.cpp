@@ -1,0 +1,54 @@
+#include "runtime/backend.h"
+
+#include <algorithm>
+
+#include "core/internals/arrays.h"
+#include "core/strides.h"
+#include "runtime/cpu/memory.h"
+#include "runtime/gpu/loader.h"
+
+namespace ax {
+namespace {
+
+bool has_float64(const Arrays& arrays) {
+  return std::ranges::any_of(arrays, [](const mx::array& a) { return a.dtype() == mx::float64; });
+}
+
+}  // namespace
+
+void Backend::allocate(mx::array& out) const {
+  if (launcher_ != nullptr && out.size() != 0) {
+    launcher_->allocate(out, stream_);
+  } else {
+    out.set_data(cpu::allocate(out.nbytes()));
+  }
+}
+
+bool Backend::allocate_or_reuse(mx::array& out, const mx::Strides& strides,
+                                std::span<const mx::array> inputs) const {
+  const mx::array::Flags flags = internals::dense_flags(out.shape(), strides);
+  for (const mx::array& input : inputs) {
+    if (out.size() != 0 && internals::can_donate(input, out) &&
+        has_layout(input, out.shape(), strides)) {
+      out.copy_shared_buffer(input, strides, flags, out.size());
+      return true;
+    }
+  }
+  allocate(out);
+  if (!flags.row_contiguous) out.copy_shared_buffer(out, strides, flags, out.size());
+  return false;
+}
+
+void Primitive::eval_cpu(const Arrays& inputs, Arrays& outputs) {
+  if (gpu::emulator() != nullptr && !has_float64(inputs) && !has_float64(outputs)) {
+    return eval_gpu(inputs, outputs);
+  }
+  evaluate(inputs, outputs, Backend(nullptr, stream()));
+}
+
+void Primitive::eval_gpu(const Arrays& inputs, Arrays& outputs) {
+  gpu::Launcher* launcher = device() == mx::Device::gpu ? &gpu::launcher() : gpu::emulator();
+  evaluate(inputs, outputs, Backend(launcher, stream()));
+}
+
+}  // namespace ax

@@ -1,0 +1,38 @@
+// Takes a primitive's job to the CPU or to a GPU.
+#pragma once
+
+#include "core/primitive.h"
+#include "runtime/cpu/queue.h"
+#include "runtime/gpu/queue.h"
+
+namespace ax {
+
+// Where a primitive is being evaluated.
+class Backend {
+ public:
+  // The CPU if `launcher` is null.
+  Backend(gpu::Launcher* launcher, mx::Stream stream) : launcher_(launcher), stream_(stream) {}
+
+  [[nodiscard]] bool is_gpu() const { return launcher_ != nullptr; }
+
+  // Gives `out` row-major memory.
+  void allocate(mx::array& out) const;
+
+  // Gives `out` memory with these dense strides: that of an input that is laid out alike and
+  // needed no more, if there is one. Returns whether there was.
+  bool allocate_or_reuse(mx::array& out, const mx::Strides& strides,
+                         std::span<const mx::array> inputs) const;
+
+  // Each family declares a `run` for its job in namespace cpu and another in namespace gpu.
+  template <class Job>
+  void execute(const Job& job) const {
+    launcher_ != nullptr ? run(job, gpu::Queue{*launcher_, stream_})
+                         : run(job, cpu::Queue{stream_});
+  }
+
+ private:
+  gpu::Launcher* launcher_;
+  mx::Stream stream_;
+};
+
+}  // namespace ax

@@ -1,0 +1,1 @@
+"""The elementwise ops. The commands report the two modules here as two families."""
