@@ -89,7 +89,7 @@ AX_FN V log_probability(V x, V top, V log_total, V scale) {
   return fmadd(x - top, scale, -log_total);
 }
 
-// Between a log-probability and its pick, either way. A loss of 0 is never -0.
+// Between a log-probability and its pick, or their cotangents, either way. A loss of 0 is never -0.
 template <class V>
 AX_FN V as_picked(V x, bool negated) {
   return negated ? V{} - x : x;

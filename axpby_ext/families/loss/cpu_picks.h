@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "families/loss/cpu_source.h"
+#include "math/softmax.h"
 
 namespace ax::cpu {
 
@@ -41,7 +42,8 @@ class Picker {
       pick.chosen = index >= 0 && index < classes_ ? index : -1;
     });
     if (cotangents_)
-      read(cotangents_, picks, [this](Pick& pick, T g) { pick.cotangent = negated_ ? -g : g; });
+      read(cotangents_, picks,
+           [this](Pick& pick, T g) { pick.cotangent = math::as_picked(g, negated_); });
     return picks;
   }
 

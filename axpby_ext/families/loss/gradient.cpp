@@ -1,7 +1,8 @@
 // The gradients of the losses as graphs of other ops, for forward mode and for higher derivatives.
 // Wherever a masked logit would make 0 * inf, the infinity is replaced before the product.
+#include "families/loss/gradient.h"
+
 #include "families/gather/op.h"
-#include "families/loss/primitive.h"
 #include "families/map/op.h"
 #include "families/map/op_unary.h"
 #include "families/reduce/op.h"

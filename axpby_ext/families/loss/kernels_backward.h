@@ -1,6 +1,6 @@
 // The backward pass of the losses. The gradient may be the logits' buffer, so a thread loads its
-// classes before it stores them, and the picked classes are put right afterwards without the
-// logits.
+// classes before it stores them, and the picked classes are written afterwards without the logits:
+// a row's only pick by the same thread, and several by a second kernel.
 #pragma once
 
 #include "families/loss/kernels_rows.h"
@@ -24,7 +24,7 @@ AX_FN float cotangent_of(GradientBuffers buffers, AX_PARAM LossParams& p, Team t
   const int slot = kPickCotangentSlot;
   const float g =
       load_float(buffers.pick_cotangent, team.offsets.of[slot] + pick * p.classes.stride[slot]);
-  return spec::negated() ? -g : g;
+  return math::as_picked(g, spec::negated());
 }
 
 // The sum of the cotangents of every `step`th pick that chose class `only`, or with -1, any class.

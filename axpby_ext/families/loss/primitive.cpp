@@ -7,6 +7,7 @@
 #include "core/strides.h"
 #include "families/loss/cpu.h"
 #include "families/loss/gpu.h"
+#include "families/loss/gradient.h"
 #include "mlx/ops.h"
 #include "mlx/transforms.h"
 #include "runtime/backend.h"
@@ -97,15 +98,13 @@ class LossPrimitive : public Primitive {
 
   // Every input with the mapped axis first.
   LossArrays batch(const Arrays& inputs, const std::vector<int>& axes) {
-    const auto mapped = std::ranges::find_if(axes, [](int axis) { return axis >= 0; });
-    if (mapped == axes.end()) return unpack(inputs, inputs_);
-    const int size = inputs[mapped - axes.begin()].shape(*mapped);
-    Arrays batched;
-    for (size_t i = 0; i < inputs.size(); ++i) {
-      mx::Shape shape = inputs[i].shape();
-      shape.insert(shape.begin(), size);
-      batched.push_back(axes[i] >= 0 ? mx::moveaxis(inputs[i], axes[i], 0, stream())
-                                     : mx::broadcast_to(inputs[i], shape, stream()));
+    if (!is_any_mapped(axes)) return unpack(inputs, inputs_);
+    Arrays batched = batch_first(inputs, axes, stream());
+    const int size = batched[std::ranges::max_element(axes) - axes.begin()].shape(0);
+    for (mx::array& input : batched) {
+      mx::Shape shape = input.shape();
+      shape[0] = size;
+      input = mx::broadcast_to(input, shape, stream());
     }
     return unpack(batched, inputs_);
   }

@@ -18,9 +18,4 @@ LossArrays read_rows(const LossSettings& settings, const LossArrays& inputs, boo
 // float32, or float64 if the logits or the second array are.
 mx::Dtype loss_dtype(const LossArrays& arrays);
 
-// The gradient of the logits or of the second array, from other ops and in loss_dtype. It stands in
-// for the backward kernel when that is differentiated.
-mx::array composed_gradient(const LossSettings& settings, const LossArrays& arrays, Role of,
-                            mx::Stream stream);
-
 }  // namespace ax

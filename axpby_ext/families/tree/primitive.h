@@ -1,7 +1,8 @@
 // The primitives behind families/tree/op.h. Nothing here checks its arguments.
 #pragma once
 
-#include "families/map/primitive.h"
+#include "core/operand.h"
+#include "core/primitive.h"
 
 namespace ax {
 

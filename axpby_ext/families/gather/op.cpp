@@ -1,0 +1,47 @@
+#include "families/gather/op.h"
+
+#include "families/gather/primitive.h"
+#include "mlx/ops.h"
+
+namespace ax {
+namespace {
+
+// Bool, integer, real or complex.
+int kind_of(mx::Dtype dtype) {
+  return dtype == mx::bool_ ? 0 : is_integer(type_of(dtype)) ? 1 : dtype != mx::complex64 ? 2 : 3;
+}
+
+}  // namespace
+
+mx::array take_along_axis(const mx::array& a, const mx::array& indices, std::optional<int64_t> axis,
+                          IndexMode mode, const FillValue& fill_value, mx::Stream stream) {
+  const IndexedAxis along = check_indexing(kTake, a, indices, axis, mode, stream);
+  const uint64_t fill = fill_bits(kTake, fill_value, a.dtype());
+  if (mode == IndexMode::raise) check_range(kTake, a, indices, along, stream);
+  return take(
+      {without_gradient_if_integer(a, stream), without_gradient_if_integer(indices, stream)}, along,
+      fill, stream);
+}
+
+mx::array scatter_add_along_axis(const mx::array& a, const mx::array& indices,
+                                 const mx::array& values, std::optional<int64_t> axis,
+                                 IndexMode mode, mx::Stream stream) {
+  const IndexedAxis along = check_indexing(kScatter, a, indices, axis, mode, stream);
+  check_input(kScatter, "values", values, stream);
+  if (kind_of(values.dtype()) > kind_of(a.dtype())) {
+    fail<TypeError>(kScatter, "values of dtype ", values.dtype(), " cannot be added to a of dtype ",
+                    a.dtype(), ".");
+  }
+  check_values_shape(kScatter, values.shape(),
+                     pick_shape(kScatter, a.shape(), indices.shape(), along));
+  if (mode == IndexMode::raise) check_range(kScatter, a, indices, along, stream);
+
+  mx::array terms = is_inexact(a) ? values : mx::astype(values, a.dtype(), stream);
+  while (terms.ndim() < indices.ndim()) terms = mx::expand_dims(terms, 0, stream);
+  return scatter_add(
+      {without_gradient_if_integer(a, stream), without_gradient_if_integer(indices, stream),
+       without_gradient_if_integer(terms, stream)},
+      along, stream);
+}
+
+}  // namespace ax
