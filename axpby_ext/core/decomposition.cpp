@@ -13,7 +13,8 @@ Arrays pick(const Arrays& arrays, const std::vector<int>& argnums) {
 }
 
 // The function of the arguments in `argnums` alone.
-StandIn partial(const StandIn& function, const Arrays& primals, const std::vector<int>& argnums) {
+Decomposition partial(const Decomposition& function, const Arrays& primals,
+                      const std::vector<int>& argnums) {
   return [&](const Arrays& moving) {
     Arrays inputs = primals;
     for (size_t k = 0; k < argnums.size(); ++k) inputs[argnums[k]] = moving[k];
@@ -23,17 +24,18 @@ StandIn partial(const StandIn& function, const Arrays& primals, const std::vecto
 
 }  // namespace
 
-Arrays vjp_through(const StandIn& function, const Arrays& primals, const Arrays& cotangents,
+Arrays vjp_through(const Decomposition& function, const Arrays& primals, const Arrays& cotangents,
                    const std::vector<int>& argnums) {
   return mx::vjp(partial(function, primals, argnums), pick(primals, argnums), cotangents).second;
 }
 
-Arrays jvp_through(const StandIn& function, const Arrays& primals, const Arrays& tangents,
+Arrays jvp_through(const Decomposition& function, const Arrays& primals, const Arrays& tangents,
                    const std::vector<int>& argnums) {
   return mx::jvp(partial(function, primals, argnums), pick(primals, argnums), tangents).second;
 }
 
-std::pair<Arrays, std::vector<int>> vmap_through(const StandIn& function, const Arrays& inputs,
+std::pair<Arrays, std::vector<int>> vmap_through(const Decomposition& function,
+                                                 const Arrays& inputs,
                                                  const std::vector<int>& axes) {
   const bool mapped = is_any_mapped(axes);
   Arrays outputs = mapped ? mx::vmap(function, axes)(inputs) : function(inputs);

@@ -1,5 +1,5 @@
-// The transforms of a primitive by way of a stand-in: a function of its inputs, made of other ops,
-// that gives the same outputs.
+// The transforms of a primitive by way of its decomposition: a function of its inputs, made of
+// other ops, that gives the same outputs.
 #pragma once
 
 #include <functional>
@@ -8,15 +8,16 @@
 
 namespace ax {
 
-using StandIn = std::function<Arrays(const Arrays&)>;
+using Decomposition = std::function<Arrays(const Arrays&)>;
 
-Arrays vjp_through(const StandIn& function, const Arrays& primals, const Arrays& cotangents,
+Arrays vjp_through(const Decomposition& function, const Arrays& primals, const Arrays& cotangents,
                    const std::vector<int>& argnums);
 
-Arrays jvp_through(const StandIn& function, const Arrays& primals, const Arrays& tangents,
+Arrays jvp_through(const Decomposition& function, const Arrays& primals, const Arrays& tangents,
                    const std::vector<int>& argnums);
 
-std::pair<Arrays, std::vector<int>> vmap_through(const StandIn& function, const Arrays& inputs,
+std::pair<Arrays, std::vector<int>> vmap_through(const Decomposition& function,
+                                                 const Arrays& inputs,
                                                  const std::vector<int>& axes);
 
 }  // namespace ax

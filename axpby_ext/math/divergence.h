@@ -37,27 +37,27 @@ AX_FN V exp_remainder(V u) {
   return y;
 }
 
-// (x - y) - (top - target_top), which is small both for close rows and for shifted ones.
+// (x - y) - (max - target_max), which is small both for close rows and for shifted ones.
 template <class V>
-AX_FN V gap(V x, V y, Sum<V> tops, bool halves) {
+AX_FN V gap(V x, V y, Sum<V> maxes, bool halves) {
   const Sum<V> own = difference(x, y, halves);
-  return halves ? own.high - tops.high : (own.high - tops.high) + (own.low - tops.low);
+  return halves ? own.high - maxes.high : (own.high - maxes.high) + (own.low - maxes.low);
 }
 
 template <class V>
 struct Divergence {
-  V top;
-  V target_top;
-  V total;  // of exp((logit - top) * scale)
-  V target_total;
-  V log_ratio;  // log(total / target_total), to more digits than they have
-  V excess;     // the divergence times target_total
+  V max;
+  V target_max;
+  V sum_exp;  // of exp((logit - max) * scale)
+  V target_sum_exp;
+  V log_ratio;  // log(sum_exp / target_sum_exp), to more digits than they have
+  V scaled_kl;  // the divergence times target_sum_exp
   V scale;
 };
 
-// A class, or a group of them, measured from a pair of tops.
+// A class, or a group of them, measured from a pair of maxima.
 template <class V>
-struct Share {
+struct Group {
   V p;
   V q;
   V log_ratio;
@@ -69,76 +69,76 @@ AX_FN Divergence<V> start(Divergence<V>, V scale) {
 }
 
 template <class V>
-AX_FN Share<V> share_of(V x, V y, V top, V target_top, V scale, bool halves) {
-  return {mass(x - origin(top), scale), mass(y - origin(target_top), scale),
-          gap(x, y, difference(top, target_top, halves), halves) * scale};
+AX_FN Group<V> group_of(V x, V y, V max, V target_max, V scale, bool halves) {
+  return {scaled_exp(x - origin(max), scale), scaled_exp(y - origin(target_max), scale),
+          gap(x, y, difference(max, target_max, halves), halves) * scale};
 }
 
-// The state of a group, measured from new tops. Only its totals, log_ratio and excess change.
+// The state of a group, measured from new maxima. Only its sums, log_ratio and scaled_kl change.
 template <class V>
-AX_FN Divergence<V> with_tops(Divergence<V> s, V top, V target_top, bool halves) {
-  const Share<V> own = share_of(s.top, s.target_top, top, target_top, s.scale, halves);
-  return {top,
-          target_top,
-          s.total * own.p,
-          s.target_total * own.q,
-          where(s.total == 0.0f, -infinity(), s.log_ratio + own.log_ratio),
-          where(own.q == 0.0f, V{}, s.excess * own.q),
+AX_FN Divergence<V> with_maxes(Divergence<V> s, V max, V target_max, bool halves) {
+  const Group<V> own = group_of(s.max, s.target_max, max, target_max, s.scale, halves);
+  return {max,
+          target_max,
+          s.sum_exp * own.p,
+          s.target_sum_exp * own.q,
+          where(s.sum_exp == 0.0f, -infinity(), s.log_ratio + own.log_ratio),
+          where(own.q == 0.0f, V{}, s.scaled_kl * own.q),
           s.scale};
 }
 
 // q * u, and 0 for a class that q rules out.
 template <class V>
-AX_FN V times_q(Share<V> share, V u) {
-  return where(share.q == 0.0f, V{}, share.q * u);
+AX_FN V times_q(Group<V> group, V u) {
+  return where(group.q == 0.0f, V{}, group.q * u);
 }
 
 // q (exp(u) - 1 - u), where `ratio` scales p to the total of q and `log_ratio` is minus its log.
 template <class V>
-AX_FN V excess_of(Share<V> share, V ratio, V log_ratio) {
-  const V u = share.log_ratio - log_ratio;
-  const V qu = times_q(share, u);
+AX_FN V kl_term(Group<V> group, V ratio, V log_ratio) {
+  const V u = group.log_ratio - log_ratio;
+  const V qu = times_q(group, u);
   return where(abs(u) < kSeriesReach, qu * u * exp_remainder(u),
-               fmadd(share.p, ratio, -share.q) - qu);
+               fmadd(group.p, ratio, -group.q) - qu);
 }
 
-// Joins groups that are measured from the tops of `s`, whose excess is the sum of theirs. The first
-// may be far the largest.
+// Joins groups that are measured from the maxima of `s`, whose scaled_kl is the sum of theirs. The
+// first may be far the largest.
 template <class V, int N>
-AX_FN Divergence<V> join(Divergence<V> s, Batch<Share<V>, N> shares) {
-  V p = shares.at[1].p;
-  V q = shares.at[1].q;
+AX_FN Divergence<V> join(Divergence<V> s, Batch<Group<V>, N> groups) {
+  V p = groups.at[1].p;
+  V q = groups.at[1].q;
   AX_UNROLL
   for (int i = 2; i < N; ++i) {
-    p += shares.at[i].p;
-    q += shares.at[i].q;
+    p += groups.at[i].p;
+    q += groups.at[i].q;
   }
-  s.total = shares.at[0].p + p;
-  s.target_total = shares.at[0].q + q;
-  // A total is at least 1, unless all its logits are masked.
-  const V ratio = s.target_total / at_least(s.total, V{} + 1.0f);
+  s.sum_exp = groups.at[0].p + p;
+  s.target_sum_exp = groups.at[0].q + q;
+  // A sum_exp is at least 1, unless all its logits are masked.
+  const V ratio = s.target_sum_exp / at_least(s.sum_exp, V{} + 1.0f);
   s.log_ratio = -log(ratio);
   V drift = V{};
   AX_UNROLL
-  for (int i = 1; i < N; ++i) drift += times_q(shares.at[i], shares.at[i].log_ratio - s.log_ratio);
-  const V first = excess_of(shares.at[0], ratio, s.log_ratio);
+  for (int i = 1; i < N; ++i) drift += times_q(groups.at[i], groups.at[i].log_ratio - s.log_ratio);
+  const V first = kl_term(groups.at[0], ratio, s.log_ratio);
   V between = first + (fmadd(p, ratio, -q) - drift);
 
-  const auto close = s.excess + between < kFarDivergence * s.target_total;
+  const auto close = s.scaled_kl + between < kFarDivergence * s.target_sum_exp;
   if (any_lane(close)) {
     V sum = first;
     AX_UNROLL
-    for (int i = 1; i < N; ++i) sum += excess_of(shares.at[i], ratio, s.log_ratio);
+    for (int i = 1; i < N; ++i) sum += kl_term(groups.at[i], ratio, s.log_ratio);
     // Had log_ratio been exact, q (exp(u) - 1) would sum to 0. What it sums to is the error.
-    drift += times_q(shares.at[0], shares.at[0].log_ratio - s.log_ratio);
-    const V error = where(close && sum < kCloseDivergence * s.target_total,
-                          (drift + sum) / s.target_total, V{});
-    between = where(close, fmadd(-0.5f * s.target_total * error, error, sum), between);
+    drift += times_q(groups.at[0], groups.at[0].log_ratio - s.log_ratio);
+    const V error = where(close && sum < kCloseDivergence * s.target_sum_exp,
+                          (drift + sum) / s.target_sum_exp, V{});
+    between = where(close, fmadd(-0.5f * s.target_sum_exp * error, error, sum), between);
     s.log_ratio += error;
   }
-  const V excess =
-      where(s.total == 0.0f, infinity(), s.excess + where(between < 0.0f, V{}, between));
-  s.excess = where(s.target_total == 0.0f, V{}, excess);
+  const V scaled_kl =
+      where(s.sum_exp == 0.0f, infinity(), s.scaled_kl + where(between < 0.0f, V{}, between));
+  s.scaled_kl = where(s.target_sum_exp == 0.0f, V{}, scaled_kl);
   return s;
 }
 
@@ -146,60 +146,60 @@ AX_FN Divergence<V> join(Divergence<V> s, Batch<Share<V>, N> shares) {
 // half type.
 template <class V, int N>
 AX_FN Divergence<V> step(Divergence<V> s, Batch<V, N> x, Batch<V, N> y, bool halves) {
-  V top = s.top;
-  V target_top = s.target_top;
+  V max = s.max;
+  V target_max = s.target_max;
   AX_UNROLL
   for (int i = 0; i < N; ++i) {
-    top = at_least(x.at[i], top);
-    target_top = at_least(y.at[i], target_top);
+    max = at_least(x.at[i], max);
+    target_max = at_least(y.at[i], target_max);
   }
-  s = with_tops(s, top, target_top, halves);
-  Batch<Share<V>, N + 1> shares;
-  shares.at[0] = {s.total, s.target_total, s.log_ratio};
+  s = with_maxes(s, max, target_max, halves);
+  Batch<Group<V>, N + 1> groups;
+  groups.at[0] = {s.sum_exp, s.target_sum_exp, s.log_ratio};
   AX_UNROLL
   for (int i = 0; i < N; ++i) {
-    shares.at[i + 1] = share_of(x.at[i], y.at[i], top, target_top, s.scale, halves);
+    groups.at[i + 1] = group_of(x.at[i], y.at[i], max, target_max, s.scale, halves);
   }
-  return join(s, shares);
+  return join(s, groups);
 }
 
 template <class V>
 AX_FN Divergence<V> merge(Divergence<V> a, Divergence<V> b) {
-  const V top = at_least(a.top, b.top);
-  const V target_top = at_least(a.target_top, b.target_top);
-  a = with_tops(a, top, target_top, false);
-  b = with_tops(b, top, target_top, false);
-  a.excess += b.excess;
-  return join(a, Batch<Share<V>, 2>{{{a.total, a.target_total, a.log_ratio},
-                                     {b.total, b.target_total, b.log_ratio}}});
+  const V max = at_least(a.max, b.max);
+  const V target_max = at_least(a.target_max, b.target_max);
+  a = with_maxes(a, max, target_max, false);
+  b = with_maxes(b, max, target_max, false);
+  a.scaled_kl += b.scaled_kl;
+  return join(a, Batch<Group<V>, 2>{{{a.sum_exp, a.target_sum_exp, a.log_ratio},
+                                     {b.sum_exp, b.target_sum_exp, b.log_ratio}}});
 }
 
 template <class V>
 AX_FN RowStatistics<V> finish(Divergence<V> s) {
-  const V divergence = where(s.total > 0.0f, s.excess / s.target_total, not_a_number());
-  return {s.top, log(s.total), divergence, s.log_ratio, s.target_top, log(s.target_total)};
+  const V divergence = where(s.sum_exp > 0.0f, s.scaled_kl / s.target_sum_exp, not_a_number());
+  return {s.max, log(s.sum_exp), divergence, s.log_ratio, s.target_max, log(s.target_sum_exp)};
 }
 
 // The gradient of a logit x, or with `of_target` of its target y.
 template <class V>
-AX_FN V divergence_gradient(RowPull<V> pull, V x, V y, bool of_target, bool halves) {
-  const RowStatistics<V> row = pull.row;
-  const V q = mass(log_probability(y, row.target_top, row.target_log_total, pull.scale));
-  const V u =
-      fmadd(gap(x, y, difference(row.top, row.target_top, halves), halves), pull.scale, -row.extra);
-  const V factor = pull.scale * pull.of_summary;
+AX_FN V divergence_gradient(RowCoefficients<V> coefs, V x, V y, bool of_target, bool halves) {
+  const RowStatistics<V> row = coefs.row;
+  const V q = scaled_exp(log_probability(y, row.target_max, row.target_log_sum_exp, coefs.scale));
+  const V u = fmadd(gap(x, y, difference(row.max, row.target_max, halves), halves), coefs.scale,
+                    -row.extra);
+  const V factor = coefs.scale * coefs.dsummary;
   if (of_target) return where(q == 0.0f, V{}, -factor * q * (u + row.summary));
-  const V p = mass(log_probability(x, row.top, row.log_total, pull.scale));
+  const V p = scaled_exp(log_probability(x, row.max, row.log_sum_exp, coefs.scale));
   return factor * where(abs(u) < kSeriesReach, q * fmadd(u * u, exp_remainder(u), u), p - q);
 }
 
 // Any loss's gradient. `second` is the target or the weight of logit x; `keep` scaled that weight.
 template <class V>
-AX_FN V loss_gradient(Loss loss, RowPull<V> pull, V x, V second, bool of_second, V keep,
+AX_FN V loss_gradient(Loss loss, RowCoefficients<V> coefs, V x, V second, bool of_second, V keep,
                       bool halves) {
-  if (loss == Loss::divergence) return divergence_gradient(pull, x, second, of_second, halves);
-  const V log_p = log_probability(x, pull.row.top, pull.row.log_total, pull.scale);
-  return of_second ? -keep * pull.of_summary * log_p : softmax_gradient(loss, pull, log_p, second);
+  if (loss == Loss::divergence) return divergence_gradient(coefs, x, second, of_second, halves);
+  const V log_p = log_probability(x, coefs.row.max, coefs.row.log_sum_exp, coefs.scale);
+  return of_second ? -keep * coefs.dsummary * log_p : softmax_gradient(loss, coefs, log_p, second);
 }
 
 }  // namespace math

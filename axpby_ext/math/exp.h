@@ -14,21 +14,22 @@ AX_CONST float kExpHighest = 89.0f;
 AX_CONST float kExpSaturated = 250.0f;
 
 // The largest |n| for which 2^n splits into two normal factors, and into three.
-AX_CONST float kMostOctavesByHalves = 252.0f;
-AX_CONST float kMostOctavesByThirds = 374.0f;
+AX_CONST float kMostExponentByHalves = 252.0f;
+AX_CONST float kMostExponentByThirds = 374.0f;
 
 // Below this, exp(x) is lost in a sum with 1.
 AX_CONST float kExpNegligible = -17.5f;
 
-// x = n ln(2) + r with |r| <= ln(2) / 2, so that exp(x) = 2^n exp(r).
+// Cody and Waite's range reduction: x = n ln(2) + r with |r| <= ln(2) / 2, so that exp(x) = 2^n
+// exp(r).
 template <class V>
-struct Octaves {
+struct RangeReduction {
   V rounded;  // n + kRounder
   V r;
 };
 
 template <class V>
-AX_FN Octaves<V> octaves(V x) {
+AX_FN RangeReduction<V> reduce_range(V x) {
   const V rounded = fmadd(x, kLog2E, kRounder);
   const V n = rounded - kRounder;
   return {rounded, fmadd(n, -kLn2Low, fmadd(n, -kLn2, x))};
@@ -57,7 +58,7 @@ AX_FN Halved<V> halved_power_of_two(V rounded) {
 // 2^n (1 + expm1(r)). Within 1.1 ULP.
 template <class V>
 AX_FN V exp(V x) {
-  const Octaves<V> o = octaves(clamp(x, kExpLowest, kExpHighest));
+  const RangeReduction<V> o = reduce_range(clamp(x, kExpLowest, kExpHighest));
   const Halved<V> s = halved_power_of_two(o.rounded);
   return fmadd(s.first, expm1_reduced(o.r), s.first) * s.second;
 }
@@ -75,7 +76,7 @@ AX_FN V scaled_product(V factor, V m, V rounded) {
 // factor * exp(x) * 2^shift, right even where exp(x) alone is out of range.
 template <class V>
 AX_FN V times_exp(V factor, V x, int shift = 0) {
-  const Octaves<V> o = octaves(clamp(x, -kExpSaturated, kExpSaturated));
+  const RangeReduction<V> o = reduce_range(clamp(x, -kExpSaturated, kExpSaturated));
   return scaled_product(factor, 1.0f + expm1_reduced(o.r), o.rounded + float(shift));
 }
 
@@ -87,7 +88,7 @@ AX_FN V exp_grad(V x, V g) {
 // 2^n expm1(r) + (2^n - 1), halved on the way because n may be 128. Within 1.6 ULP.
 template <class V>
 AX_FN V expm1(V x) {
-  const Octaves<V> o = octaves(clamp(x, kExpNegligible, kExpHighest));
+  const RangeReduction<V> o = reduce_range(clamp(x, kExpNegligible, kExpHighest));
   const V s = power_of_two(o.rounded, -1);
   const V y = fmadd(s, fmadd(o.r * o.r, expm1_polynomial(o.r), o.r), s - 0.5f);
   return where(abs(x) < kNegligible, x, y + y);
@@ -101,7 +102,7 @@ AX_FN V expm1_grad(V x, V g) {
 // expm1 is kept as two terms until alpha has scaled them, which saves a rounding. Within 1.7 ULP.
 template <class V>
 AX_FN V elu(V x, V alpha) {
-  const Octaves<V> o = octaves(at_least(x, kExpNegligible));
+  const RangeReduction<V> o = reduce_range(at_least(x, kExpNegligible));
   const V s = power_of_two(o.rounded, 0);
   const V low = o.r * o.r * s * expm1_polynomial(o.r);
   const V y = fmadd(alpha, fmadd(s, o.r, s - 1.0f), clamp(alpha, -kLargest, kLargest) * low);
@@ -117,7 +118,7 @@ AX_FN V elu_grad(V x, V g, V alpha) {
 // 2^-n is held 2^32 too large to keep it normal. Within 1.7 ULP.
 template <class V>
 AX_FN V sigmoid(V x) {
-  const Octaves<V> o = octaves(clamp(-x, kExpNegligible, -kExpLowest));
+  const RangeReduction<V> o = reduce_range(clamp(-x, kExpNegligible, -kExpLowest));
   const V s = from_bits(to_bits(0x1p32f) - (to_bits(o.rounded) << kFractionWidth));
   const V high = fmadd(s, 0x1p-32f, 1.0f);
   const V low = fmadd(s, 0x1p-32f, 1.0f - high);

@@ -24,7 +24,7 @@ struct Hyperbolic {
 template <class V>
 AX_FN Hyperbolic<V> hyperbolic(V x) {
   const V a = abs(x);
-  const Octaves<V> o = octaves(at_most(a, kCoshHighest));
+  const RangeReduction<V> o = reduce_range(at_most(a, kCoshHighest));
   const V up = power_of_two(o.rounded, -2);
   const V down = from_bits(to_bits(0x1p-4f) + kOneBits - to_bits(at_most(up, kDominant)));
   const V sinh_n = up - down;

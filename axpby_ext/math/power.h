@@ -43,7 +43,7 @@ AX_FN V positive_power(V a, Sum<V> p, V factor, bool scaled, bool precise) {
   // Under a huge exponent the rounding fails and r is anything, but the scale then decides alone.
   const V bounded = precise ? clamp(r, -1.0f, 1.0f) : r;
   const V m = fmadd(bounded, power_polynomial(bounded), 1.0f);
-  const float most = scaled ? kMostOctavesByThirds : kMostOctavesByHalves;
+  const float most = scaled ? kMostExponentByThirds : kMostExponentByHalves;
   const V n = clamp(rounded, kRounder - most, kRounder + most);
   if (scaled) return scaled_product(factor, m, n);
   const Halved<V> s = halved_power_of_two(n);

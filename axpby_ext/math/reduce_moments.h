@@ -1,5 +1,6 @@
-// The mean and the variance in one pass. Sums are of deviations from a center that follows the
-// mean, so the squares have nothing to cancel.
+// The mean and the variance in one pass: Welford's update, a step's terms at a time, and Chan's
+// parallel variance to merge. Sums are of deviations from a center that follows the mean, so the
+// squares have nothing to cancel.
 #pragma once
 
 #include "math/reduce_sum.h"
@@ -12,7 +13,7 @@ struct Moments {
   V count;
   V center;  // always finite
   V deviations;
-  Total<V> squares;
+  KahanSum<V> squares;
 };
 
 template <class V>

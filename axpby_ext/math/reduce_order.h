@@ -87,17 +87,17 @@ AX_FN Results<W> finish(IntegerExtreme<W, kGreatest, kSigned> s, Reduction, V) {
 
 // 1 once a term has had the truth value kSought, which settles `any` (true) or `all` (false).
 template <class V, bool kSought>
-struct Witness {
+struct Logical {
   V found;
 };
 
 template <class V, bool kSought>
-AX_FN Witness<V, kSought> start(Witness<V, kSought>) {
+AX_FN Logical<V, kSought> start(Logical<V, kSought>) {
   return {V{}};
 }
 
 template <class V, bool kSought>
-AX_FN Witness<V, kSought> step(Witness<V, kSought> s, Terms<V> x) {
+AX_FN Logical<V, kSought> step(Logical<V, kSought> s, Terms<V> x) {
   AX_UNROLL
   for (int i = 0; i < kStepTerms; ++i) {
     if (i < x.count) s.found = (kSought ? x.at[i] != V{} : x.at[i] == V{}) ? V{} + 1 : s.found;
@@ -106,12 +106,12 @@ AX_FN Witness<V, kSought> step(Witness<V, kSought> s, Terms<V> x) {
 }
 
 template <class V, bool kSought>
-AX_FN Witness<V, kSought> merge(Witness<V, kSought> a, Witness<V, kSought> b) {
+AX_FN Logical<V, kSought> merge(Logical<V, kSought> a, Logical<V, kSought> b) {
   return {a.found != V{} ? a.found : b.found};
 }
 
 template <class V, bool kSought, class Divisor>
-AX_FN Results<V> finish(Witness<V, kSought> s, Reduction, Divisor) {
+AX_FN Results<V> finish(Logical<V, kSought> s, Reduction, Divisor) {
   return only(kSought ? s.found : 1 - s.found);
 }
 

@@ -43,7 +43,7 @@ AX_FN V within(V x, float bound) {
   return at_least(at_most(x, V{} + bound), V{} - bound);
 }
 
-// a + b - sum exactly, where sum is a + b rounded; 0 if that is not finite.
+// Knuth's two-sum: a + b - sum exactly, where sum is a + b rounded; 0 if that is not finite.
 template <class V>
 AX_FN V error_of_sum(V a, V b, V sum) {
   const V b_part = sum - a;
@@ -53,57 +53,57 @@ AX_FN V error_of_sum(V a, V b, V sum) {
 // A sum and what rounding took from it, which goes back in with the next term (Kahan's method). The
 // error is at most 3 epsilons times the sum of the magnitudes, however many terms there are.
 template <class V>
-struct Total {
+struct KahanSum {
   V high;
   V low;
 };
 
 template <class V>
-AX_FN Total<V> plus(Total<V> s, V x) {
+AX_FN KahanSum<V> plus(KahanSum<V> s, V x) {
   const V term = x + s.low;
   const V high = s.high + term;
   return {high, finite_or_zero(term - (high - s.high))};
 }
 
 template <class V>
-AX_FN V value_of(Total<V> s) {
+AX_FN V value_of(KahanSum<V> s) {
   return s.high + s.low;
 }
 
 template <class V>
-AX_FN Total<V> start(Total<V>) {
+AX_FN KahanSum<V> start(KahanSum<V>) {
   return {V{}, V{}};
 }
 
 template <class V>
-AX_FN Total<V> step(Total<V> s, Terms<V> x) {
+AX_FN KahanSum<V> step(KahanSum<V> s, Terms<V> x) {
   return plus(s, sum_of(x));
 }
 
 template <class V>
-AX_FN Total<V> merge(Total<V> a, Total<V> b) {
+AX_FN KahanSum<V> merge(KahanSum<V> a, KahanSum<V> b) {
   const V high = a.high + b.high;
   return {high, error_of_sum(a.high, b.high, high) + (a.low + b.low)};
 }
 
 template <class V>
-AX_FN Results<V> finish(Total<V> s, Reduction reduction, V divisor) {
+AX_FN Results<V> finish(KahanSum<V> s, Reduction reduction, V divisor) {
   return only(reduction == Reduction::mean ? value_of(s) / divisor : value_of(s));
 }
 
 template <class V>
-struct ComplexTotal {
-  Total<V> re;
-  Total<V> im;
+struct ComplexSum {
+  KahanSum<V> re;
+  KahanSum<V> im;
 };
 
 template <class V>
-AX_FN ComplexTotal<V> start(ComplexTotal<V> s) {
+AX_FN ComplexSum<V> start(ComplexSum<V> s) {
   return {start(s.re), start(s.im)};
 }
 
 template <class V>
-AX_FN ComplexTotal<V> step(ComplexTotal<V> s, Terms<Complex<V>> z) {
+AX_FN ComplexSum<V> step(ComplexSum<V> s, Terms<Complex<V>> z) {
   Terms<V> re = {{}, z.count};
   Terms<V> im = re;
   AX_UNROLL
@@ -115,12 +115,12 @@ AX_FN ComplexTotal<V> step(ComplexTotal<V> s, Terms<Complex<V>> z) {
 }
 
 template <class V>
-AX_FN ComplexTotal<V> merge(ComplexTotal<V> a, ComplexTotal<V> b) {
+AX_FN ComplexSum<V> merge(ComplexSum<V> a, ComplexSum<V> b) {
   return {merge(a.re, b.re), merge(a.im, b.im)};
 }
 
 template <class V>
-AX_FN Results<Complex<V>> finish(ComplexTotal<V> s, Reduction reduction, V divisor) {
+AX_FN Results<Complex<V>> finish(ComplexSum<V> s, Reduction reduction, V divisor) {
   return only(
       Complex<V>{finish(s.re, reduction, divisor).of[0], finish(s.im, reduction, divisor).of[0]});
 }

@@ -6,27 +6,27 @@
 // clang-format off
 
 // Rows are X(name, state), where V holds floats and W 64-bit unsigned integers.
-#define AX_FLOAT_REDUCERS(X)            \
-  X(total, math::Total<V>)              \
-  X(product, math::Product<V>)          \
-  X(least, math::Extreme<V, false>)     \
-  X(greatest, math::Extreme<V, true>)   \
-  X(every, math::Witness<V, false>)     \
-  X(some, math::Witness<V, true>)       \
-  X(moments, math::Moments<V>)          \
-  X(log_total, math::LogTotal<V>)
+#define AX_FLOAT_REDUCERS(X)                                \
+  X(sum, math::KahanSum<V>)                                 \
+  X(prod, math::Product<V>)                                 \
+  X(min, math::Extreme<V, false>)                           \
+  X(max, math::Extreme<V, true>)                            \
+  X(all, math::Logical<V, false>)                           \
+  X(any, math::Logical<V, true>)                            \
+  X(moments, math::Moments<V>)                              \
+  X(logsumexp, math::LogSumExp<V>)
 
-#define AX_INTEGER_REDUCERS(X)                                \
-  X(wrapping_total, math::Wrapping<W, false>)                 \
-  X(wrapping_product, math::Wrapping<W, true>)                \
-  X(least_signed, math::IntegerExtreme<W, false, true>)       \
-  X(greatest_signed, math::IntegerExtreme<W, true, true>)     \
-  X(least_unsigned, math::IntegerExtreme<W, false, false>)    \
-  X(greatest_unsigned, math::IntegerExtreme<W, true, false>)  \
-  X(every_integer, math::Witness<W, false>)                   \
-  X(some_integer, math::Witness<W, true>)
+#define AX_INTEGER_REDUCERS(X)                              \
+  X(sum_integer, math::Wrapping<W, false>)                  \
+  X(prod_integer, math::Wrapping<W, true>)                  \
+  X(min_signed, math::IntegerExtreme<W, false, true>)       \
+  X(max_signed, math::IntegerExtreme<W, true, true>)        \
+  X(min_unsigned, math::IntegerExtreme<W, false, false>)    \
+  X(max_unsigned, math::IntegerExtreme<W, true, false>)     \
+  X(all_integer, math::Logical<W, false>)                   \
+  X(any_integer, math::Logical<W, true>)
 
-#define AX_COMPLEX_REDUCERS(X) X(complex_total, math::ComplexTotal<V>)
+#define AX_COMPLEX_REDUCERS(X) X(sum_complex, math::ComplexSum<V>)
 
 // clang-format on
 

@@ -49,8 +49,6 @@ def test_same_bits(tmp_path):
         native = results(tmp_path / "native", ["-march=native"], [])
     neon = emulated.result()
     assert (
-        neon.keys()
-        == native.keys()
-        >= {"axpby.10", "from_10.9", "total_0.10", "loss_0_gradient.10"}
+        neon.keys() == native.keys() >= {"axpby.10", "from_10.9", "sum_0.10", "loss_0_gradient.10"}
     )
     assert [name for name in sorted(neon) if not agree(name, neon[name], native[name])] == []

@@ -1,5 +1,6 @@
 #include "families/gather/op.h"
 
+#include "core/dtypes.h"
 #include "families/gather/primitive.h"
 #include "mlx/ops.h"
 

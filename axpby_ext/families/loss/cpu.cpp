@@ -10,12 +10,12 @@ namespace {
 
 // Where a field of a struct of math/softmax.h stands among LaneFields.
 #define AX_FIELD_OF(Struct, field) (offsetof(math::Struct<float>, field) / sizeof(float))
-constexpr int kTop = AX_FIELD_OF(RowStatistics, top);
-constexpr int kLogTotal = AX_FIELD_OF(RowStatistics, log_total);
+constexpr int kMax = AX_FIELD_OF(RowStatistics, max);
+constexpr int kLogSumExp = AX_FIELD_OF(RowStatistics, log_sum_exp);
 constexpr int kSummary = AX_FIELD_OF(RowStatistics, summary);
-constexpr int kOfSummary = AX_FIELD_OF(RowPull, of_summary);
-constexpr int kOfPicks = AX_FIELD_OF(RowPull, of_picks);
-constexpr int kScale = AX_FIELD_OF(RowPull, scale);
+constexpr int kDSummary = AX_FIELD_OF(RowCoefficients, dsummary);
+constexpr int kDPicks = AX_FIELD_OF(RowCoefficients, dpicks);
+constexpr int kScale = AX_FIELD_OF(RowCoefficients, scale);
 
 template <class T>
 T* data_of(const LossJob& job, Role role) {
@@ -111,9 +111,9 @@ class Forward : Pass<T> {
         },
         [&](const Pick& pick, double x) {
           const double below =
-              pick.chosen < 0 ? math::not_a_number() : x - statistics[kTop][pick.lane];
+              pick.chosen < 0 ? math::not_a_number() : x - statistics[kMax][pick.lane];
           const auto log_p = static_cast<T>(below * static_cast<T>(this->settings_.scale) -
-                                            statistics[kLogTotal][pick.lane]);
+                                            statistics[kLogSumExp][pick.lane]);
           this->result_of(row, pick) = math::as_picked(log_p, this->settings_.negated);
         });
   }
@@ -138,43 +138,44 @@ class Backward : Pass<T> {
     const auto& panels = this->panels_;
     panels.for_each_row([&](int64_t row, int64_t count, int threads) {
       const std::span<Pick> picks = this->picker_.find(row, count);
-      const LaneFields<T> pulls = pulls_of(row, count, picks);
+      const LaneFields<T> coefs = coefficients_of(row, count, picks);
       const auto write_part = [&](int64_t part) {
         panels.for_each_panel(row, count, part, [&](const auto& panel, const auto& place) {
-          write(pulls, panel, place);
+          write(coefs, panel, place);
         });
       };
       parallel_for(panels.parts(), threads, std::cref(write_part));
       const std::span<Pick> distinct = this->picker_.merge(picks);
       for (size_t i = 0; i < distinct.size(); i += kPack) {
-        write_picked(row, pulls, distinct.subspan(i, std::min<size_t>(kPack, distinct.size() - i)));
+        write_picked(row, coefs, distinct.subspan(i, std::min<size_t>(kPack, distinct.size() - i)));
       }
     });
   }
 
  private:
   // The lanes past the last row repeat the first, which a long row has in all of them.
-  [[nodiscard]] LaneFields<T> pulls_of(int64_t row, int64_t count, std::span<Pick> picks) const {
-    std::array<double, kPack> of_picks{};
-    for (const Pick& pick : picks) of_picks[pick.lane] += pick.chosen >= 0 ? pick.cotangent : 0;
-    LaneFields<T> pulls{};
+  [[nodiscard]] LaneFields<T> coefficients_of(int64_t row, int64_t count,
+                                              std::span<Pick> picks) const {
+    std::array<double, kPack> dpicks{};
+    for (const Pick& pick : picks) dpicks[pick.lane] += pick.chosen >= 0 ? pick.cotangent : 0;
+    LaneFields<T> coefs{};
     for (int64_t lane = 0; lane < kPack; ++lane) {
       const int64_t own = lane < count ? lane : 0;
       for (int i = 0; i < this->fields_; ++i) {
-        pulls[i][lane] = this->statistics_[(row + own) * this->fields_ + i];
+        coefs[i][lane] = this->statistics_[(row + own) * this->fields_ + i];
       }
-      if (summary_cotangent_ != nullptr) pulls[kOfSummary][lane] = summary_cotangent_[row + own];
-      pulls[kOfPicks][lane] = static_cast<T>(of_picks[own]);
+      if (summary_cotangent_ != nullptr) coefs[kDSummary][lane] = summary_cotangent_[row + own];
+      coefs[kDPicks][lane] = static_cast<T>(dpicks[own]);
     }
-    pulls[kScale].fill(static_cast<T>(this->settings_.scale));
-    return pulls;
+    coefs[kScale].fill(static_cast<T>(this->settings_.scale));
+    return coefs;
   }
 
-  void write(const LaneFields<T>& pulls, const typename Panels<T>::Panel& panel,
+  void write(const LaneFields<T>& coefs, const typename Panels<T>::Panel& panel,
              const typename Panels<T>::Place& place) const {
     alignas(64) std::array<T, kBlock> gradient;
     alignas(64) std::array<T, kBlock> other;
-    this->kernels_.gradient(pulls.data(), panel.logits, panel.second, gradient.data(), panel.n,
+    this->kernels_.gradient(coefs.data(), panel.logits, panel.second, gradient.data(), panel.n,
                             keep_, of_second_);
     const int64_t n = place.size();
     T* values = gradient.data();
@@ -195,18 +196,18 @@ class Backward : Pass<T> {
   }
 
   // Up to a pack of picks, a lane each.
-  void write_picked(int64_t row, const LaneFields<T>& row_pulls, std::span<Pick> picks) const {
-    LaneFields<T> pulls = row_pulls;
+  void write_picked(int64_t row, const LaneFields<T>& row_coefs, std::span<Pick> picks) const {
+    LaneFields<T> coefs = row_coefs;
     std::array<T, kPack> log_p{};
     std::array<T, kPack> gradients{};
     for (int64_t i = 0; i < std::ssize(picks); ++i) {
-      for (int f = 0; f < kPullFields && picks[i].lane != i; ++f) {
-        pulls[f][i] = row_pulls[f][picks[i].lane];
+      for (int f = 0; f < kCoefficientFields && picks[i].lane != i; ++f) {
+        coefs[f][i] = row_coefs[f][picks[i].lane];
       }
       log_p[i] = math::as_picked(this->result_of(row, picks[i]), this->settings_.negated);
       gradients[i] = static_cast<T>(picks[i].cotangent);
     }
-    this->kernels_.picked_gradient(pulls.data(), log_p.data(), spread_, gradients.data());
+    this->kernels_.picked_gradient(coefs.data(), log_p.data(), spread_, gradients.data());
     visit_size(out_size_, [&]<class U>(U) {
       std::array<U, kPack> narrowed{};
       convert_pack(narrow_, gradients, narrowed);

@@ -14,7 +14,7 @@ namespace ax::cpu {
 
 // One number in each lane, for each field of a struct.
 template <class T>
-using LaneFields = std::array<std::array<T, kPack>, kPullFields>;
+using LaneFields = std::array<std::array<T, kPack>, kCoefficientFields>;
 
 template <class T>
 class Panels {

@@ -11,9 +11,9 @@
 namespace ax {
 namespace {
 
-class Composer {
+class Decomposer {
  public:
-  Composer(const LossSettings& settings, const LossArrays& arrays, mx::Stream stream)
+  Decomposer(const LossSettings& settings, const LossArrays& arrays, mx::Stream stream)
       : settings_(settings),
         arrays_(arrays),
         dtype_(loss_dtype(arrays)),
@@ -52,8 +52,8 @@ class Composer {
 
   [[nodiscard]] mx::array log_softmax(Role role) const {
     const mx::array x = wide(role);
-    const mx::array top = over_classes(Reduction::max, mx::stop_gradient(x, s_));
-    const mx::array d = scale(minus(x, top), settings_.scale, dtype_, s_);
+    const mx::array max = over_classes(Reduction::max, mx::stop_gradient(x, s_));
+    const mx::array d = scale(minus(x, max), settings_.scale, dtype_, s_);
     return minus(d, over_classes(Reduction::logsumexp, d));
   }
 
@@ -109,9 +109,9 @@ class Composer {
 
 }  // namespace
 
-mx::array composed_gradient(const LossSettings& settings, const LossArrays& arrays, Role of,
-                            mx::Stream stream) {
-  return Composer(settings, arrays, stream).gradient(of);
+mx::array decomposed_gradient(const LossSettings& settings, const LossArrays& arrays, Role of,
+                              mx::Stream stream) {
+  return Decomposer(settings, arrays, stream).gradient(of);
 }
 
 }  // namespace ax

@@ -7,7 +7,7 @@ namespace ax {
 
 // The gradient of the logits or of the second array, from other ops and in loss_dtype. The backward
 // kernel is differentiated through it.
-mx::array composed_gradient(const LossSettings& settings, const LossArrays& arrays, Role of,
-                            mx::Stream stream);
+mx::array decomposed_gradient(const LossSettings& settings, const LossArrays& arrays, Role of,
+                              mx::Stream stream);
 
 }  // namespace ax

@@ -18,13 +18,12 @@ AX_KERNEL loss_rows(AX_LOSS_BUFFERS) {
 
 AX_KERNEL loss_parts(AX_LOSS_BUFFERS) { merge_rows(AX_LOSS_ARGUMENTS, AX_POSITION); }
 
-#define AX_GRADIENT_BUFFERS                                                              \
-  AX_INPUT(logits, 0), AX_INPUT(second, 1), AX_INPUT(indices, 2), AX_INPUT(of_picks, 3), \
-      AX_INPUT(statistics, 4), AX_INPUT(picks, 5), AX_INPUT(of_summary, 6),              \
-      AX_OUTPUT(gradient, 7), AX_PARAMS(LossParams, 8)
-#define AX_GRADIENT_ARGUMENTS                                                                  \
-  GradientBuffers{logits, second, indices, of_picks, statistics, picks, of_summary, gradient}, \
-      params
+#define AX_GRADIENT_BUFFERS                                                                       \
+  AX_INPUT(logits, 0), AX_INPUT(second, 1), AX_INPUT(indices, 2), AX_INPUT(dpicks, 3),            \
+      AX_INPUT(statistics, 4), AX_INPUT(picks, 5), AX_INPUT(dsummary, 6), AX_OUTPUT(gradient, 7), \
+      AX_PARAMS(LossParams, 8)
+#define AX_GRADIENT_ARGUMENTS \
+  GradientBuffers{logits, second, indices, dpicks, statistics, picks, dsummary, gradient}, params
 
 AX_KERNEL loss_gradient(AX_GRADIENT_BUFFERS) { write_gradient(AX_GRADIENT_ARGUMENTS, AX_POSITION); }
 

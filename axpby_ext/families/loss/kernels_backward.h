@@ -28,9 +28,9 @@ AX_FN float cotangent_of(GradientBuffers buffers, AX_PARAM LossParams& p, Team t
 }
 
 // The sum of the cotangents of every `step`th pick that chose class `only`, or with -1, any class.
-AX_FN math::Total<float> sum_cotangents(GradientBuffers buffers, AX_PARAM LossParams& p, Team team,
-                                        int step, int64_t only) {
-  math::Total<float> sum = {0.0f, 0.0f};
+AX_FN math::KahanSum<float> sum_cotangents(GradientBuffers buffers, AX_PARAM LossParams& p,
+                                           Team team, int step, int64_t only) {
+  math::KahanSum<float> sum = {0.0f, 0.0f};
   if (!has_array(kIndicesSlot) || !team.active) return sum;
   for (int64_t pick = team.member % step; pick < p.picks; pick += step) {
     const int64_t chosen = picked_class(buffers.indices, p, team, int(pick));
@@ -40,31 +40,31 @@ AX_FN math::Total<float> sum_cotangents(GradientBuffers buffers, AX_PARAM LossPa
   return sum;
 }
 
-AX_FN math::RowPull<float> pull_of(GradientBuffers buffers, AX_PARAM LossParams& p, Team team,
-                                   float of_picks) {
+AX_FN math::RowCoefficients<float> coefficients_of(GradientBuffers buffers, AX_PARAM LossParams& p,
+                                                   Team team, float dpicks) {
   const int fields = statistics_of(spec::loss());
   StateWords<math::RowStatistics<float>> words = {};
   AX_UNROLL
   for (int i = 0; i < statistics_of(Loss::divergence); ++i) {
     if (i < fields) words.word[i] = load(buffers.statistics, Type::u32, team.row * fields + i).low;
   }
-  const float of_summary =
+  const float dsummary =
       has_array(kSummarySlot) ? load_float(buffers.summary_cotangent, team.row) : 0.0f;
-  return {words.state, of_summary, of_picks, p.scale};
+  return {words.state, dsummary, dpicks, p.scale};
 }
 
 // `own` is the sum of the cotangents of the picks that chose the class.
-AX_FN void put_right(GradientBuffers buffers, AX_PARAM LossParams& p, Team team,
-                     math::RowPull<float> pull, int pick, int64_t chosen, float own) {
+AX_FN void write_picked(GradientBuffers buffers, AX_PARAM LossParams& p, Team team,
+                        math::RowCoefficients<float> coefs, int pick, int64_t chosen, float own) {
   const float log_p =
       math::as_picked(load_float(buffers.picks, team.row * p.picks + pick), spec::negated());
   store(buffers.gradient, type_at(kGradientSlot),
         team.offsets.of[kGradientSlot] + chosen * p.classes.stride[kGradientSlot],
-        bits_of(math::picked_gradient(spec::loss(), pull, log_p, float(p.spread), own)));
+        bits_of(math::picked_gradient(spec::loss(), coefs, log_p, float(p.spread), own)));
 }
 
 struct Writing {
-  math::RowPull<float> pull;
+  math::RowCoefficients<float> coefs;
   float keep;
   Output row;
   int64_t stride;
@@ -98,9 +98,9 @@ AX_FN Writing take(Writing writing, ClassRuns<R> runs, RunPlace place) {
     AX_UNROLL
     for (int i = 0; i < kLossRun; ++i) {
       const float gradient = math::loss_gradient(
-          spec::loss(), writing.pull, runs.logits.at[r * kLossRun + i],
+          spec::loss(), writing.coefs, runs.logits.at[r * kLossRun + i],
           runs.second.at[r * kLossRun + i], spec::of_second(), writing.keep, reads_halves());
-      result.at[i] = bits_of(math::is_silent(writing.pull) ? 0.0f : gradient);
+      result.at[i] = bits_of(math::has_no_cotangent(writing.coefs) ? 0.0f : gradient);
     }
     store_classes(writing, place, r, result);
     AX_UNROLL
@@ -116,16 +116,17 @@ AX_FN Writing take(Writing writing, ClassRuns<R> runs, RunPlace place) {
 AX_FN void write_gradient(GradientBuffers buffers, AX_PARAM LossParams& p, Position at) {
   const Team team = team_of(p, p.span, p.parts, p.across != 0, at);
   const int lanes = p.picks <= 1 ? 1 : p.span < kSimdWidth ? p.span : kSimdWidth;
-  const float of_picks = value_of(fold_lanes(sum_cotangents(buffers, p, team, lanes, -1), lanes));
+  const float dpicks = value_of(fold_lanes(sum_cotangents(buffers, p, team, lanes, -1), lanes));
   if (!team.active) return;
   const int64_t row = team.offsets.of[kGradientSlot] * size_of(type_at(kGradientSlot));
   const bool one_pick = has_array(kIndicesSlot) && p.picks == 1;
   const int chosen = one_pick ? int(picked_class(buffers.indices, p, team, 0)) : -1;
-  const Writing writing = {pull_of(buffers, p, team, of_picks), p.keep, buffers.gradient + row,
-                           p.classes.stride[kGradientSlot],     chosen, false};
+  const Writing writing = {
+      coefficients_of(buffers, p, team, dpicks), p.keep, buffers.gradient + row,
+      p.classes.stride[kGradientSlot],           chosen, false};
   if (along_row<kLossRuns / 2>(writing, buffers.logits, buffers.second, p, team, kGradientSlot)
           .wrote_chosen) {
-    put_right(buffers, p, team, writing.pull, 0, chosen, of_picks);
+    write_picked(buffers, p, team, writing.coefs, 0, chosen, dpicks);
   }
 }
 
@@ -138,9 +139,9 @@ AX_FN void write_picked_gradient(GradientBuffers buffers, AX_PARAM LossParams& p
   for (int pick = 0; pick < team.part; ++pick) {
     if (picked_class(buffers.indices, p, team, pick) == chosen) return;
   }
-  const float of_picks = value_of(sum_cotangents(buffers, p, team, 1, -1));
+  const float dpicks = value_of(sum_cotangents(buffers, p, team, 1, -1));
   const float own = value_of(sum_cotangents(buffers, p, team, 1, chosen));
-  put_right(buffers, p, team, pull_of(buffers, p, team, of_picks), team.part, chosen, own);
+  write_picked(buffers, p, team, coefficients_of(buffers, p, team, dpicks), team.part, chosen, own);
 }
 
 }  // namespace gpu

@@ -53,7 +53,7 @@ AX_FN void write_row(math::RowStatistics<float> row, LossBuffers buffers, AX_PAR
     const int64_t offset = team.offsets.of[kLogitsSlot] + chosen * p.classes.stride[kLogitsSlot];
     const float x =
         chosen < 0 ? math::not_a_number() : to_float(load(buffers.logits, type, offset), type);
-    const float log_p = math::log_probability(x, row.top, row.log_total, p.scale);
+    const float log_p = math::log_probability(x, row.max, row.log_sum_exp, p.scale);
     store(buffers.picks, Type::f32, team.row * p.picks + pick,
           bits_of(math::as_picked(log_p, spec::negated())));
   }

@@ -6,7 +6,7 @@
 
 namespace ax::cpu {
 
-// Classes that a lane takes at once. They share the cost of moving the top.
+// Classes that a lane takes at once. They share the cost of moving the maximum.
 constexpr int kLossStep = 8;
 
 // Unnamed, so that the linker cannot give one instruction set another's copy.
@@ -69,24 +69,24 @@ struct LossLoops {
     }
   }
 
-  static void gradient(const void* pulls, const void* logits, const void* second, void* out,
+  static void gradient(const void* fields, const void* logits, const void* second, void* out,
                        int64_t n, double keep, bool of_second) {
-    static_assert(sizeof(math::RowPull<V>) == kPullFields * sizeof(V));
+    static_assert(sizeof(math::RowCoefficients<V>) == kCoefficientFields * sizeof(V));
     for (int lane = 0; lane < kPack; lane += kStep<T>) {
-      const auto pull = load_fields<math::RowPull<V>>(pulls, lane);
+      const auto coefs = load_fields<math::RowCoefficients<V>>(fields, lane);
       for (int64_t i = lane; i < n; i += kPack) {
         const V y =
-            math::loss_gradient(kLoss, pull, load_fields<V>(logits, i), load_fields<V>(second, i),
+            math::loss_gradient(kLoss, coefs, load_fields<V>(logits, i), load_fields<V>(second, i),
                                 of_second, V{} + static_cast<T>(keep), false);
-        store_fields(out, i, math::where(math::is_silent(pull), V{}, y));
+        store_fields(out, i, math::where(math::has_no_cotangent(coefs), V{}, y));
       }
     }
   }
 
-  static void picked_gradient(const void* pulls, const void* log_p, double weight, void* own) {
+  static void picked_gradient(const void* fields, const void* log_p, double weight, void* own) {
     for (int lane = 0; lane < kPack; lane += kStep<T>) {
       store_fields(own, lane,
-                   math::picked_gradient(kLoss, load_fields<math::RowPull<V>>(pulls, lane),
+                   math::picked_gradient(kLoss, load_fields<math::RowCoefficients<V>>(fields, lane),
                                          load_fields<V>(log_p, lane), V{} + static_cast<T>(weight),
                                          load_fields<V>(own, lane)));
     }

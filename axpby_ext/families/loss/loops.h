@@ -1,6 +1,6 @@
 // The inner loops of the losses. They work on kPack lanes, each a row or a share of one. States,
-// statistics and pulls are those of math/softmax.h, stored field by field; logits and their second
-// array come as panels of `n` numbers, lane after lane.
+// statistics and coefficients are those of math/softmax.h, stored field by field; logits and their
+// second array come as panels of `n` numbers, lane after lane.
 #pragma once
 
 #include "math/loss.h"
@@ -8,17 +8,17 @@
 
 namespace ax::cpu {
 
-// The fields of math::RowPull.
-constexpr int kPullFields = 9;
+// The fields of math::RowCoefficients.
+constexpr int kCoefficientFields = 9;
 
 struct LossKernels {
   void (*read)(void* states, const void* logits, const void* second, int64_t n, double scale);
   void (*merge)(void* states, const void* others);
   void (*finish)(const void* states, void* statistics);
-  void (*gradient)(const void* pulls, const void* logits, const void* second, void* out, int64_t n,
+  void (*gradient)(const void* coefs, const void* logits, const void* second, void* out, int64_t n,
                    double keep, bool of_second);
   // One picked class in each lane. `own` has the sum of its cotangents, and gets its gradient.
-  void (*picked_gradient)(const void* pulls, const void* log_p, double weight, void* own);
+  void (*picked_gradient)(const void* coefs, const void* log_p, double weight, void* own);
 };
 
 using FindLossKernels = LossKernels (*)(Loss loss, Type domain);

@@ -157,7 +157,7 @@ class RowLoss final : public LossPrimitive {
       for (size_t i = 1; i < outputs_.size(); ++i) all[cotangent_of(outputs_[i])] = cotangents[i];
       Arrays results;
       for (const int i : argnums)
-        results.push_back(composed_gradient(settings_, all, inputs_[i], stream()));
+        results.push_back(decomposed_gradient(settings_, all, inputs_[i], stream()));
       return results;
     };
     return mx::vjp(gradients, zeros, directions).second;
@@ -179,12 +179,12 @@ class RowLossGradient final : public LossPrimitive {
 
   Arrays vjp(const Arrays& primals, const Arrays& cotangents, const std::vector<int>& argnums,
              const Arrays& /*outputs*/) override {
-    return vjp_through(stand_in(), primals, cotangents, argnums);
+    return vjp_through(decomposition(), primals, cotangents, argnums);
   }
 
   Arrays jvp(const Arrays& primals, const Arrays& tangents,
              const std::vector<int>& argnums) override {
-    return jvp_through(stand_in(), primals, tangents, argnums);
+    return jvp_through(decomposition(), primals, tangents, argnums);
   }
 
   std::pair<Arrays, std::vector<int>> vmap(const Arrays& inputs,
@@ -196,10 +196,10 @@ class RowLossGradient final : public LossPrimitive {
 
  private:
   // It has no use for the statistics and the picks, which only remember the logits.
-  StandIn stand_in() {
+  Decomposition decomposition() {
     return [this](const Arrays& inputs) -> Arrays {
       const LossArrays arrays = unpack(inputs, inputs_);
-      const mx::array gradient = composed_gradient(settings_, arrays, of_, stream());
+      const mx::array gradient = decomposed_gradient(settings_, arrays, of_, stream());
       return {mx::astype(gradient, arrays[of_].value().dtype(), stream())};
     };
   }

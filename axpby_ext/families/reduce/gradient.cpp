@@ -20,9 +20,9 @@ bool is_linear(Reduction reduction) {
 }
 
 // The derivatives of a reduction of one operand by its terms. Arrays keep their reduced axes.
-class Slopes {
+class Jacobian {
  public:
-  Slopes(const Reducing& how, const mx::array& x, mx::Stream stream)
+  Jacobian(const ReduceSpec& how, const mx::array& x, mx::Stream stream)
       : how_(how),
         stream_(stream),
         wide_(mx::promote_types(mx::promote_types(unary_dtype(how.map, x.dtype()), mx::float32),
@@ -79,7 +79,8 @@ class Slopes {
   }
 
   [[nodiscard]] Arrays statistics(Reduction reduction) const {
-    return Reducing{reduction, how_.axes, true, wide_, Map::identity, how_.ddof}({terms_}, stream_);
+    return ReduceSpec{reduction, how_.axes, true, wide_, Map::identity, how_.ddof}({terms_},
+                                                                                   stream_);
   }
 
   [[nodiscard]] mx::array weighted(Map map, const Operands& operands, mx::Dtype dtype) const {
@@ -89,7 +90,7 @@ class Slopes {
   [[nodiscard]] mx::array share_ties(const mx::array& g, const mx::array& result,
                                      mx::Dtype dtype) const {
     const mx::array extreme = constant(result);
-    const mx::array ties = Reducing{Reduction::sum, how_.axes, true, wide_, Map::is_tie}(
+    const mx::array ties = ReduceSpec{Reduction::sum, how_.axes, true, wide_, Map::is_tie}(
         {constant(terms_), extreme}, stream_)[0];
     return weighted(Map::at_ties, {terms_, mx::divide(g, ties, stream_), extreme}, dtype);
   }
@@ -118,16 +119,16 @@ class Slopes {
     return weighted(Map::centered, {terms_, slope, constant(centering[2]), offset}, dtype);
   }
 
-  const Reducing& how_;
+  const ReduceSpec& how_;
   mx::Stream stream_;
   mx::Dtype wide_;
   mx::array terms_;
 };
 
-Arrays push_forward_products(const Reducing& how, const Arrays& operands, const Maybe& da,
+Arrays push_forward_products(const ReduceSpec& how, const Arrays& operands, const Maybe& da,
                              const Maybe& db, mx::Stream s) {
   if (!da || !db) return how({da.value_or(operands[0]), db.value_or(operands[1])}, s);
-  Reducing wide = how;
+  ReduceSpec wide = how;
   wide.dtype = mx::promote_types(how.dtype, mx::float32);
   const mx::array sum = mx::add(wide({*da, operands[1]}, s)[0], wide({operands[0], *db}, s)[0], s);
   return {mx::astype(sum, how.dtype, s)};
@@ -135,8 +136,8 @@ Arrays push_forward_products(const Reducing& how, const Arrays& operands, const 
 
 }  // namespace
 
-mx::array pull_back(const Reducing& how, const Arrays& operands, int slot, const Arrays& cotangents,
-                    const Arrays& results, mx::Stream s) {
+mx::array pull_back(const ReduceSpec& how, const Arrays& operands, int slot,
+                    const Arrays& cotangents, const Arrays& results, mx::Stream s) {
   const auto with_axes = [&](const mx::array& a) {
     return how.keepdims ? a : mx::expand_dims(a, how.axes, s);
   };
@@ -153,7 +154,7 @@ mx::array pull_back(const Reducing& how, const Arrays& operands, int slot, const
     return pull_back_product(x, unary(Map::conj, operands[0], s), everywhere, s);
   }
 
-  const Slopes slopes(how, x, s);
+  const Jacobian slopes(how, x, s);
   const Maybe second = cotangents.size() > 1 ? with_axes(cotangents[1]) : Maybe();
   if (how.map == Map::identity) {
     const bool exact = is_extreme(how.reduction) && how.dtype == x.dtype();
@@ -164,18 +165,18 @@ mx::array pull_back(const Reducing& how, const Arrays& operands, int slot, const
   return broadcast_like(unary_grad(how.map, x, slopes.weigh(g, second, dtype), x.dtype(), s), x, s);
 }
 
-Arrays push_forward(const Reducing& how, const Arrays& operands,
+Arrays push_forward(const ReduceSpec& how, const Arrays& operands,
                     const std::array<Maybe, kReduceOperands>& tangents, mx::Stream s) {
   if (how.map == Map::conj_product) {
     return push_forward_products(how, operands, tangents[0], tangents[1], s);
   }
-  const Slopes slopes(how, operands[0], s);
+  const Jacobian slopes(how, operands[0], s);
   // NOLINTNEXTLINE(bugprone-unchecked-optional-access): the only operand has a tangent
   mx::array t = *tangents[0];
   if (how.map != Map::identity)
     t = Function{how.map}.push_forward(operands[0], t, slopes.wide(), s);
   const auto reduced = [&](Reduction reduction, Map map, Arrays terms) {
-    return Reducing{reduction, how.axes, how.keepdims, how.dtype, map}(std::move(terms), s)[0];
+    return ReduceSpec{reduction, how.axes, how.keepdims, how.dtype, map}(std::move(terms), s)[0];
   };
   const auto along = [&](const Maybe& first, const Maybe& second) {
     return reduced(Reduction::sum, Map::conj_product,

@@ -6,11 +6,11 @@
 namespace ax {
 
 // The gradient of the operand in `slot`, an array of a float type.
-mx::array pull_back(const Reducing& how, const Arrays& operands, int slot, const Arrays& cotangents,
-                    const Arrays& results, mx::Stream stream);
+mx::array pull_back(const ReduceSpec& how, const Arrays& operands, int slot,
+                    const Arrays& cotangents, const Arrays& results, mx::Stream stream);
 
 // The results' tangents. At least one operand has one.
-Arrays push_forward(const Reducing& how, const Arrays& operands,
+Arrays push_forward(const ReduceSpec& how, const Arrays& operands,
                     const std::array<std::optional<mx::array>, kReduceOperands>& tangents,
                     mx::Stream stream);
 

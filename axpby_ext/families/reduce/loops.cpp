@@ -87,7 +87,7 @@ struct ReducerLoops {
 
   // These few pairs compute so little that a pass through the cache for the map would show.
   static ReducerKernels::Step fused_step(Map map, Type type) {
-    constexpr bool sums = std::is_same_v<S, math::Total<Floats>>;
+    constexpr bool sums = std::is_same_v<S, math::KahanSum<Floats>>;
     constexpr bool peaks = std::is_same_v<S, math::Extreme<Floats, true>>;
     const bool half = type == Type::bf16;
     if (!half && type != Type::f32) return nullptr;

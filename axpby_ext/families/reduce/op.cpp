@@ -80,7 +80,7 @@ mx::array pass_on(Reduction reduction, const mx::array& a, const Axes& axes,
 }
 
 // The results where each has just one term, of their own type. Empty if they still need a reducer.
-Arrays of_single_terms(const Reducing& how, const mx::array& a, mx::Stream s) {
+Arrays of_single_terms(const ReduceSpec& how, const mx::array& a, mx::Stream s) {
   const auto terms = [&] {
     const mx::array x = how.map == Map::identity ? a : unary(how.map, a, s);
     return how.keepdims ? x : mx::squeeze(x, how.axes, s);
@@ -138,8 +138,8 @@ Arrays reduce(Reduction reduction, const mx::array& a, const ReduceOptions& opti
     return {reduce(Reduction::mean, a, {options.axes, options.keepdims}, stream)[0], result};
   }
   const mx::Dtype dtype = check_result(op, usual_dtype(reduction, term, axes), options, stream);
-  const Reducing how{reduction, axes,        options.keepdims,
-                     dtype,     options.map, static_cast<double>(options.ddof)};
+  const ReduceSpec how{reduction, axes,        options.keepdims,
+                       dtype,     options.map, static_cast<double>(options.ddof)};
   const bool single = std::ranges::all_of(axes, [&](int axis) { return a.shape(axis) == 1; });
   if (single && dtype == term && is_inexact(a) && has_fixed_shape(a, stream)) {
     if (Arrays results = of_single_terms(how, a, stream); !results.empty()) return results;
@@ -157,8 +157,8 @@ mx::array vecdot(const mx::array& a, const mx::array& b, mx::Dtype promoted,
   const Axes axes = check_axes("vecdot", options, shape.size());
   const mx::Dtype dtype =
       check_result("vecdot", usual_dtype(Reduction::sum, promoted, axes), options, stream);
-  return Reducing{Reduction::sum, axes, options.keepdims, dtype, Map::conj_product}({a, b},
-                                                                                    stream)[0];
+  return ReduceSpec{Reduction::sum, axes, options.keepdims, dtype, Map::conj_product}({a, b},
+                                                                                      stream)[0];
 }
 
 mx::array pull_back_product(const mx::array& x, const Operand& factor, const mx::array& cotangent,
@@ -184,8 +184,8 @@ mx::array pull_back_product(const mx::array& x, const Operand& factor, const mx:
     operands = {mx::array(factor.number(), precision), cotangent};
   }
   const bool keepdims = added != axes;
-  const Reducing how{Reduction::sum, axes, keepdims, complex ? mx::complex64 : x.dtype(),
-                     operands.size() == 2 ? Map::conj_product : Map::identity};
+  const ReduceSpec how{Reduction::sum, axes, keepdims, complex ? mx::complex64 : x.dtype(),
+                       operands.size() == 2 ? Map::conj_product : Map::identity};
   const mx::array sum = how(operands, s)[0];
   const mx::array shaped = keepdims ? mx::squeeze(sum, added, s) : sum;
   return x.dtype() == mx::complex64 ? shaped : mx::astype(mx::real(shaped, s), x.dtype(), s);

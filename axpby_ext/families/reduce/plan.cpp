@@ -35,18 +35,18 @@ Reducer ReduceJob::reducer() const {
                                       : for_floats;
   };
   using enum Reducer;
-  if (accumulator == Type::c64) return complex_total;
+  if (accumulator == Type::c64) return sum_complex;
   switch (reduction) {
     case Reduction::sum:
-    case Reduction::mean: return choose(total, wrapping_total, wrapping_total);
+    case Reduction::mean: return choose(sum, sum_integer, sum_integer);
     case Reduction::prod:
-    case Reduction::factors: return choose(product, wrapping_product, wrapping_product);
-    case Reduction::min: return choose(least, least_signed, least_unsigned);
-    case Reduction::max: return choose(greatest, greatest_signed, greatest_unsigned);
-    case Reduction::all: return choose(every, every_integer, every_integer);
-    case Reduction::any: return choose(some, some_integer, some_integer);
+    case Reduction::factors: return choose(prod, prod_integer, prod_integer);
+    case Reduction::min: return choose(min, min_signed, min_unsigned);
+    case Reduction::max: return choose(max, max_signed, max_unsigned);
+    case Reduction::all: return choose(all, all_integer, all_integer);
+    case Reduction::any: return choose(any, any_integer, any_integer);
     case Reduction::logsumexp:
-    case Reduction::softmax: return log_total;
+    case Reduction::softmax: return logsumexp;
     default: return moments;
   }
 }

@@ -39,7 +39,7 @@ void choose_types(ReduceJob& job, const Arrays& operands, mx::Dtype result) {
 
 class Reduce final : public Primitive {
  public:
-  Reduce(mx::Stream stream, Reducing how) : Primitive(stream), how_(std::move(how)) {}
+  Reduce(mx::Stream stream, ReduceSpec how) : Primitive(stream), how_(std::move(how)) {}
 
   [[nodiscard]] const char* name() const override { return name_of(how_.reduction); }
 
@@ -119,12 +119,12 @@ class Reduce final : public Primitive {
     backend.execute(job);
   }
 
-  Reducing how_;
+  ReduceSpec how_;
 };
 
 }  // namespace
 
-Arrays Reducing::operator()(Arrays operands, mx::Stream stream) const {
+Arrays ReduceSpec::operator()(Arrays operands, mx::Stream stream) const {
   for (mx::array& operand : operands) {
     // An integer result has no gradient to pass on.
     const bool stop =

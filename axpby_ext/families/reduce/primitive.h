@@ -12,7 +12,7 @@ namespace ax {
 using Axes = std::vector<int>;
 
 // reduction(map(operands)).
-struct Reducing {
+struct ReduceSpec {
   Reduction reduction;
   Axes axes;
   bool keepdims;
@@ -23,7 +23,7 @@ struct Reducing {
   // The results for one operand, or two that broadcast.
   [[nodiscard]] Arrays operator()(Arrays operands, mx::Stream stream) const;
 
-  bool operator==(const Reducing&) const = default;
+  bool operator==(const ReduceSpec&) const = default;
 };
 
 }  // namespace ax

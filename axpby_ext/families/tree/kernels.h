@@ -26,7 +26,7 @@ AX_KERNEL tree_squares(AX_LEAVES(AX_INPUT, a, 0, 1, 2, 3, 4, 5, 6, 7, 8),
                        AX_LEAVES(AX_INPUT, b, 9, 10, 11, 12, 13, 14, 15, 16, 17),
                        AX_LEAVES(AX_INPUT, c, 18, 19, 20, 21, 22, 23, 24, 25, 26),
                        AX_OUTPUT(partials, 27), AX_PARAMS(TreeSquaresParams, 28)) {
-  AX_SHARED FoldScratch<ax::math::Total<float>> scratch;
+  AX_SHARED FoldScratch<ax::math::KahanSum<float>> scratch;
   const int leaf = leaf_of<kSquaresLeaves>(params.first_group, AX_POSITION.group);
   const Input values = choose(leaf, AX_LEAF_NAMES(a), AX_LEAF_NAMES(b), AX_LEAF_NAMES(c));
   sum_squares(values, leaf, partials, params, scratch, AX_POSITION);

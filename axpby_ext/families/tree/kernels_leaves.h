@@ -36,7 +36,7 @@ AX_FN void map_leaf(MapBuffers buffers, int leaf, AX_PARAM TreeMapParams& p, Pos
 
 // Of the elements before `end`, in R of this thread's runs.
 template <int R>
-AX_FN math::Total<float> add_squares(math::Total<float> sum, Input leaf, int first, int end) {
+AX_FN math::KahanSum<float> add_squares(math::KahanSum<float> sum, Input leaf, int first, int end) {
   Run<Bits, kSquaresRun> runs[R];
   AX_UNROLL
   for (int r = 0; r < R; ++r) {
@@ -56,13 +56,13 @@ AX_FN math::Total<float> add_squares(math::Total<float> sum, Input leaf, int fir
 }
 
 AX_FN void sum_squares(Input values, int leaf, Output partials, AX_PARAM TreeSquaresParams& p,
-                       AX_GROUP FoldScratch<math::Total<float>>& scratch, Position at) {
+                       AX_GROUP FoldScratch<math::KahanSum<float>>& scratch, Position at) {
   const int64_t begin = int64_t(at.group - p.first_group[leaf]) * kSquaresPerGroup;
   const int end = count_before(int64_t(p.size[leaf]), begin, kSquaresPerGroup);
   if (end == 0) return;
   const Input from = values + begin * size_of(type_at(0));
   const int round = kThreads * kSquaresRun;
-  math::Total<float> sum = {0.0f, 0.0f};
+  math::KahanSum<float> sum = {0.0f, 0.0f};
   int done = 0;
   AX_NO_UNROLL
   for (; done + kSquaresRuns / 2 * round <= end; done += kSquaresRuns / 2 * round) {

@@ -65,7 +65,7 @@ class TreeMap final : public Primitive {
   }
 
  private:
-  StandIn leaf_by_leaf() {
+  Decomposition leaf_by_leaf() {
     return [this](const Arrays& inputs) {
       const size_t end = inputs.size() - shared_slots_.size();
       Operands all(numbers_.begin(), numbers_.end());

@@ -26,8 +26,9 @@ void Queue::launch_grid(Launch launch, int64_t groups) const {
   launcher.launch(launch, stream);
 }
 
-// With s = ceil(log2(d)), n / d = (n * m) >> (32 + s) for the 33-bit m = 2^(32 + s) / d + 1. The
-// multiplier is m without its top bit, which the kernel restores by adding n.
+// Granlund and Montgomery's division. With s = ceil(log2(d)), n / d = (n * m) >> (32 + s) for the
+// 33-bit m = 2^(32 + s) / d + 1. The multiplier is m without its top bit, which the kernel restores
+// by adding n.
 Divisor divisor(int64_t value) {
   const auto d = static_cast<uint64_t>(value);
   if (value > INT32_MAX) return {d, 0, 0};

@@ -35,8 +35,8 @@ AX_FN S shuffle(S state, int mask) {
   return other.state;
 }
 
-// Merges each aligned run of `span` lanes, a power of two. All of them get the state: with the
-// same bits if the order of merge's arguments makes no difference to it.
+// A butterfly: merges each aligned run of `span` lanes, a power of two. All of them get the state:
+// with the same bits if the order of merge's arguments makes no difference to it.
 template <class S>
 AX_FN S fold_lanes(S state, int span) {
   AX_NO_UNROLL
