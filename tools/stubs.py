@@ -1,5 +1,6 @@
-"""Write the compiled module's type stubs, or with --check fail if they are out of date."""
+"""Write the type stubs and the manual's list of unary ops; with --check, fail if they are stale."""
 
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -9,6 +10,8 @@ from nanobind.stubgen import StubGen
 from mlx_axpby import _ext
 
 STUBS = Path(__file__).parent.parent / "python/mlx_axpby/_ext.pyi"
+MANUAL = Path(__file__).parent.parent / "docs/api.md"
+GIVES_FLOATS = "Integers and bool give float32."
 
 #: The names that the signatures use.
 HEADER = '''\
@@ -41,8 +44,16 @@ def generate() -> str:
     return text
 
 
+def manual() -> str:
+    """The page of the API, with the row of math/op_table.h's ops brought up to date."""
+    names = [n for n in _ext._unary_ops() if GIVES_FLOATS in (getattr(_ext, n).__doc__ or "")]
+    row = rf"(?m)^\| `[\w ]+`(?= \| {GIVES_FLOATS} \|$)"
+    return re.sub(row, f"| `{' '.join(names)}`", MANUAL.read_text(encoding="utf-8"))
+
+
 if __name__ == "__main__":
-    if "--check" not in sys.argv:
-        STUBS.write_text(generate())
-    elif STUBS.read_text() != generate():
-        sys.exit(f"{STUBS.name} is out of date. Run: make stubs")
+    for path, text in {STUBS: generate(), MANUAL: manual()}.items():
+        if "--check" not in sys.argv:
+            path.write_text(text, encoding="utf-8")
+        elif path.read_text(encoding="utf-8") != text:
+            sys.exit(f"{path.name} is out of date. Run: make stubs")
