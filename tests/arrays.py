@@ -10,9 +10,6 @@ SIGNED = (mx.int8, mx.int16, mx.int32, mx.int64)
 UNSIGNED = (mx.uint8, mx.uint16, mx.uint32, mx.uint64)
 INTEGERS = (*SIGNED, *UNSIGNED)
 
-#: A half result is a float32 result rounded once.
-HALF_ULPS = 0.51
-
 
 def name_of(value):
     """A test's id for a dtype or an op."""

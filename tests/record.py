@@ -6,7 +6,8 @@ from dataclasses import dataclass
 import mlx.core as mx
 import numpy as np
 
-from arrays import FLOATS, HALF_ULPS, HALVES, assert_ulps, from_numpy, is_inexact, to_numpy
+from arrays import FLOATS, HALVES, assert_ulps, from_numpy, is_inexact, to_numpy
+from mlx_axpby._families._case import HALF_ULPS
 
 
 @dataclass(frozen=True)

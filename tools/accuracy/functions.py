@@ -6,9 +6,11 @@ import mlx.core as mx
 import mlx.nn as nn
 
 import mlx_axpby as ax
+from mlx_axpby._families._case import HALF_ULPS
+from mlx_axpby._families.map.unary import GRADIENT_ULPS, ULPS
 
 DTYPES = (mx.float32, mx.float16, mx.bfloat16)
-HALF_ULPS = {"value": 0.51, "gradient": 1.0}
+STEPS = ("ceil", "floor", "round", "sign")
 
 
 @dataclass(frozen=True)
@@ -17,9 +19,6 @@ class Function:
     name: str
     #: The second argument, if there is one.
     parameter: float | None = None
-    #: Allowed in float32. `gradient` is None for a step function.
-    value: float = 2
-    gradient: float | None = 8
 
     @property
     def label(self) -> str:
@@ -32,10 +31,12 @@ class Function:
 
     @property
     def kinds(self) -> tuple[str, ...]:
-        return ("value",) if self.gradient is None else ("value", "gradient")
+        return ("value",) if self.name in STEPS else ("value", "gradient")
 
     def allowed(self, kind: str, dtype: mx.Dtype) -> float:
-        return getattr(self, kind) if dtype == mx.float32 else HALF_ULPS[kind]
+        if dtype != mx.float32:
+            return HALF_ULPS if kind == "value" else 1
+        return (ULPS if kind == "value" else GRADIENT_ULPS)[self.name]
 
     def evaluate(self, x: mx.array, kind: str, plain: bool) -> mx.array:
         """Ours, or MLX's if `plain`."""
@@ -50,21 +51,16 @@ class Function:
 
 
 _USUAL = (
-    "arccos arccosh arcsin arcsinh arctan arctanh cos cosh erf exp expm1 log log10 log1p log2 "
-    "rsqrt sigmoid sin sinh tanh"
+    "abs arccos arccosh arcsin arcsinh arctan arctanh cos cosh erf erfinv exp expm1 log log10 "
+    "log1p log2 negative rsqrt sigmoid sin sinh sqrt square tan tanh"
 )
 
 FUNCTIONS = sorted(
     [
-        *map(Function, _USUAL.split()),
-        *(Function(name, value=0, gradient=None) for name in ("ceil", "floor", "round", "sign")),
-        *(Function(name, value=0) for name in ("abs", "negative")),
-        *(Function(name, value=0.5) for name in ("sqrt", "square")),
-        Function("tan", value=3),
-        Function("erfinv", value=3, gradient=64),
+        *map(Function, [*_USUAL.split(), *STEPS]),
         *(Function("elu", alpha) for alpha in (1.0, 1.67326)),  # the second is SELU's
         # For each of its two logarithms, an exponent that magnifies the error most.
-        *(Function("powf", p, value=3) for p in (-15.9, 255.0)),
+        *(Function("powf", p) for p in (-15.9, 255.0)),
     ],
     key=lambda function: function.name,
 )

@@ -1,3 +1,5 @@
+from collections import defaultdict
+
 import mlx.core as mx
 
 import mlx_axpby as ax
@@ -5,6 +7,9 @@ from mlx_axpby._families._case import Case, Function, Shape, Source, uniform
 
 #: Qwen's.
 VOCABULARY = 151936
+
+#: The error allowed in float32, by op. The tests hold the ops to it too.
+ULPS: dict[str, float] = defaultdict(lambda: 8.0, kl_div=16)
 
 LOGITS = uniform(-8, 8)
 
@@ -52,7 +57,7 @@ def _case(
         ours,
         plain,
         (LOGITS, *others),
-        ulps=16,
+        ulps=ULPS[name],
         gradient_ulps=64,
         exact=ours,
         cancels=True,

@@ -1,3 +1,4 @@
+from collections import defaultdict
 from collections.abc import Callable
 
 import mlx.core as mx
@@ -9,6 +10,9 @@ from mlx_axpby._families._case import Case, Function, uniform
 COLUMNS = (4, 64, 1000, 8192, 1 << 20)
 GRADIENT_COLUMNS = 8192
 ROW_LENGTHS = (4, 64, 1000, 50257)
+
+#: The error allowed in float32, by op. The tests hold the ops to it too.
+ULPS: dict[str, float] = defaultdict(lambda: 4.0, prod=1, min=0, max=0, any=0, all=0)
 
 #: Takes the input and the axis.
 Formula = Callable[..., mx.array]
@@ -41,7 +45,7 @@ def _case(name: str, kind: str, axis: int | None, columns: int | None) -> Case:
         _along(ours, axis),
         _along(plain, axis),
         (uniform(0.5, 4),),
-        ulps=4,
+        ulps=ULPS[name],
         gradient_ulps=8 if columns == GRADIENT_COLUMNS else None,
         cancels=name == "var",
         columns=columns,
@@ -57,39 +61,39 @@ CASES = [
         lambda x: ax.prod(x, 0),
         lambda x: mx.prod(x, 0),
         (uniform(0.98, 1.02),),
-        ulps=1,
+        ulps=ULPS["prod"],
         gradient_ulps=4,
     ),
-    Case("min", lambda x: ax.min(x, 0), lambda x: mx.min(x, 0), (uniform(-4, 4),), 0, 1),
+    Case("min", lambda x: ax.min(x, 0), lambda x: mx.min(x, 0), (uniform(-4, 4),), ULPS["min"], 1),
     Case(
         "std",
         lambda x: ax.std(x, 0),
         lambda x: mx.std(x, 0),
         (uniform(-4, 4),),
-        ulps=4,
+        ulps=ULPS["std"],
         gradient_ulps=8,
         cancels=True,
     ),
-    Case("vecdot", ax.vecdot, mx.vecdot, (uniform(0.5, 4), uniform(0.5, 4)), 4, 1),
+    Case("vecdot", ax.vecdot, mx.vecdot, (uniform(0.5, 4), uniform(0.5, 4)), ULPS["vecdot"], 1),
     Case(
         "any",
         lambda x: ax.any(x, 0, map=ax.floor),
         lambda x: mx.any(mx.floor(x), 0),
         (uniform(0, 1.01),),
-        ulps=0,
+        ulps=ULPS["any"],
     ),
     Case(
         "all",
         lambda x: ax.all(x, 0, map=ax.floor),
         lambda x: mx.all(mx.floor(x), 0),
         (uniform(0.96, 4),),
-        ulps=0,
+        ulps=ULPS["all"],
     ),
     Case(
         "moments",
         lambda x: mx.stack(list(ax.moments(x, 0))),
         lambda x: mx.stack([mx.mean(x, 0), mx.var(x, 0)]),
         (uniform(0.5, 4),),
-        ulps=4,
+        ulps=ULPS["moments"],
     ),
 ]

@@ -8,6 +8,9 @@ from mlx_axpby._families._case import Case, uniform
 
 LEAVES = 32
 
+#: The error allowed in float32, by op. The tests hold the ops to it too.
+ULPS = {"tree_axpby": 1, "global_norm": 3, "clip_grad_norm": 6}
+
 
 def _leaves(a: mx.array) -> list[mx.array]:
     step = -(-a.shape[0] // LEAVES)
@@ -28,7 +31,7 @@ CASES = [
             [0.75 * a - 1.5 * b for a, b in zip(_leaves(x), _leaves(y), strict=True)]
         ),
         (uniform(0, 4), uniform(-4, 0)),
-        ulps=1,
+        ulps=ULPS["tree_axpby"],
         traffic=lambda inputs, result: 3 * inputs[0].nbytes,
     ),
     Case(
@@ -36,14 +39,14 @@ CASES = [
         lambda x: ax.global_norm(_leaves(x)),
         lambda x: clip_grad_norm(_leaves(x), 1)[1],
         (uniform(-4, 4),),
-        ulps=3,
+        ulps=ULPS["global_norm"],
     ),
     Case(
         "clip_grad_norm",
         lambda x: _first(ax.clip_grad_norm(_leaves(x), 1)[0]),
         lambda x: _first(clip_grad_norm(_leaves(x), 1)[0]),
         (uniform(-4, 4),),
-        ulps=6,
+        ulps=ULPS["clip_grad_norm"],
         traffic=lambda inputs, result: 3 * inputs[0].nbytes,
     ),
 ]

@@ -3,6 +3,7 @@ import numpy as np
 from scipy import special
 
 import mlx_axpby as ax
+from mlx_axpby._families.loss import ULPS
 from record import Input, Op, between
 
 LOGITS = between(-4, 4)
@@ -35,9 +36,9 @@ def smoothed_mean(x, targets, weights):
     return np.sum(losses * (targets != 1)) / max((targets != 1).sum(), 1)
 
 
-def loss(name, call, reference, inputs, ulps=8, **more):
+def loss(name, call, reference, inputs, **more):
     shared = {"min_ndim": 1, "takes_empty": False, "portable_bits": False}
-    return Op(name, call, reference, inputs, ulps=ulps, **shared, **more)
+    return Op(name, call, reference, inputs, ulps=ULPS[name.partition("-")[0]], **shared, **more)
 
 
 OPS = [
@@ -60,7 +61,6 @@ OPS = [
         lambda x, y: ax.kl_div(x, y, temperature=2),
         lambda x, y: divergence(x / 2, y / 2),
         (LOGITS, LOGITS),
-        ulps=32,
         magnitude=lambda x, y: 1 / 16,  # the reference itself cancels
     ),
     loss(

@@ -1,6 +1,6 @@
 """The losses against their definitions in float64, where the op table's inputs do not reach.
 
-The gradients here are the textbook's formulas; tests/test_loss_torch.py has autograd's.
+The gradients here are the textbook's formulas; test_loss_torch.py has autograd's.
 """
 
 import mlx.core as mx

@@ -3,6 +3,7 @@ import numpy as np
 
 import mlx_axpby as ax
 from arrays import FLOATS, INTEGERS
+from mlx_axpby._families.map.linear import ULPS
 from record import Input, Op, between, scalar
 
 ANY = between(-4, 4)
@@ -18,6 +19,7 @@ def axpby_of_numbers(name, inputs, dtypes=ALL_FLOATS):
         lambda x, y: 0.75 * x - 1.625 * y,
         inputs,
         dtypes,
+        ULPS["axpby"],
         magnitude=lambda x, y: np.abs(1.625 * y) + np.abs(0.75 * x),
         plain=lambda x, y: 0.75 * x - 1.625 * y,
     )
@@ -33,6 +35,7 @@ OPS = [
         lambda x, y, alpha, beta: alpha * x + beta * y,
         (ANY, ANY, scalar(0.5, 1), scalar(-2, -1)),
         ALL_FLOATS,
+        ULPS["axpby"],
         magnitude=lambda x, y, alpha, beta: np.abs(alpha * x) + np.abs(beta * y),
     ),
     Op(
@@ -49,6 +52,6 @@ OPS = [
         lambda x, mul, add: x * mul + add,
         (ANY, scalar(0.5, 1), scalar(-2, -1)),
         FLOATS,
-        ulps=0.5,
+        ulps=ULPS["affine"],
     ),
 ]

@@ -7,6 +7,7 @@ from scipy import special
 
 import mlx_axpby as ax
 from arrays import FLOATS, INTEGERS
+from mlx_axpby._families.map.unary import GRADIENT_ULPS, ULPS
 from record import Input, Op, between
 
 REAL = (*FLOATS, mx.float64, mx.int16)
@@ -25,19 +26,21 @@ class Smooth(Op):
     """An op whose reference and derivative hold for every float32, not only in its `inputs`."""
 
     slope: Callable
-    slope_ulps: float = 8
+    slope_ulps: float
 
 
-def smooth(name, reference, slope, domain, dtypes=REAL, ulps=2, call=None, **more):
+def smooth(name, reference, slope, domain, dtypes=REAL, call=None, **more):
+    function = name.partition("-")[0]
     return Smooth(
         name,
         call or getattr(ax, name),
         lambda x: reference(x * 1.0),
         (domain,),
         dtypes,
-        ulps,
+        ULPS[function],
         plain=getattr(mx, name, None),
         slope=slope,
+        slope_ulps=GRADIENT_ULPS[function],
         **more,
     )
 
@@ -49,14 +52,13 @@ def power(name, p):
         lambda x: np.power(x, np.full_like(x, p)),
         lambda x: p * np.power(x, np.full_like(x, p - 1)),
         POSITIVE,
-        ulps=3,
         call=lambda x: ax.powf(x, p),
     )
 
 
-def exact(name, reference, dtypes=WHOLE, ulps=0, **more):
+def exact(name, reference, dtypes=WHOLE, ulps=None, **more):
     ours, plain = getattr(ax, name), getattr(mx, name)
-    return Op(name, ours, reference, (OFF_STEPS,), dtypes, ulps, plain=plain, **more)
+    return Op(name, ours, reference, (OFF_STEPS,), dtypes, ulps or ULPS[name], plain=plain, **more)
 
 
 def unless_whole(function):
@@ -80,8 +82,6 @@ SMOOTH = [
         lambda x: np.copysign(special.erfinv(x), x),
         lambda x: HALF_ROOT_PI * np.exp(special.erfinv(x) ** 2),
         UNIT,
-        ulps=3,
-        slope_ulps=64,
     ),
     smooth("exp", np.exp, np.exp, ANY, COMPLEX),
     smooth("expm1", np.expm1, np.exp, ANY),
@@ -93,8 +93,8 @@ SMOOTH = [
     smooth("sigmoid", special.expit, lambda x: 0.25 / np.cosh(x / 2) ** 2, ANY),
     smooth("sin", np.sin, np.cos, ANY, COMPLEX),
     smooth("sinh", np.sinh, np.cosh, ANY, COMPLEX),
-    smooth("sqrt", np.sqrt, lambda x: 0.5 / np.sqrt(x), POSITIVE, ulps=0.5),
-    smooth("tan", np.tan, lambda x: np.cos(x) ** -2, between(-1.3, 1.3), COMPLEX, ulps=3),
+    smooth("sqrt", np.sqrt, lambda x: 0.5 / np.sqrt(x), POSITIVE),
+    smooth("tan", np.tan, lambda x: np.cos(x) ** -2, between(-1.3, 1.3), COMPLEX),
     smooth("tanh", np.tanh, lambda x: np.cosh(x) ** -2, between(-1.3, 1.3), COMPLEX),
     smooth(
         "elu",
@@ -109,13 +109,13 @@ SMOOTH = [
 
 OPS = [
     *SMOOTH,
-    exact("abs", np.abs, (*WHOLE, mx.complex64), ulps=2),
+    exact("abs", np.abs, (*WHOLE, mx.complex64), ulps=2),  # for the complex modulus
     exact("ceil", unless_whole(np.ceil)),
     exact("floor", unless_whole(np.floor)),
     exact("round", unless_whole(np.rint), (*WHOLE, mx.complex64)),
     exact("negative", np.negative, (*WHOLE[:-1], mx.complex64)),
     exact("sign", lambda x: x if x.dtype == bool else np.sign(x)),
-    exact("square", lambda x: x * x, ulps=0.5),
+    exact("square", lambda x: x * x),
     exact("conj", np.conj, (mx.complex64, mx.float32, mx.int8)),
     exact("conjugate", np.conj, (mx.complex64,)),
     exact("logical_not", np.logical_not, (*WHOLE, mx.complex64), differentiable=False),

@@ -3,6 +3,7 @@ import numpy as np
 
 import mlx_axpby as ax
 from arrays import FLOATS
+from mlx_axpby._families.reduce import ULPS
 from record import Input, Op, between
 
 REALS = (*FLOATS, mx.float64)
@@ -51,7 +52,7 @@ def reduction(name, reference, source=POSITIVE, axis=0, keepdims=False, map=None
 
     defaults = {
         "dtypes": REALS,
-        "ulps": 4,
+        "ulps": ULPS[op],
         "plain": lambda x: getattr(mx, op)(mapped(mx, x), axis, keepdims),
         "min_ndim": 0 if axis is None else np.size(axis),
         "portable_bits": False,
@@ -72,7 +73,7 @@ def vecdot(name, inputs, axis, dtypes):
         exactly(lambda a, b: (np.conj(a) * b).sum(axis)),
         inputs,
         dtypes,
-        ulps=4,
+        ulps=ULPS["vecdot"],
         magnitude=lambda a, b: np.abs(a * b).sum(axis),
         plain=lambda a, b: mx.sum(mx.conj(a) * b, axis),
         min_ndim=1,
@@ -90,9 +91,9 @@ OPS = [
     reduction("sum-square", np.sum, ANY, (0, -1), True, "square"),
     reduction("mean", mean, WHOLE, None, dtypes=(*REALS, mx.complex64, *SOME_INTEGERS)),
     reduction("mean-abs", mean, FACTORS, map="abs", dtypes=(*REALS, mx.complex64)),
-    reduction("prod", np.prod, FACTORS, ulps=1),
+    reduction("prod", np.prod, FACTORS),
     reduction("min", np.min, DISTINCT, -1, dtypes=(*REALS, *SOME_INTEGERS), takes_empty=False),
-    reduction("max-abs", np.max, DISTINCT, map="abs", ulps=0, takes_empty=False),
+    reduction("max-abs", np.max, DISTINCT, map="abs", takes_empty=False),
     reduction("all", np.all, WHOLE, dtypes=(*REALS, *SOME_INTEGERS), differentiable=False),
     reduction(
         "any", np.any, MOSTLY_ZERO, -1, dtypes=(*REALS, *SOME_INTEGERS), differentiable=False
@@ -106,7 +107,7 @@ OPS = [
         exactly(lambda x: mean(x, 0) + var(x, 0)),
         (POSITIVE,),
         (mx.float32, mx.float64),
-        ulps=4,
+        ulps=ULPS["moments"],
         min_ndim=1,
         portable_bits=False,
     ),

@@ -80,7 +80,7 @@ def test_ddof_and_correction(backend):
         {"ddof": 2, "correction": 1},
     ]:
         divisor = 3 - options.get("correction", options["ddof"])
-        expected = 14 / divisor if divisor > 0 else INF
+        expected = 14 / divisor if divisor > 0 else math.inf
         assert_ulps(ax.var(x, **options), expected, 1)
         assert_ulps(ax.std(x, **options), math.sqrt(expected), 1)
     assert [a.tolist() for a in ax.moments(x, 0, True, 1)] == [[3], [7]]

@@ -3,6 +3,7 @@ import numpy as np
 
 import mlx_axpby as ax
 from arrays import FLOATS
+from mlx_axpby._families.tree import ULPS
 from record import Op, between, scalar
 
 ANY = between(-4, 4)
@@ -20,6 +21,7 @@ OPS = [
         lambda x, y, alpha: alpha * x - 1.625 * y,
         (ANY, ANY, scalar(0.5, 1)),
         ALL_FLOATS,
+        ulps=ULPS["tree_axpby"],
         magnitude=lambda x, y, alpha: np.abs(alpha * x) + np.abs(1.625 * y),
         converts=False,
     ),
@@ -29,7 +31,7 @@ OPS = [
         norm,
         (ANY, ANY),
         (*ALL_FLOATS, mx.int8),
-        ulps=3,
+        ulps=ULPS["global_norm"],
         portable_bits=False,
         converts=False,
     ),
@@ -39,7 +41,7 @@ OPS = [
         lambda a, b, most: a * min(1, most / (norm(a, b) + 1e-6)),
         (ANY, ANY, scalar(0.5, 1)),
         ALL_FLOATS,
-        ulps=6,
+        ulps=ULPS["clip_grad_norm"],
         fused_gradient=False,
         portable_bits=False,
         converts=False,

@@ -2,6 +2,8 @@
 is our float64 path, which is the C library's and shares nothing with the float32 kernels.
 """
 
+from collections import defaultdict
+
 import mlx.core as mx
 
 import mlx_axpby as ax
@@ -15,6 +17,14 @@ RANGES = {
 }
 WITHOUT_GRADIENT = {"ceil", "conj", "negative", "floor", "logical_not", "round", "sign"}
 
+#: The error allowed in float32, by op. The tests hold the ops to it too.
+ULPS: dict[str, float] = defaultdict(
+    lambda: 2.0,
+    {"tan": 3, "erfinv": 3, "powf": 3, "sqrt": 0.5, "square": 0.5}
+    | dict.fromkeys([*WITHOUT_GRADIENT, "conjugate", "abs"], 0),
+)
+GRADIENT_ULPS: dict[str, float] = defaultdict(lambda: 8.0, erfinv=64)
+
 
 def _case(name: str, ours: Function, plain: Function) -> Case:
     return Case(
@@ -22,8 +32,8 @@ def _case(name: str, ours: Function, plain: Function) -> Case:
         ours,
         plain,
         (uniform(*RANGES.get(name, (-4, 4))),),
-        ulps=3 if name in ("tan", "erfinv", "powf") else 2,
-        gradient_ulps=None if name in WITHOUT_GRADIENT else 64 if name == "erfinv" else 8,
+        ulps=ULPS[name],
+        gradient_ulps=None if name in WITHOUT_GRADIENT else GRADIENT_ULPS[name],
         exact=ours,
         moves_memory=name != "conj",
     )
