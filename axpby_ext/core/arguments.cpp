@@ -15,6 +15,13 @@ bool is_real(nb::handle value) {
 
 }  // namespace
 
+std::string text_of(nb::handle value) {
+  const auto bytes = nb::steal<nb::bytes>(
+      PyUnicode_AsEncodedString(nb::str(value).ptr(), "utf-8", "backslashreplace"));
+  if (!bytes.is_valid()) throw nb::python_error();
+  return {bytes.c_str(), bytes.size()};
+}
+
 Arguments::Arguments(const char* op, nb::handle stream) : op_(op), stream_(to_stream(stream)) {}
 
 mx::Stream Arguments::to_stream(nb::handle value) const {
@@ -30,7 +37,7 @@ mx::Stream Arguments::to_stream(nb::handle value) const {
 }
 
 void Arguments::wrong_type(const char* name, const char* expected, nb::handle value) const {
-  fail<TypeError>(op_, name, " must be ", expected, ", got ", nb::inst_name(value).c_str(), ".");
+  fail<TypeError>(op_, name, " must be ", expected, ", got ", text_of(nb::inst_name(value)), ".");
 }
 
 mx::array Arguments::array(const char* name, nb::handle value) const {
@@ -42,8 +49,8 @@ mx::array Arguments::array(const char* name, nb::handle value) const {
     return nb::cast<mx::array>(nb::module_::import_("mlx.core").attr("array")(value));
   } catch (const nb::python_error& error) {
     if (!error.matches(PyExc_Exception) || error.matches(PyExc_MemoryError)) throw;
-    fail<TypeError>(op_, name, " must be an array or a number, got ", nb::inst_name(value).c_str(),
-                    ", which mx.array refuses: ", nb::str(error.value()).c_str());
+    fail<TypeError>(op_, name, " must be an array or a number, got ", text_of(nb::inst_name(value)),
+                    ", which mx.array refuses: ", text_of(error.value()));
   }
 }
 

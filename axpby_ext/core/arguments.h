@@ -11,6 +11,9 @@ namespace nb = nanobind;
 
 namespace ax::bindings {
 
+// str(value), for a message. Unlike nanobind's c_str, it takes a lone surrogate too.
+std::string text_of(nb::handle value);
+
 class Arguments {
  public:
   Arguments(const char* op, nb::handle stream);

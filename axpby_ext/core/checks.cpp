@@ -54,4 +54,14 @@ mx::Shape check_broadcast(const char* op, const char* first, const mx::Shape& a,
   return shape;
 }
 
+mx::Shape check_broadcast(const char* op, std::span<const mx::array> inputs) {
+  mx::Shape shape = inputs[0].shape();
+  for (const mx::array& input : inputs) {
+    if (input.shape() != shape)
+      shape = check_broadcast(op, "an input", shape, "another", input.shape());
+  }
+  check_rank(op, "the result", shape);
+  return shape;
+}
+
 }  // namespace ax

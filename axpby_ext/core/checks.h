@@ -42,4 +42,7 @@ int check_axis(const char* op, int64_t axis, size_t dimensions);
 mx::Shape check_broadcast(const char* op, const char* first, const mx::Shape& a, const char* second,
                           const mx::Shape& b);
 
+// For output_shapes, where the inputs have no names: the shape that they all broadcast to.
+mx::Shape check_broadcast(const char* op, std::span<const mx::array> inputs);
+
 }  // namespace ax

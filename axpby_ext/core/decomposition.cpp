@@ -1,6 +1,5 @@
 #include "core/decomposition.h"
 
-#include "core/batching.h"
 #include "mlx/transforms.h"
 
 namespace ax {
@@ -24,23 +23,22 @@ Decomposition partial(const Decomposition& function, const Arrays& primals,
 
 }  // namespace
 
-Arrays vjp_through(const Decomposition& function, const Arrays& primals, const Arrays& cotangents,
-                   const std::vector<int>& argnums) {
-  return mx::vjp(partial(function, primals, argnums), pick(primals, argnums), cotangents).second;
+Arrays vjp_through(const Decomposition& function, const Arrays& primals,
+                   const Cotangents& cotangents, const std::vector<int>& argnums) {
+  std::vector<int> used;
+  Arrays given;
+  for (int i = 0; i < std::ssize(cotangents); ++i) {
+    if (!cotangents[i]) continue;
+    used.push_back(i);
+    given.push_back(cotangents[i].value());
+  }
+  const Decomposition of_used = [&](const Arrays& inputs) { return pick(function(inputs), used); };
+  return mx::vjp(partial(of_used, primals, argnums), pick(primals, argnums), given).second;
 }
 
 Arrays jvp_through(const Decomposition& function, const Arrays& primals, const Arrays& tangents,
                    const std::vector<int>& argnums) {
   return mx::jvp(partial(function, primals, argnums), pick(primals, argnums), tangents).second;
-}
-
-std::pair<Arrays, std::vector<int>> vmap_through(const Decomposition& function,
-                                                 const Arrays& inputs,
-                                                 const std::vector<int>& axes) {
-  const bool mapped = is_any_mapped(axes);
-  Arrays outputs = mapped ? mx::vmap(function, axes)(inputs) : function(inputs);
-  std::vector<int> out_axes(outputs.size(), mapped ? 0 : -1);
-  return {std::move(outputs), std::move(out_axes)};
 }
 
 }  // namespace ax

@@ -10,14 +10,10 @@ namespace ax {
 
 using Decomposition = std::function<Arrays(const Arrays&)>;
 
-Arrays vjp_through(const Decomposition& function, const Arrays& primals, const Arrays& cotangents,
-                   const std::vector<int>& argnums);
+Arrays vjp_through(const Decomposition& function, const Arrays& primals,
+                   const Cotangents& cotangents, const std::vector<int>& argnums);
 
 Arrays jvp_through(const Decomposition& function, const Arrays& primals, const Arrays& tangents,
                    const std::vector<int>& argnums);
-
-std::pair<Arrays, std::vector<int>> vmap_through(const Decomposition& function,
-                                                 const Arrays& inputs,
-                                                 const std::vector<int>& axes);
 
 }  // namespace ax

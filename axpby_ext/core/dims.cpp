@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstdlib>
 
+#include "core/checks.h"
 #include "core/limits.h"
 
 namespace ax {
@@ -13,9 +14,12 @@ Dims broadcast_dims(const mx::Shape& shape, const Slots& arrays) {
     dims[i].size = shape[shape.size() - 1 - i];
     for (int slot = 0; slot < kSlots; ++slot) {
       const mx::array* a = arrays[slot];
-      if (a != nullptr && i < a->ndim() && a->shape()[a->ndim() - 1 - i] != 1) {
-        dims[i].stride[slot] = a->strides()[a->ndim() - 1 - i];
+      if (a == nullptr || i >= a->ndim() || a->shape()[a->ndim() - 1 - i] == 1) continue;
+      if (a->shape()[a->ndim() - 1 - i] != dims[i].size) {
+        fail("mlx_axpby", "An array of shape ", describe(a->shape()), " does not fit a loop over ",
+             describe(shape), ".");
       }
+      dims[i].stride[slot] = a->strides()[a->ndim() - 1 - i];
     }
   }
   return dims;

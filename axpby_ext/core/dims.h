@@ -39,7 +39,8 @@ inline Type type_of(mx::Dtype dtype) { return static_cast<Type>(dtype.val()); }
 
 inline Type type_of(const mx::array& a) { return type_of(a.dtype()); }
 
-// A dimension for each axis of `shape`, with the strides of the arrays broadcast to it.
+// A dimension for each axis of `shape`, with the strides of the arrays broadcast to it. Every plan
+// starts here, and an array that does not broadcast is refused, so no walk leaves its arrays.
 Dims broadcast_dims(const mx::Shape& shape, const Slots& arrays);
 
 // The same walk in as few dimensions as possible, and at least one.

@@ -16,6 +16,11 @@ inline Type float_domain(mx::Dtype dtype) {
   return dtype == mx::float64 || dtype == mx::complex64 ? type_of(dtype) : Type::f32;
 }
 
+// The same if this operand takes part: float64 makes a real result's domain float64.
+inline Type float_domain(mx::Dtype dtype, const mx::array& operand) {
+  return operand.dtype() == mx::float64 && dtype != mx::complex64 ? Type::f64 : float_domain(dtype);
+}
+
 // float32 for integers and bool, and otherwise the type itself.
 inline mx::Dtype at_least_float(mx::Dtype dtype) { return is_inexact(dtype) ? dtype : mx::float32; }
 

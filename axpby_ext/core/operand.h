@@ -7,6 +7,7 @@
 #include <span>
 
 #include "core/dtypes.h"
+#include "core/internals/graph.h"
 
 namespace ax {
 
@@ -19,6 +20,10 @@ class Operand {
   // Null for a number.
   [[nodiscard]] const mx::array* array() const { return array_ ? &*array_ : nullptr; }
   [[nodiscard]] double number() const { return number_; }
+  // The number, or the array's one value if that needs no evaluation.
+  [[nodiscard]] std::optional<double> known_value() const {
+    return array_ ? internals::known_value(*array_) : number_;
+  }
   [[nodiscard]] bool is_complex() const { return array_ && ax::is_complex(*array_); }
 
  private:

@@ -4,6 +4,7 @@
 #pragma once
 
 #include "math/algebraic.h"
+#include "math/arithmetic.h"
 #include "math/complex.h"
 #include "math/erf.h"
 #include "math/exp.h"

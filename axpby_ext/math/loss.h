@@ -16,6 +16,9 @@ enum class Loss : uint32_t {
 // The fields of math::RowStatistics that a loss keeps.
 AX_FN constexpr int statistics_of(Loss loss) { return loss == Loss::divergence ? 6 : 4; }
 
+AX_CONST int kLogSumExpField = 1;
+AX_CONST int kTargetLogSumExpField = 5;
+
 // The most numbers in the state of a row that is being read.
 AX_CONST int kLossStateFields = 7;
 

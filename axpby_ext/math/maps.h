@@ -28,6 +28,15 @@
   AX_WITH_GRADIENT(X, abs, )                          \
   AX_COMPLEX_OPS(AX_WITH_GRADIENT, X)
 
+// What derivatives are written in.
+#define AX_ARITHMETIC_MAPS(X)                         \
+  X(divide, a / b)                                    \
+  X(equal, math::truth(a == b, a))                    \
+  X(less, math::truth(a < b, a))                      \
+  X(select, math::where(a == 0.0f, c, b))             \
+  X(absorbing_product, math::absorbing_product(a, b)) \
+  X(is_absorbed, math::is_absorbed(a, b))
+
 #define AX_REAL_MAPS(X)                                      \
   AX_COMPLEX_MAPS(X)                                         \
   X(ceil, math::ceil(a))                                     \
@@ -41,6 +50,7 @@
   X(moderate_power_grad, math::moderate_power_grad(a, b, c)) \
   AX_WITH_GRADIENT(X, square, )                              \
   AX_REAL_OPS(AX_WITH_GRADIENT, X)                           \
+  AX_ARITHMETIC_MAPS(X)                                      \
   AX_REDUCE_MAPS(X)
 
 // The maps above that have a meaning for integers. For round_to_multiple, b counts digits.
@@ -52,6 +62,7 @@
   X(round, a)                                          \
   X(abs, math::integer::abs(a))                        \
   X(conj_product, math::integer::multiply(a, b))       \
+  X(equal, a == b)                                     \
   X(logical_not, a == 0)                               \
   X(negative, math::integer::negative(a))              \
   X(round_to_multiple, math::integer::round(a, int(b))) \

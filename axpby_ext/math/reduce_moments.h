@@ -90,6 +90,40 @@ AX_FN Results<V> finish(Moments<V> s, Reduction reduction, V divisor) {
   }
 }
 
+// Deviations from a large center lose the small terms, and may overflow. So a mean that is a result
+// has a sum of its own.
+template <class V>
+struct MeanAndMoments {
+  KahanSum<V> sum;
+  Moments<V> moments;
+};
+
+template <class V>
+AX_FN MeanAndMoments<V> start(MeanAndMoments<V> s) {
+  return {start(s.sum), start(s.moments)};
+}
+
+template <class V>
+AX_FN MeanAndMoments<V> step(MeanAndMoments<V> s, Terms<V> x) {
+  return {step(s.sum, x), step(s.moments, x)};
+}
+
+template <class V>
+AX_FN MeanAndMoments<V> merge(MeanAndMoments<V> a, MeanAndMoments<V> b) {
+  return {merge(a.sum, b.sum), merge(a.moments, b.moments)};
+}
+
+// The deviations give the better mean where they are smaller than it is, or the sum has overflowed.
+template <class V>
+AX_FN Results<V> finish(MeanAndMoments<V> s, Reduction reduction, V divisor) {
+  Results<V> results = finish(s.moments, reduction, divisor);
+  const V mean = value_of(s.sum) / s.moments.count;
+  const V spread = value_of(s.moments.squares) / s.moments.count;
+  const auto overflowed = !(abs(mean) < infinity()) && abs(results.of[0]) < infinity();
+  results.of[0] = where(spread < mean * mean || overflowed, results.of[0], mean);
+  return results;
+}
+
 // A variance's gradient is affine in the deviation.
 template <class V>
 AX_FN V centered(V x, V slope, V center, V offset) {

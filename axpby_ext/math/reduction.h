@@ -14,6 +14,7 @@
   X(all, math::Logical<V, false>)                           \
   X(any, math::Logical<V, true>)                            \
   X(moments, math::Moments<V>)                              \
+  X(mean_and_moments, math::MeanAndMoments<V>)              \
   X(logsumexp, math::LogSumExp<V>)
 
 #define AX_INTEGER_REDUCERS(X)                              \
@@ -69,6 +70,6 @@ AX_FN constexpr int results_of(Reduction reduction) {
 AX_CONST int kStepTerms = 8;
 
 // The most numbers in a state.
-AX_CONST int kMaxStateFields = 5;
+AX_CONST int kMaxStateFields = 7;
 
 }  // namespace ax

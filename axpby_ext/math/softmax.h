@@ -16,6 +16,15 @@ AX_CONST float kLowestLogit = -1000.0f;
 // Above this log-probability a class is the likeliest, and p - 1 needs care.
 AX_CONST float kLikely = -0.5f;
 
+// 1 / temperature, kept from 0 and from infinity in float32. NaN unless the temperature is positive
+// and finite.
+template <class T>
+AX_FN T scale_of(T temperature) {
+  if (!(temperature > 0 && temperature < infinity())) return not_a_number();
+  const T scale = 1 / temperature;
+  return scale < 1e-37f ? T(1e-37f) : scale > 1e38f ? T(1e38f) : scale;
+}
+
 // exp(x * scale) for x <= 0. CUDA's is off by about 2 + |x * scale| ULPs, as the product itself is.
 template <class V>
 AX_FN V scaled_exp(V x, V scale) {

@@ -23,6 +23,12 @@ class Backend {
   bool allocate_or_reuse(mx::array& out, const mx::Strides& strides,
                          std::span<const mx::array> inputs) const;
 
+  // Row-major memory, not empty, that lasts until the primitive's work has run.
+  [[nodiscard]] mx::array scratch(const mx::Shape& shape, mx::Dtype dtype) const {
+    return launcher_ != nullptr ? gpu::Queue{*launcher_, stream_}.scratch(shape, dtype)
+                                : cpu::Queue{stream_}.scratch(shape, dtype);
+  }
+
   // Each family declares a `run` for its job in namespace cpu and another in namespace gpu.
   template <class Job>
   void execute(const Job& job) const {

@@ -12,13 +12,13 @@ namespace {
 
 void set_num_threads(nb::handle n) {
   if (PyIndex_Check(n.ptr()) == 0 || PyBool_Check(n.ptr())) {
-    fail<TypeError>("set_num_threads", "n must be an integer, got ", nb::inst_name(n).c_str(), ".");
+    fail<TypeError>("set_num_threads", "n must be an integer, got ", text_of(nb::inst_name(n)),
+                    ".");
   }
   const Py_ssize_t count = PyNumber_AsSsize_t(n.ptr(), nullptr);
   if (count < 1 || count > cpu::kMaxThreads) {
     PyErr_Clear();
-    fail("set_num_threads", "n must be from 1 to ", cpu::kMaxThreads, ", got ", nb::str(n).c_str(),
-         ".");
+    fail("set_num_threads", "n must be from 1 to ", cpu::kMaxThreads, ", got ", text_of(n), ".");
   }
   cpu::set_num_threads(static_cast<int>(count));
 }

@@ -616,8 +616,9 @@ def logprobs(
     indices: ArrayLike,
     axis: int = -1,
     *,
-    temperature: float = 1.0,
+    temperature: float | array = 1.0,
     return_entropy: bool = False,
+    ignore_index: int | None = None,
     stream: StreamOrDevice = None,
 ) -> Any:
     """
@@ -628,15 +629,25 @@ def logprobs(
     gradient. With ``return_entropy`` the result is ``(logprobs, entropy)``, from
     the same pass and with one backward pass.
 
+    An index equal to ``ignore_index`` gives 0 and no gradient, and so does the
+    entropy of a row with no other. ``temperature`` may be a one-element array, which
+    gets a gradient, and whose new value does not make ``mx.compile`` trace again.
+
     >>> ax.logprobs(mx.array([[0.0, 0.0], [0.0, -20.0]]), mx.array([1, 0]))
     array([-0.693147, -2.06115e-09], dtype=float32)
     """
 
 def entropy(
-    logits: ArrayLike, axis: int = -1, *, temperature: float = 1.0, stream: StreamOrDevice = None
+    logits: ArrayLike,
+    axis: int = -1,
+    *,
+    temperature: float | array = 1.0,
+    stream: StreamOrDevice = None,
 ) -> array:
     """
     The entropy of ``softmax(logits / temperature)`` in nats, as float32.
+
+    ``temperature`` is as in ``logprobs``.
 
     >>> ax.entropy(mx.array([3.0, 3.0, -mx.inf]))
     array(0.693147, dtype=float32)
@@ -647,15 +658,16 @@ def kl_div(
     target_logits: ArrayLike,
     axis: int = -1,
     *,
-    temperature: float = 1.0,
+    temperature: float | array = 1.0,
     stream: StreamOrDevice = None,
 ) -> array:
     """
     KL(softmax of the target || softmax of the logits), as float32, in one read.
 
-    The student comes first. Both are divided by ``temperature``; the result is not
-    multiplied by its square. Both get gradients. The result is never negative, and
-    keeps its relative accuracy when the two are nearly equal.
+    The student comes first. Both are divided by ``temperature``, which is as in
+    ``logprobs``; the result is not multiplied by its square. Both get gradients. The
+    result is never negative, and keeps its relative accuracy when the two are nearly
+    equal.
 
     >>> ax.kl_div(mx.array([0.0, 2.0**-12]), mx.array([0.0, 0.0]))
     array(7.45058e-09, dtype=float32)
@@ -677,22 +689,30 @@ def cross_entropy(
 
     ``targets`` are class indices, or in the shape of the logits, probabilities,
     which give ``-sum(targets * log_softmax(logits))``. ``weights`` has one weight
-    for each sample. A target equal to ``ignore_index`` gives 0 and does not count
-    in the mean, which is 0 if none counts. Any other outside ``[0, classes)`` gives
-    NaN and no gradient.
+    for each sample; one of 0 gives 0 and no gradient to its row, whatever the row
+    and its target hold. So does a target equal to ``ignore_index``, which also does
+    not count in the mean; that is 0 if none counts. Any other target outside
+    ``[0, classes)`` gives NaN and no gradient.
 
     >>> ax.cross_entropy(mx.zeros((2, 4)), mx.array([3, -100]), ignore_index=-100)
     array([1.38629, 0], dtype=float32)
     """
 
 def tree_axpby(
-    xs: Tree, ys: Any, alpha: float | array, beta: float | array, *, stream: StreamOrDevice = None
+    xs: Tree,
+    ys: Any,
+    alpha: float | array,
+    beta: float | array,
+    *,
+    dtype: Dtype | None = None,
+    stream: StreamOrDevice = None,
 ) -> Tree:
     """
     ``axpby`` on every pair of leaves, many to a launch.
 
-    A tree is any nesting of dicts, lists and tuples of arrays. Each result has the
-    dtype of its leaf of ``xs``, which must be a float or complex type.
+    A tree is any nesting of dicts, lists and tuples of arrays. Containers with no
+    arrays in them need not match. The leaves of ``xs`` must be of a float or complex
+    type, which each result keeps unless ``dtype`` names a float type for all.
 
     >>> ax.tree_axpby({"w": mx.ones(2, mx.bfloat16)}, {"w": mx.array([10, 20])}, 1, -0.5)
     {'w': array([-4, -9], dtype=bfloat16)}

@@ -32,6 +32,26 @@ inline mx::array::Flags dense_flags(const mx::Shape& shape, const mx::Strides& s
   return {true, row_major, column_major};
 }
 
+// Makes `out` a view of `in` that may reorder or repeat its elements. MLX's `contiguous` flag says
+// that the memory has no gaps, which stays so.
+// A change shows as: MLX's ops misreading our results, in the tests of vmap.
+inline void make_view(mx::array& out, const mx::array& in, const mx::Strides& strides) {
+  if (out.size() == 0) return out.set_data(mx::allocator::malloc(0));
+  mx::array::Flags flags = dense_flags(out.shape(), strides);
+  flags.contiguous = in.flags().contiguous;
+  out.copy_shared_buffer(in, strides, flags, in.data_size());
+}
+
+// While a primitive is evaluated: a view of `a`, which is row-major unless `shape` only adds last
+// axes of length 1.
+inline mx::array with_shape(const mx::array& a, const mx::Shape& shape) {
+  mx::array view(shape, a.dtype(), nullptr, {});
+  mx::Strides strides = a.flags().row_contiguous ? row_major_strides(shape) : a.strides();
+  strides.resize(shape.size(), 1);
+  make_view(view, a, strides);
+  return view;
+}
+
 // Whether nothing else needs the memory of `input`, and it is not far too large for `out`.
 // A change shows as: test_inputs_are_left_alone failing, or the tests of peak memory.
 inline bool can_donate(const mx::array& input, const mx::array& out) {

@@ -8,10 +8,61 @@
 #include "mlx/transforms.h"
 
 namespace ax::internals {
+namespace {
+
+bool is_made_by(const mx::array& a, std::string_view name) {
+  return a.has_primitive() && a.primitive().name() == name;
+}
+
+bool is_traced(const std::vector<mx::array>& outputs) {
+  return std::ranges::any_of(outputs, &mx::array::is_tracer);
+}
+
+// The deleter of an output's memory.
+struct Holds {
+  std::shared_ptr<mx::array::Data> own;
+  std::vector<std::shared_ptr<mx::array::Data>> inputs;
+
+  void operator()(mx::array::Data* /*own*/) { *this = {}; }
+};
+
+}  // namespace
 
 bool has_fixed_shape(const mx::array& a, mx::Stream stream) {
   if (!a.has_primitive() && !a.is_tracer()) return true;
   return !mx::number_of_elements(a, {}, false, mx::int32, stream).has_primitive();
+}
+
+bool stops_gradient(const mx::array& a) { return is_made_by(a, "StopGradient"); }
+
+bool is_absent_cotangent(const mx::array& a) {
+  if (!is_made_by(a, "Full")) return false;
+  const mx::array* value = a.inputs().data();
+  while (is_made_by(*value, "Broadcast") || is_made_by(*value, "AsType"))
+    value = value->inputs().data();
+  return value->size() == 1 && known_value(*value) == 0.0;
+}
+
+std::optional<double> known_value(const mx::array& a) {
+  if (a.is_tracer() || a.has_primitive() || !a.is_available() || !a.data_shared_ptr()) return {};
+  using enum mx::Dtype::Val;
+  switch (a.dtype().val()) {
+    case bool_:
+    case uint8: return *a.data<uint8_t>();
+    case uint16: return *a.data<uint16_t>();
+    case uint32: return *a.data<uint32_t>();
+    case uint64: return *a.data<uint64_t>();
+    case int8: return *a.data<int8_t>();
+    case int16: return *a.data<int16_t>();
+    case int32: return *a.data<int32_t>();
+    case int64: return *a.data<int64_t>();
+    case float16: return static_cast<float>(*a.data<mx::float16_t>());
+    case bfloat16: return static_cast<float>(*a.data<mx::bfloat16_t>());
+    case float32: return *a.data<float>();
+    case float64: return *a.data<double>();
+    default:
+      return a.data<float>()[1] == 0 ? std::optional<double>(*a.data<float>()) : std::nullopt;
+  }
 }
 
 bool try_eval(std::vector<mx::array> arrays) {
@@ -34,10 +85,27 @@ SoleHolder::SoleHolder(const std::vector<mx::array>& inputs, std::vector<mx::arr
 // MLX is about to drop the inputs itself, unless it is tracing or the evaluation has failed. The
 // vectors have kept their capacity, so nothing is allocated.
 SoleHolder::~SoleHolder() {
-  const bool traced = std::ranges::any_of(outputs_, &mx::array::is_tracer);
-  if (!traced && std::uncaught_exceptions() == 0) return;
+  if (!is_traced(outputs_) && std::uncaught_exceptions() == 0) return;
   for (mx::array& output : outputs_) {
     if (output.inputs().empty()) output.inputs().assign(inputs_.begin(), inputs_.end());
+  }
+}
+
+void hold_inputs_in_output(const std::vector<mx::array>& inputs, size_t count,
+                           std::vector<mx::array>& outputs) {
+  if (is_traced(outputs)) return;  // then the graph is kept, and its inputs with it
+  auto& memory = const_cast<std::shared_ptr<mx::array::Data>&>(outputs[0].data_shared_ptr());
+  Holds holds{memory, {}};
+  for (size_t i = 0; i < count; ++i) holds.inputs.push_back(inputs[i].data_shared_ptr());
+  memory = {memory.get(), std::move(holds)};
+  mx::array substitute(outputs[0].shape(), outputs[0].dtype(), nullptr, {});
+  substitute.copy_shared_buffer(outputs[0]);
+  std::fill_n(const_cast<std::vector<mx::array>&>(inputs).begin(), count, substitute);
+}
+
+void release_input(const mx::array& holder, const mx::array& input) {
+  if (auto* holds = std::get_deleter<Holds>(holder.data_shared_ptr())) {
+    std::erase(holds->inputs, input.data_shared_ptr());
   }
 }
 

@@ -1,6 +1,7 @@
 // How MLX traces and evaluates a graph.
 #pragma once
 
+#include <optional>
 #include <vector>
 
 #include "mlx/array.h"
@@ -14,6 +15,17 @@ namespace ax::internals {
 // its test for shapeless tracing, but it counts elements at once wherever it can.
 // A change shows as: the tests of shapeless compilation failing.
 bool has_fixed_shape(const mx::array& a, mx::Stream stream);
+
+// Whether `a` is the result of stop_gradient. MLX exports its primitives' names, not their types.
+// A change shows as: more nodes in a graph, and no other harm.
+bool stops_gradient(const mx::array& a);
+
+// Whether `a` is what MLX gives a vjp for an output that nothing used: a lazy zeros_like.
+// A change shows as: the tests of unused outputs in test_masks.py failing.
+bool is_absent_cotangent(const mx::array& a);
+
+// The value of an array with one element, if it is real and can be had without evaluating anything.
+std::optional<double> known_value(const mx::array& a);
 
 // Evaluates the arrays, or returns false if mx.compile or mx.vmap traces them. Only the wording of
 // MLX's error tells that apart from other failures.
@@ -34,5 +46,17 @@ class SoleHolder {
   const std::vector<mx::array>& inputs_;
   std::vector<mx::array>& outputs_;
 };
+
+// MLX holds a primitive's inputs until its kernels have finished, which is usually after the
+// backward pass has been queued. So an input that both passes read would never look donatable to
+// the second. At the end of the forward pass, this takes the first `count` inputs away from MLX,
+// and has the memory of `outputs[0]` hold theirs instead. A change shows as: test_memory.py
+// failing, or a use after free in `make metal-sanitize`.
+void hold_inputs_in_output(const std::vector<mx::array>& inputs, size_t count,
+                           std::vector<mx::array>& outputs);
+
+// In a later primitive that reads both arrays, and so runs after the forward pass and keeps `input`
+// alive itself: lets go of it, if `holder` is an output that holds it.
+void release_input(const mx::array& holder, const mx::array& input);
 
 }  // namespace ax::internals

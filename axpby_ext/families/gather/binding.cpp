@@ -18,7 +18,7 @@ class IndexingArguments : public Arguments {
     if (value.equal(nb::str("fill"))) return IndexMode::fill;
     if (value.equal(nb::str("clip"))) return IndexMode::clip;
     if (value.equal(nb::str("raise"))) return IndexMode::raise;
-    fail(op(), "mode must be 'fill', 'clip' or 'raise', got ", nb::repr(value).c_str(), ".");
+    fail(op(), "mode must be 'fill', 'clip' or 'raise', got ", text_of(nb::repr(value)), ".");
   }
 
   [[nodiscard]] FillValue fill_value(nb::handle value) const {

@@ -1,5 +1,6 @@
 #include "families/gather/op.h"
 
+#include "core/axes.h"
 #include "core/dtypes.h"
 #include "families/gather/primitive.h"
 #include "mlx/ops.h"
@@ -19,9 +20,7 @@ mx::array take_along_axis(const mx::array& a, const mx::array& indices, std::opt
   const IndexedAxis along = check_indexing(kTake, a, indices, axis, mode, stream);
   const uint64_t fill = fill_bits(kTake, fill_value, a.dtype());
   if (mode == IndexMode::raise) check_range(kTake, a, indices, along, stream);
-  return take(
-      {without_gradient_if_integer(a, stream), without_gradient_if_integer(indices, stream)}, along,
-      fill, stream);
+  return take({a, indices}, along, fill, stream);
 }
 
 mx::array scatter_add_along_axis(const mx::array& a, const mx::array& indices,
@@ -37,12 +36,10 @@ mx::array scatter_add_along_axis(const mx::array& a, const mx::array& indices,
                      pick_shape(kScatter, a.shape(), indices.shape(), along));
   if (mode == IndexMode::raise) check_range(kScatter, a, indices, along, stream);
 
-  mx::array terms = is_inexact(a) ? values : mx::astype(values, a.dtype(), stream);
-  while (terms.ndim() < indices.ndim()) terms = mx::expand_dims(terms, 0, stream);
-  return scatter_add(
-      {without_gradient_if_integer(a, stream), without_gradient_if_integer(indices, stream),
-       without_gradient_if_integer(terms, stream)},
-      along, stream);
+  const mx::array terms =
+      insert_axes(is_inexact(a) ? values : mx::astype(values, a.dtype(), stream),
+                  last_axes(indices.ndim() - values.ndim(), values.ndim()), stream);
+  return scatter_add({a, indices, terms}, along, stream);
 }
 
 }  // namespace ax

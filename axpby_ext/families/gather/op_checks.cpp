@@ -88,10 +88,7 @@ IndexedAxis check_indexing(const char* op, const mx::array& a, const mx::array& 
     fail(op, "indices must have ", axis ? "as many dimensions as a, " : "1 dimension for axis=None",
          axis ? std::to_string(rank) : "", ", got shape ", describe(indices.shape()), ".");
   }
-  const mx::Shape picks = pick_shape(op, a.shape(), indices.shape(), along);
-  if (along.clip && length_of(a, along) == 0 && std::ranges::count(picks, 0) == 0) {
-    fail(op, "a of shape ", describe(a.shape()), " has no element for mode=\"clip\" to choose.");
-  }
+  pick_shape(op, a.shape(), indices.shape(), along);
   return along;
 }
 
@@ -107,6 +104,11 @@ mx::Shape pick_shape(const char* op, const mx::Shape& table, const mx::Shape& in
     shape[axis] = table[axis];
   }
   check_rank(op, "indices", shape);
+  const auto lane_end = along.flat ? table.end() : table.begin() + along.axis + 1;
+  if (along.clip && std::count(table.begin() + along.axis, lane_end, 0) != 0 &&
+      std::ranges::count(shape, 0) == 0) {
+    fail(op, "a of shape ", describe(table), " has no element for mode=\"clip\" to choose.");
+  }
   return shape;
 }
 

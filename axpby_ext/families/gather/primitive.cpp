@@ -1,58 +1,50 @@
 #include "families/gather/primitive.h"
 
-#include "core/batching.h"
 #include "core/internals/arrays.h"
-#include "core/shapes.h"
 #include "families/gather/cpu.h"
 #include "families/gather/gpu.h"
-#include "families/gather/op_checks.h"
-#include "families/reduce/op.h"
+#include "families/reduce/op_shapes.h"
 #include "mlx/ops.h"
 #include "runtime/backend.h"
 
 namespace ax {
 namespace {
 
-// Its inputs are the table and the indices.
-class TakeAlongAxis final : public Primitive {
+// Its first inputs are the table and the indices, and its output has the table's type.
+class Indexed : public Primitive {
+ protected:
+  Indexed(mx::Stream stream, IndexedAxis along) : Primitive(stream), along_(along) {}
+
+  [[nodiscard]] mx::Dtype output_dtype(const Arrays& inputs, size_t /*output*/) const final {
+    return inputs[0].dtype();
+  }
+
+  // Their axes are counted from the front.
+  [[nodiscard]] int core_rank(size_t /*input*/, int rank) const final { return rank; }
+
+  [[nodiscard]] IndexedAxis behind_batch() const {
+    return {along_.axis + 1, along_.flat, along_.clip};
+  }
+
+  IndexedAxis along_;
+};
+
+class TakeAlongAxis final : public Indexed {
  public:
   TakeAlongAxis(mx::Stream stream, IndexedAxis along, uint64_t fill)
-      : Primitive(stream), along_(along), fill_(fill) {}
+      : Indexed(stream, along), fill_(fill) {}
 
-  static mx::array apply(const Arrays& inputs, IndexedAxis along, uint64_t fill,
-                         mx::Stream stream) {
-    const auto take = std::make_shared<TakeAlongAxis>(stream, along, fill);
-    return {take->output_shapes(inputs)[0], inputs[0].dtype(), take, inputs};
-  }
-
-  Arrays vjp(const Arrays& primals, const Arrays& cotangents, const std::vector<int>& argnums,
-             const Arrays& outputs) override;
-
-  Arrays jvp(const Arrays& primals, const Arrays& tangents,
-             const std::vector<int>& argnums) override {
-    const bool moves = argnums[0] == 0 && is_inexact(primals[0]);
-    const mx::array tangent = moves ? mx::astype(tangents[0], primals[0].dtype(), stream())
-                                    : zeros_view(primals[0], stream());
-    return {apply({tangent, primals[1]}, along_, 0, stream())};
-  }
-
-  std::pair<Arrays, std::vector<int>> vmap(const Arrays& inputs,
-                                           const std::vector<int>& axes) override {
-    if (!is_any_mapped(axes)) return {{apply(inputs, along_, fill_, stream())}, {-1}};
-    const IndexedAxis along{along_.axis + 1, along_.flat, along_.clip};
-    return {{apply(batch_first(inputs, axes, stream()), along, fill_, stream())}, {0}};
-  }
+  [[nodiscard]] const char* name() const override { return "TakeAlongAxis"; }
 
   std::vector<mx::Shape> output_shapes(const Arrays& inputs) override {
     return {pick_shape(kTake, inputs[0].shape(), inputs[1].shape(), along_)};
   }
 
-  [[nodiscard]] bool is_equivalent(const mx::Primitive& other) const override {
-    const auto& that = static_cast<const TakeAlongAxis&>(other);
-    return along_ == that.along_ && fill_ == that.fill_;
+  Arrays jvp(const Arrays& primals, const Arrays& tangents,
+             const std::vector<int>& /*argnums*/) override {
+    return {take({mx::astype(tangents[0], primals[0].dtype(), stream()), primals[1]}, along_, 0,
+                 stream())};
   }
-
-  [[nodiscard]] const char* name() const override { return "TakeAlongAxis"; }
 
  private:
   void evaluate(const Arrays& inputs, Arrays& outputs, const Backend& backend) override {
@@ -64,60 +56,28 @@ class TakeAlongAxis final : public Primitive {
     backend.execute(job);
   }
 
-  IndexedAxis along_;
+  Arrays gradients(const Arrays& primals, const Cotangents& cotangents,
+                   const std::vector<int>& argnums, const Arrays& outputs) override;
+
+  [[nodiscard]] bool equals(const Primitive& other) const override {
+    const auto& that = static_cast<const TakeAlongAxis&>(other);
+    return along_ == that.along_ && fill_ == that.fill_;
+  }
+
+  Arrays batched(Arrays inputs) override { return {take(inputs, behind_batch(), fill_, stream())}; }
+
   uint64_t fill_;
 };
 
-// Its inputs are the table, the indices and the values, which have the indices' rank. Where the
-// table has length 1 and the indices more, it sums, except on the first `batch` axes: vmap added
-// those, and there all inputs broadcast.
-class ScatterAddAlongAxis final : public Primitive {
+// Its third input is the values, which have the indices' rank. Where the table has length 1 and the
+// indices more, it sums, except on the first `batch` axes: vmap added those, and there all inputs
+// broadcast.
+class ScatterAddAlongAxis final : public Indexed {
  public:
   ScatterAddAlongAxis(mx::Stream stream, IndexedAxis along, int batch, bool from_zeros)
-      : Primitive(stream), along_(along), batch_(batch), from_zeros_(from_zeros) {}
+      : Indexed(stream, along), batch_(batch), from_zeros_(from_zeros) {}
 
-  static mx::array apply(const Arrays& inputs, IndexedAxis along, int batch, bool from_zeros,
-                         mx::Stream stream) {
-    const auto scatter = std::make_shared<ScatterAddAlongAxis>(stream, along, batch, from_zeros);
-    return {scatter->output_shapes(inputs)[0], inputs[0].dtype(), scatter, inputs};
-  }
-
-  Arrays vjp(const Arrays& primals, const Arrays& cotangents, const std::vector<int>& argnums,
-             const Arrays& /*outputs*/) override {
-    Arrays gradients;
-    for (const int i : argnums) {
-      if (!is_inexact(primals[i])) {
-        gradients.push_back(mx::zeros_like(primals[i], stream()));
-        continue;
-      }
-      const mx::array spread =
-          i == 0 ? cotangents[0]
-                 : TakeAlongAxis::apply({cotangents[0], primals[1]}, along_, 0, stream());
-      gradients.push_back(pull_back_product(primals[i], 1.0, spread, stream()));
-    }
-    return gradients;
-  }
-
-  Arrays jvp(const Arrays& primals, const Arrays& tangents,
-             const std::vector<int>& argnums) override {
-    Arrays inputs = {zeros_view(primals[0], stream()), primals[1],
-                     zeros_view(primals[2], stream())};
-    for (size_t k = 0; k < argnums.size(); ++k) {
-      const mx::array& primal = primals[argnums[k]];
-      if (is_inexact(primal))
-        inputs[argnums[k]] = mx::astype(tangents[k], primal.dtype(), stream());
-    }
-    if (argnums.back() == 0 && batch_ == 0) return {inputs[0]};
-    return {apply(inputs, along_, batch_, argnums[0] != 0, stream())};
-  }
-
-  std::pair<Arrays, std::vector<int>> vmap(const Arrays& inputs,
-                                           const std::vector<int>& axes) override {
-    if (!is_any_mapped(axes)) return {{apply(inputs, along_, batch_, from_zeros_, stream())}, {-1}};
-    const IndexedAxis along{along_.axis + 1, along_.flat, along_.clip};
-    return {{apply(batch_first(inputs, axes, stream()), along, batch_ + 1, from_zeros_, stream())},
-            {0}};
-  }
+  [[nodiscard]] const char* name() const override { return "ScatterAddAlongAxis"; }
 
   std::vector<mx::Shape> output_shapes(const Arrays& inputs) override {
     mx::Shape shape = inputs[0].shape();
@@ -132,12 +92,16 @@ class ScatterAddAlongAxis final : public Primitive {
     return {shape};
   }
 
-  [[nodiscard]] bool is_equivalent(const mx::Primitive& other) const override {
-    const auto& that = static_cast<const ScatterAddAlongAxis&>(other);
-    return along_ == that.along_ && batch_ == that.batch_ && from_zeros_ == that.from_zeros_;
+  Arrays jvp(const Arrays& primals, const Arrays& tangents,
+             const std::vector<int>& argnums) override {
+    Arrays inputs = {zeros_view(primals[0], stream()), primals[1],
+                     zeros_view(primals[2], stream())};
+    for (size_t k = 0; k < argnums.size(); ++k) {
+      inputs[argnums[k]] = mx::astype(tangents[k], primals[argnums[k]].dtype(), stream());
+    }
+    if (argnums.back() == 0 && batch_ == 0) return {inputs[0]};
+    return {apply_new<ScatterAddAlongAxis>(inputs, stream(), along_, batch_, argnums[0] != 0)};
   }
-
-  [[nodiscard]] const char* name() const override { return "ScatterAddAlongAxis"; }
 
  private:
   void evaluate(const Arrays& inputs, Arrays& outputs, const Backend& backend) override {
@@ -151,32 +115,47 @@ class ScatterAddAlongAxis final : public Primitive {
     backend.execute(job);
   }
 
-  IndexedAxis along_;
+  Arrays gradients(const Arrays& primals, const Cotangents& cotangents,
+                   const std::vector<int>& argnums, const Arrays& /*outputs*/) override {
+    const mx::array& cotangent = cotangents[0].value();
+    Arrays results;
+    for (const int i : argnums) {
+      const mx::array spread =
+          i == 0 ? cotangent : take({cotangent, primals[1]}, along_, 0, stream());
+      results.push_back(sum_like(spread, primals[i], stream()));
+    }
+    return results;
+  }
+
+  [[nodiscard]] bool equals(const Primitive& other) const override {
+    const auto& that = static_cast<const ScatterAddAlongAxis&>(other);
+    return along_ == that.along_ && batch_ == that.batch_ && from_zeros_ == that.from_zeros_;
+  }
+
+  Arrays batched(Arrays inputs) override {
+    return {apply_new<ScatterAddAlongAxis>(std::move(inputs), stream(), behind_batch(), batch_ + 1,
+                                           from_zeros_)};
+  }
+
   int batch_;
   bool from_zeros_;
 };
 
-Arrays TakeAlongAxis::vjp(const Arrays& primals, const Arrays& cotangents,
-                          const std::vector<int>& argnums, const Arrays& /*outputs*/) {
-  Arrays gradients;
-  for (const int i : argnums) {
-    const mx::array zeros = zeros_view(primals[i], stream());
-    gradients.push_back(is_inexact(primals[i])
-                            ? ScatterAddAlongAxis::apply({zeros, primals[1], cotangents[0]}, along_,
-                                                         0, true, stream())
-                            : zeros);
-  }
-  return gradients;
+Arrays TakeAlongAxis::gradients(const Arrays& primals, const Cotangents& cotangents,
+                                const std::vector<int>& /*argnums*/, const Arrays& /*outputs*/) {
+  return {apply_new<ScatterAddAlongAxis>(
+      {zeros_view(primals[0], stream()), primals[1], cotangents[0].value()}, stream(), along_, 0,
+      true)};
 }
 
 }  // namespace
 
 mx::array take(const Arrays& inputs, IndexedAxis along, uint64_t fill, mx::Stream stream) {
-  return TakeAlongAxis::apply(inputs, along, fill, stream);
+  return apply_new<TakeAlongAxis>(inputs, stream, along, fill);
 }
 
 mx::array scatter_add(const Arrays& inputs, IndexedAxis along, mx::Stream stream) {
-  return ScatterAddAlongAxis::apply(inputs, along, 0, false, stream);
+  return apply_new<ScatterAddAlongAxis>(inputs, stream, along, 0, false);
 }
 
 }  // namespace ax

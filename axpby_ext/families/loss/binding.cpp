@@ -7,11 +7,16 @@ namespace {
 LossReduction to_reduction(const Arguments& in, nb::handle value) {
   const char* choices = "'none', 'mean' or 'sum'";
   if (!nb::isinstance<nb::str>(value)) in.wrong_type("reduction", choices, value);
-  const std::string name = nb::str(value).c_str();
+  const std::string name = text_of(value);
   if (name == "none") return LossReduction::none;
   if (name == "mean") return LossReduction::mean;
   if (name != "sum") fail("cross_entropy", "reduction must be ", choices, ", got '", name, "'.");
   return LossReduction::sum;
+}
+
+std::optional<int64_t> to_ignore_index(const Arguments& in, nb::handle value) {
+  if (value.is_none()) return std::nullopt;
+  return in.integer("ignore_index", value);
 }
 
 }  // namespace
@@ -20,27 +25,33 @@ void bind_loss(nb::module_& m) {
   m.def(
       "logprobs",
       [](nb::handle logits, nb::handle indices, nb::handle axis, nb::handle temperature,
-         nb::handle return_entropy, nb::handle stream) -> nb::object {
+         nb::handle return_entropy, nb::handle ignore_index, nb::handle stream) -> nb::object {
         const Arguments in("logprobs", stream);
-        const Arrays results =
-            logprobs(in.array("logits", logits), in.array("indices", indices),
-                     in.integer("axis", axis), in.number("temperature", temperature),
-                     in.flag("return_entropy", return_entropy), in.stream());
+        const Arrays results = logprobs(
+            in.array("logits", logits), in.array("indices", indices), in.integer("axis", axis),
+            in.operand("temperature", temperature), in.flag("return_entropy", return_entropy),
+            to_ignore_index(in, ignore_index), in.stream());
         return results.size() == 1 ? nb::cast(results[0]) : nb::make_tuple(results[0], results[1]);
       },
       arg("logits"), arg("indices"), arg("axis") = -1, nb::kw_only(), arg("temperature") = 1.0,
-      arg("return_entropy") = false, arg("stream") = nb::none(),
-      nb::sig(signature("logprobs",
-                        "logits: ArrayLike, indices: ArrayLike, axis: int = -1, *, temperature: "
-                        "float = 1.0, return_entropy: bool = False",
-                        "Any")
-                  .c_str()),
+      arg("return_entropy") = false, arg("ignore_index") = nb::none(), arg("stream") = nb::none(),
+      nb::sig(
+          signature(
+              "logprobs",
+              "logits: ArrayLike, indices: ArrayLike, axis: int = -1, *, temperature: "
+              "float | array = 1.0, return_entropy: bool = False, ignore_index: int | None = None",
+              "Any")
+              .c_str()),
       R"(``log_softmax(logits / temperature)`` at ``indices``, as float32, in one read.
 
 Indices without the class axis give one value for each row. With it, they give
 as many as they have. An index outside ``[0, classes)`` gives NaN and no
 gradient. With ``return_entropy`` the result is ``(logprobs, entropy)``, from
 the same pass and with one backward pass.
+
+An index equal to ``ignore_index`` gives 0 and no gradient, and so does the
+entropy of a row with no other. ``temperature`` may be a one-element array, which
+gets a gradient, and whose new value does not make ``mx.compile`` trace again.
 
 >>> ax.logprobs(mx.array([[0.0, 0.0], [0.0, -20.0]]), mx.array([1, 0]))
 array([-0.693147, -2.06115e-09], dtype=float32))");
@@ -50,13 +61,16 @@ array([-0.693147, -2.06115e-09], dtype=float32))");
       [](nb::handle logits, nb::handle axis, nb::handle temperature, nb::handle stream) {
         const Arguments in("entropy", stream);
         return entropy(in.array("logits", logits), in.integer("axis", axis),
-                       in.number("temperature", temperature), in.stream());
+                       in.operand("temperature", temperature), in.stream());
       },
       arg("logits"), arg("axis") = -1, nb::kw_only(), arg("temperature") = 1.0,
       arg("stream") = nb::none(),
-      nb::sig(signature("entropy", "logits: ArrayLike, axis: int = -1, *, temperature: float = 1.0")
+      nb::sig(signature("entropy",
+                        "logits: ArrayLike, axis: int = -1, *, temperature: float | array = 1.0")
                   .c_str()),
       R"(The entropy of ``softmax(logits / temperature)`` in nats, as float32.
+
+``temperature`` is as in ``logprobs``.
 
 >>> ax.entropy(mx.array([3.0, 3.0, -mx.inf]))
 array(0.693147, dtype=float32))");
@@ -67,19 +81,21 @@ array(0.693147, dtype=float32))");
          nb::handle stream) {
         const Arguments in("kl_div", stream);
         return kl_div(in.array("logits", logits), in.array("target_logits", target_logits),
-                      in.integer("axis", axis), in.number("temperature", temperature), in.stream());
+                      in.integer("axis", axis), in.operand("temperature", temperature),
+                      in.stream());
       },
       arg("logits"), arg("target_logits"), arg("axis") = -1, nb::kw_only(),
       arg("temperature") = 1.0, arg("stream") = nb::none(),
       nb::sig(signature("kl_div",
                         "logits: ArrayLike, target_logits: ArrayLike, axis: int = -1, *, "
-                        "temperature: float = 1.0")
+                        "temperature: float | array = 1.0")
                   .c_str()),
       R"(KL(softmax of the target || softmax of the logits), as float32, in one read.
 
-The student comes first. Both are divided by ``temperature``; the result is not
-multiplied by its square. Both get gradients. The result is never negative, and
-keeps its relative accuracy when the two are nearly equal.
+The student comes first. Both are divided by ``temperature``, which is as in
+``logprobs``; the result is not multiplied by its square. Both get gradients. The
+result is never negative, and keeps its relative accuracy when the two are nearly
+equal.
 
 >>> ax.kl_div(mx.array([0.0, 2.0**-12]), mx.array([0.0, 0.0]))
 array(7.45058e-09, dtype=float32))");
@@ -94,10 +110,8 @@ array(7.45058e-09, dtype=float32))");
                                        in.integer("axis", axis),
                                        in.number("label_smoothing", label_smoothing),
                                        to_reduction(in, reduction),
-                                       {}};
+                                       to_ignore_index(in, ignore_index)};
         if (!weights.is_none()) options.weights = in.array("weights", weights);
-        if (!ignore_index.is_none())
-          options.ignore_index = in.integer("ignore_index", ignore_index);
         return cross_entropy(in.array("logits", logits), in.array("targets", targets), options,
                              in.stream());
       },
@@ -113,9 +127,10 @@ array(7.45058e-09, dtype=float32))");
 
 ``targets`` are class indices, or in the shape of the logits, probabilities,
 which give ``-sum(targets * log_softmax(logits))``. ``weights`` has one weight
-for each sample. A target equal to ``ignore_index`` gives 0 and does not count
-in the mean, which is 0 if none counts. Any other outside ``[0, classes)`` gives
-NaN and no gradient.
+for each sample; one of 0 gives 0 and no gradient to its row, whatever the row
+and its target hold. So does a target equal to ``ignore_index``, which also does
+not count in the mean; that is 0 if none counts. Any other target outside
+``[0, classes)`` gives NaN and no gradient.
 
 >>> ax.cross_entropy(mx.zeros((2, 4)), mx.array([3, -100]), ignore_index=-100)
 array([1.38629, 0], dtype=float32))");

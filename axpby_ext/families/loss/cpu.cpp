@@ -11,7 +11,8 @@ namespace {
 // Where a field of a struct of math/softmax.h stands among LaneFields.
 #define AX_FIELD_OF(Struct, field) (offsetof(math::Struct<float>, field) / sizeof(float))
 constexpr int kMax = AX_FIELD_OF(RowStatistics, max);
-constexpr int kLogSumExp = AX_FIELD_OF(RowStatistics, log_sum_exp);
+static_assert(kLogSumExpField == AX_FIELD_OF(RowStatistics, log_sum_exp));
+static_assert(kTargetLogSumExpField == AX_FIELD_OF(RowStatistics, target_log_sum_exp));
 constexpr int kSummary = AX_FIELD_OF(RowStatistics, summary);
 constexpr int kDSummary = AX_FIELD_OF(RowCoefficients, dsummary);
 constexpr int kDPicks = AX_FIELD_OF(RowCoefficients, dpicks);
@@ -34,7 +35,18 @@ class Pass {
         kernels_(loss_loops()(job.settings.loss, kTypeOf<T>)),
         picker_(job),
         statistics_(data_of<T>(job, Role::statistics)),
-        picks_(data_of<T>(job, Role::picks)) {}
+        picks_(data_of<T>(job, Role::picks)),
+        temperatures_(data_of<T>(job, Role::temperature)) {}
+
+  // Each lane's 1 / temperature. Those past the last row repeat the first.
+  [[nodiscard]] Lanes<T> scales_of(int64_t row, int64_t count) const {
+    Lanes<T> scales;
+    scales.fill(static_cast<T>(settings_.scale));
+    for (int64_t lane = 0; temperatures_ != nullptr && lane < kPack; ++lane) {
+      scales[lane] = math::scale_of(temperatures_[row + (lane < count ? lane : 0)]);
+    }
+    return scales;
+  }
 
   // What the forward pass gives for a pick in the rows from `first_row` on.
   [[nodiscard]] T& result_of(int64_t first_row, const Pick& pick) const {
@@ -48,6 +60,7 @@ class Pass {
   Picker<T> picker_;
   T* statistics_;
   T* picks_;
+  const T* temperatures_;
 };
 
 template <class T>
@@ -57,15 +70,17 @@ class Forward : Pass<T> {
 
   void operator()() const {
     this->panels_.for_each_row([this](int64_t row, int64_t count, int threads) {
+      const Lanes<T> scales = this->scales_of(row, count);
       LaneFields<T> statistics;
-      this->kernels_.finish(read(row, count, threads).data(), statistics.data());
-      write(row, count, statistics);
+      this->kernels_.finish(read(row, count, scales, threads).data(), statistics.data());
+      write(row, count, scales, statistics);
     });
   }
 
  private:
   // Panels merge into parts and parts into the row, so that no sum has many terms.
-  [[nodiscard]] LaneFields<T> read(int64_t row, int64_t count, int threads) const {
+  [[nodiscard]] LaneFields<T> read(int64_t row, int64_t count, const Lanes<T>& scales,
+                                   int threads) const {
     const auto& panels = this->panels_;
     const auto merge = this->kernels_.merge;
     const auto read_part = [&](int64_t part, LaneFields<T>& state) {
@@ -73,7 +88,7 @@ class Forward : Pass<T> {
         const bool first = place.first % panels.part_length == 0;
         LaneFields<T> more;
         this->kernels_.read((first ? state : more).data(), panel.logits, panel.second, panel.n,
-                            this->settings_.scale);
+                            scales.data());
         if (!first) merge(state.data(), more.data());
       });
     };
@@ -96,7 +111,8 @@ class Forward : Pass<T> {
     return state;
   }
 
-  void write(int64_t row, int64_t count, const LaneFields<T>& statistics) const {
+  void write(int64_t row, int64_t count, const Lanes<T>& scales,
+             const LaneFields<T>& statistics) const {
     for (int i = 0; i < this->fields_; ++i) {
       for (int64_t lane = 0; lane < count; ++lane) {
         this->statistics_[(row + lane) * this->fields_ + i] = statistics[i][lane];
@@ -104,16 +120,17 @@ class Forward : Pass<T> {
     }
     if (summary_ != nullptr) std::copy_n(statistics[kSummary].begin(), count, summary_ + row);
     const Source<T>& logits = this->panels_.logits;
+    std::vector<Pick> picks = this->picker_.find(row, count);
     logits.gather(
-        this->picker_.find(row, count),
+        std::span(picks),
         [&](const Pick& pick) {
           return logits.offset_of(pick.row, std::max<int64_t>(pick.chosen, 0));
         },
         [&](const Pick& pick, double x) {
           const double below =
               pick.chosen < 0 ? math::not_a_number() : x - statistics[kMax][pick.lane];
-          const auto log_p = static_cast<T>(below * static_cast<T>(this->settings_.scale) -
-                                            statistics[kLogSumExp][pick.lane]);
+          const auto log_p =
+              static_cast<T>(below * scales[pick.lane] - statistics[kLogSumExpField][pick.lane]);
           this->result_of(row, pick) = math::as_picked(log_p, this->settings_.negated);
         });
   }
@@ -137,7 +154,7 @@ class Backward : Pass<T> {
   void operator()() const {
     const auto& panels = this->panels_;
     panels.for_each_row([&](int64_t row, int64_t count, int threads) {
-      const std::span<Pick> picks = this->picker_.find(row, count);
+      std::vector<Pick> picks = this->picker_.find(row, count);
       const LaneFields<T> coefs = coefficients_of(row, count, picks);
       const auto write_part = [&](int64_t part) {
         panels.for_each_panel(row, count, part, [&](const auto& panel, const auto& place) {
@@ -167,7 +184,7 @@ class Backward : Pass<T> {
       if (summary_cotangent_ != nullptr) coefs[kDSummary][lane] = summary_cotangent_[row + own];
       coefs[kDPicks][lane] = static_cast<T>(dpicks[own]);
     }
-    coefs[kScale].fill(static_cast<T>(this->settings_.scale));
+    coefs[kScale] = this->scales_of(row, count);
     return coefs;
   }
 

@@ -12,9 +12,12 @@
 
 namespace ax::cpu {
 
+template <class T>
+using Lanes = std::array<T, kPack>;
+
 // One number in each lane, for each field of a struct.
 template <class T>
-using LaneFields = std::array<std::array<T, kPack>, kCoefficientFields>;
+using LaneFields = std::array<Lanes<T>, kCoefficientFields>;
 
 template <class T>
 class Panels {

@@ -28,12 +28,10 @@ class Picker {
         indices_(job, Role::indices),
         cotangents_(job, Role::pick_cotangent) {}
 
-  // Those of `count` rows from `row` on, in order. They last until this thread's next call.
-  [[nodiscard]] std::span<Pick> find(int64_t row, int64_t count) const {
+  // Those of `count` rows from `row` on, in order.
+  [[nodiscard]] std::vector<Pick> find(int64_t row, int64_t count) const {
     if (per_row == 0) return {};
-    thread_local std::vector<Pick> memory;
-    memory.resize(count * per_row);
-    const std::span picks(memory);
+    std::vector<Pick> picks(count * per_row);
     for (int64_t lane = 0; lane < count; ++lane) {
       const auto offsets = offsets_at(rows_, row + lane);
       for (int64_t i = 0; i < per_row; ++i) picks[lane * per_row + i] = {offsets, lane, i, 0, 0};

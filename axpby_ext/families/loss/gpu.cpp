@@ -43,7 +43,8 @@ class LossLaunch {
 
   void forward() {
     const std::array results = {array(Role::statistics), array(Role::picks), array(Role::summary)};
-    std::array inputs = {array(Role::logits), array(Role::second), array(Role::indices)};
+    std::array inputs = {array(Role::logits), array(Role::second), array(Role::indices),
+                         array(Role::temperature)};
     if (params_.parts == 1) return launch(loss_kernels::loss_rows, inputs, results, threads());
     const int teams = static_cast<int>(params_.rows * params_.parts);
     const mx::array partials = queue_.scratch({teams, kLossStateFields}, mx::float32);
@@ -55,10 +56,14 @@ class LossLaunch {
 
   void backward() {
     const std::array result = {array(Role::gradient)};
-    const std::array inputs = {array(Role::logits),           array(Role::second),
-                               array(Role::indices),          array(Role::pick_cotangent),
-                               array(Role::statistics),       array(Role::picks),
-                               array(Role::summary_cotangent)};
+    const std::array inputs = {array(Role::logits),
+                               array(Role::second),
+                               array(Role::indices),
+                               array(Role::pick_cotangent),
+                               array(Role::statistics),
+                               array(Role::picks),
+                               array(Role::summary_cotangent),
+                               array(Role::temperature)};
     launch(loss_kernels::loss_gradient, inputs, result, threads());
     if (params_.picks <= 1) return;
     launch(loss_kernels::loss_picked_gradient, inputs, result, params_.rows * params_.picks);
@@ -138,6 +143,7 @@ class LossLaunch {
     constants_.loss = job_.settings.loss;
     constants_.of_second = job_.of_second;
     constants_.negated = job_.settings.negated;
+    constants_.has_temperatures = array(Role::temperature) != nullptr;
     constants_.rank = job_.rows.size();
     for (const Role role : {Role::logits, Role::second, Role::indices, Role::gradient}) {
       if (array(role) == nullptr) continue;

@@ -1,117 +1,221 @@
-// The gradients of the losses as graphs of other ops, for forward mode and for higher derivatives.
-// Wherever a masked logit would make 0 * inf, the infinity is replaced before the product.
+// For forward mode, higher derivatives and the temperature's gradient. Every product absorbs, so
+// that a masked logit or a cotangent of 0 gives 0 at every order.
 #include "families/loss/gradient.h"
 
+#include "core/axes.h"
 #include "families/gather/op.h"
 #include "families/map/op.h"
+#include "families/map/op_arithmetic.h"
 #include "families/map/op_unary.h"
 #include "families/reduce/op.h"
+#include "families/reduce/op_shapes.h"
 #include "mlx/ops.h"
+#include "mlx/transforms.h"
 
 namespace ax {
 namespace {
 
+mx::array over_last(Reduction reduction, const mx::array& a, size_t count, mx::Stream s) {
+  const Axes axes = last_axes(count);
+  return reduce(reduction, a, {.axes = std::vector<int64_t>(axes.begin(), axes.end())}, s)[0];
+}
+
+// With new last axes.
+mx::array to_rank(const mx::array& a, size_t rank, mx::Stream s) {
+  return insert_axes(a, last_axes(rank - a.ndim()), s);
+}
+
+// Whether each row has a softmax, and so a finite log_sum_exp.
+mx::array is_defined(const LossSettings& settings, const LossArrays& arrays, mx::Stream s) {
+  const mx::array statistics = without_gradient(arrays[Role::statistics].value(), s);
+  const Arithmetic m(statistics.dtype(), s);
+  const mx::array fields = settings.loss == Loss::divergence
+                               ? mx::array({kLogSumExpField, kTargetLogSumExpField})
+                               : mx::array({kLogSumExpField});
+  const mx::array logs =
+      take_along_axis(statistics, insert_axes(fields, last_axes(statistics.ndim() - 1, 1), s), -1,
+                      IndexMode::fill, {}, s);
+  return over_last(Reduction::all, m.less(unary(Map::abs, logs, s), INFINITY), 1, s);
+}
+
+// 1 / temperature, for an array of this rank that starts with the rows.
+Operand scale_for(const LossSettings& settings, const LossArrays& arrays, size_t rank,
+                  mx::Stream s) {
+  const auto& temperature = arrays[Role::temperature];
+  if (!temperature) return settings.scale;
+  return to_rank(Arithmetic(loss_dtype(arrays), s).divide(1.0, *temperature), rank, s);
+}
+
+// Gradients before their last factor, 1 / temperature. It may be huge, so it must come last in a
+// tangent too.
 class Decomposer {
  public:
-  Decomposer(const LossSettings& settings, const LossArrays& arrays, mx::Stream stream)
+  // Rows that are not `live` are replaced by zeros, and so are their gradients.
+  Decomposer(const LossSettings& settings, const LossArrays& arrays, const mx::array& live,
+             mx::Stream stream)
       : settings_(settings),
         arrays_(arrays),
         dtype_(loss_dtype(arrays)),
         s_(stream),
+        m_(dtype_, stream),
+        rank_(live.ndim() + 1),
+        live_(to_rank(live, rank_, stream)),
         log_p_(log_softmax(Role::logits)),
-        p_(unary(Map::exp, log_p_, stream)) {}
+        p_(unary(Map::exp, log_p_, stream)),
+        log_q_(settings.loss == Loss::divergence ? log_softmax(Role::second) : log_p_) {}
 
   [[nodiscard]] mx::array gradient(Role of) const {
-    mx::array sum = number(0);
+    if (of == Role::temperature) {
+      // A scaled logit moves by minus itself, and a row's gradients sum to 0, so any shift will do.
+      mx::array terms = times(gradient(Role::logits), log_p_);
+      if (settings_.loss == Loss::divergence)
+        terms = m_.add(terms, times(gradient(Role::second), log_q_));
+      const size_t within = rank_ - arrays_[of].value().ndim();
+      return m_.multiply(over_last(Reduction::sum, terms, within, s_), -1.0);
+    }
+    std::optional<mx::array> sum;
     if (arrays_[Role::pick_cotangent]) sum = of_picks();
     if (const auto& cotangent = arrays_[Role::summary_cotangent]) {
-      sum = mx::add(sum, times(mx::expand_dims(*cotangent, -1, s_), of_summary(of)), s_);
+      const mx::array term = times(to_rank(*cotangent, rank_, s_), of_summary(of));
+      sum = sum ? m_.add(*sum, term) : term;
     }
-    return scale(sum, settings_.scale, dtype_, s_);
+    return m_.select(live_, sum.value(), 0.0);
   }
 
  private:
-  [[nodiscard]] mx::array number(double n) const { return mx::array(n, dtype_); }
-  [[nodiscard]] mx::array times(const mx::array& a, const mx::array& b) const {
-    return mx::multiply(a, b, s_);
+  [[nodiscard]] mx::array times(const Operand& a, const Operand& b) const {
+    return m_.absorbing_product(a, b);
   }
-  [[nodiscard]] mx::array minus(const mx::array& a, const mx::array& b) const {
-    return mx::subtract(a, b, s_);
-  }
-  [[nodiscard]] mx::array wide(Role role) const {
-    return mx::astype(arrays_[role].value(), dtype_, s_);
+
+  [[nodiscard]] mx::array input(Role role) const {
+    return m_.select(live_, arrays_[role].value(), 0.0);
   }
 
   [[nodiscard]] mx::array over_classes(Reduction reduction, const mx::array& a) const {
     return reduce(reduction, a, {.axes = {{-1}}, .keepdims = true}, s_)[0];
   }
 
-  [[nodiscard]] mx::array classes(mx::Dtype dtype, bool inverted) const {
-    return mx::number_of_elements(mx::stop_gradient(p_, s_), {-1}, inverted, dtype, s_);
-  }
-
   [[nodiscard]] mx::array log_softmax(Role role) const {
-    const mx::array x = wide(role);
-    const mx::array max = over_classes(Reduction::max, mx::stop_gradient(x, s_));
-    const mx::array d = scale(minus(x, max), settings_.scale, dtype_, s_);
-    return minus(d, over_classes(Reduction::logsumexp, d));
-  }
-
-  // 0 where the probability that it will be multiplied by is.
-  [[nodiscard]] mx::array where_possible(const mx::array& probability, const mx::array& a) const {
-    return mx::where(mx::equal(probability, number(0), s_), number(0), a, s_);
+    const mx::array x = input(role);
+    const mx::array max = over_classes(Reduction::max, without_gradient(x, s_));
+    const mx::array d = times(m_.subtract(x, max), scale_for(settings_, arrays_, rank_, s_));
+    return m_.subtract(d, over_classes(Reduction::logsumexp, d));
   }
 
   [[nodiscard]] mx::array of_picks() const {
-    const auto with_class_axis = [this](const mx::array& a) {
-      return a.ndim() < p_.ndim() ? mx::expand_dims(a, -1, s_) : a;
-    };
-    const mx::array indices =
-        with_class_axis(mx::astype(arrays_[Role::indices].value(), mx::int64, s_));
-    const mx::array of_log_p = with_class_axis(
-        scale(arrays_[Role::pick_cotangent].value(), settings_.negated ? -1 : 1, dtype_, s_));
-    const mx::array valid = mx::logical_and(mx::greater_equal(indices, mx::array(0, mx::int64), s_),
-                                            mx::less(indices, classes(mx::int64, false), s_), s_);
-    const mx::array cotangent = mx::where(valid, of_log_p, number(0), s_);
-    const mx::array spread = times(mx::negative(over_classes(Reduction::sum, cotangent), s_), p_);
-    return scatter_add_along_axis(spread, indices, cotangent, -1, IndexMode::fill, s_);
+    const mx::array& given = arrays_[Role::indices].value();
+    const size_t rank = std::max(given.ndim(), rank_);
+    const mx::array indices = to_rank(given, rank, s_);
+    const Axes between = last_axes(rank - rank_, 1);
+    const mx::array p = insert_axes(p_, between, s_);
+    const mx::array in_row = take_along_axis(broadcast_like(mx::array(true), p, s_), indices, -1,
+                                             IndexMode::fill, int64_t{0}, s_);
+    const mx::array of_log_p = m_.multiply(to_rank(arrays_[Role::pick_cotangent].value(), rank, s_),
+                                           settings_.negated ? -1 : 1);
+    const mx::array cotangent =
+        m_.select(in_row, m_.select(m_.less(indices, 0.0), 0.0, of_log_p), 0.0);
+    const mx::array total =
+        to_rank(over_last(Reduction::sum, cotangent, rank - rank_ + 1, s_), rank, s_);
+    const mx::array spread = times(m_.multiply(total, -1.0), p);
+    return drop_axes(scatter_add_along_axis(spread, indices, cotangent, -1, IndexMode::fill, s_),
+                     between, s_);
   }
 
   [[nodiscard]] mx::array of_summary(Role of) const {
-    if (settings_.loss == Loss::entropy) return centred(p_, mx::negative(log_p_, s_));
+    if (settings_.loss == Loss::entropy) return centred(p_, m_.multiply(log_p_, -1.0));
     if (settings_.loss == Loss::divergence) {
-      const mx::array log_q = log_softmax(Role::second);
-      const mx::array q = unary(Map::exp, log_q, s_);
-      return of == Role::second ? centred(q, minus(log_q, log_p_)) : minus(p_, q);
+      const mx::array q = unary(Map::exp, log_q_, s_);
+      return of == Role::second ? centred(q, m_.subtract(log_q_, log_p_)) : m_.subtract(p_, q);
     }
     const double keep = 1 - settings_.smoothing;
-    if (of == Role::second) return scale(log_p_, -keep, dtype_, s_);
-    const mx::array spread = scale(classes(dtype_, true), settings_.smoothing, dtype_, s_);
-    if (!arrays_[Role::second]) return minus(scale(p_, settings_.smoothing, dtype_, s_), spread);
-    const mx::array weights = affine(wide(Role::second), keep, spread, dtype_, s_);
-    return minus(times(p_, over_classes(Reduction::sum, weights)), weights);
+    if (of == Role::second) return m_.multiply(log_p_, -keep);
+    const mx::array classes =
+        mx::number_of_elements(without_gradient(p_, s_), {-1}, false, dtype_, s_);
+    const mx::array spread = m_.divide(settings_.smoothing, classes);
+    if (!arrays_[Role::second]) return m_.subtract(m_.multiply(p_, settings_.smoothing), spread);
+    const mx::array weights = affine(input(Role::second), keep, spread, dtype_, s_);
+    return m_.subtract(times(p_, over_classes(Reduction::sum, weights)), weights);
   }
 
   // probability * (value - its mean).
   [[nodiscard]] mx::array centred(const mx::array& probability, const mx::array& value) const {
-    const mx::array finite = where_possible(probability, value);
     return times(probability,
-                 minus(finite, over_classes(Reduction::sum, times(probability, finite))));
+                 m_.subtract(value, over_classes(Reduction::sum, times(probability, value))));
   }
 
   const LossSettings& settings_;
   const LossArrays& arrays_;
   mx::Dtype dtype_;
   mx::Stream s_;
+  Arithmetic m_;
+  size_t rank_;  // of the logits
+  mx::array live_;
   mx::array log_p_;
   mx::array p_;
+  mx::array log_q_;
 };
 
 }  // namespace
 
 mx::array decomposed_gradient(const LossSettings& settings, const LossArrays& arrays, Role of,
-                              mx::Stream stream) {
-  return Decomposer(settings, arrays, stream).gradient(of);
+                              mx::Stream s) {
+  const Arithmetic m(loss_dtype(arrays), s);
+  // As in the kernels, a row with no softmax gives NaN only if it has a cotangent.
+  mx::array live = is_defined(settings, arrays, s);
+  for (const Role role : {Role::pick_cotangent, Role::summary_cotangent}) {
+    if (const auto& cotangent = arrays[role]) {
+      live = m.select(over_last(Reduction::any, *cotangent, cotangent->ndim() - live.ndim(), s),
+                      1.0, live);
+    }
+  }
+  const mx::array gradient = Decomposer(settings, arrays, live, s).gradient(of);
+  return m.absorbing_product(gradient, scale_for(settings, arrays, gradient.ndim(), s));
+}
+
+// The gradients are linear in the cotangents, and this is their transpose.
+LossArrays decomposed_tangents(const LossSettings& settings, const LossArrays& inputs,
+                               const LossArrays& results, const LossArrays& tangents,
+                               mx::Stream s) {
+  const Arithmetic m(loss_dtype(inputs), s);
+  const mx::array defined = is_defined(settings, results, s);
+  std::vector<Role> outputs;
+  Arrays zeros;
+  for (const Role role : {Role::picks, Role::summary}) {
+    if (!results[role]) continue;
+    outputs.push_back(role);
+    zeros.push_back(zeros_view(results[role].value(), s));
+  }
+  std::vector<Role> moving;
+  Arrays directions;
+  for (const Role role : {Role::logits, Role::second, Role::temperature}) {
+    if (!tangents[role]) continue;
+    moving.push_back(role);
+    directions.push_back(tangents[role].value());
+  }
+  const auto gradients = [&](const Arrays& cotangents) {
+    LossArrays arrays = inputs;
+    for (size_t i = 0; i < outputs.size(); ++i) {
+      arrays[outputs[i] == Role::picks ? Role::pick_cotangent : Role::summary_cotangent] =
+          cotangents[i];
+    }
+    const Decomposer decomposer(settings, arrays, defined, s);
+    Arrays found;
+    for (const Role role : moving) {
+      const mx::array like = zeros_view(inputs[role].value(), loss_dtype(inputs), s);
+      found.push_back(sum_like(decomposer.gradient(role), like, s));
+    }
+    return found;
+  };
+  const Arrays unscaled = mx::vjp(gradients, zeros, directions).second;
+  LossArrays moved;
+  moved[Role::statistics] = zeros_view(results[Role::statistics].value(), s);
+  for (size_t i = 0; i < outputs.size(); ++i) {
+    const size_t rank = unscaled[i].ndim();
+    const mx::array tangent =
+        m.absorbing_product(unscaled[i], scale_for(settings, inputs, rank, s));
+    moved[outputs[i]] = m.select(to_rank(defined, rank, s), tangent, NAN);
+  }
+  return moved;
 }
 
 }  // namespace ax

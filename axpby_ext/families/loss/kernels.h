@@ -6,10 +6,12 @@
 
 using namespace ax::gpu;
 
-#define AX_LOSS_BUFFERS                                                                     \
-  AX_INPUT(logits, 0), AX_INPUT(second, 1), AX_INPUT(indices, 2), AX_OUTPUT(statistics, 3), \
-      AX_OUTPUT(picks, 4), AX_OUTPUT(summary, 5), AX_PARAMS(LossParams, 6)
-#define AX_LOSS_ARGUMENTS LossBuffers{logits, second, indices, statistics, picks, summary}, params
+#define AX_LOSS_BUFFERS                                                                      \
+  AX_INPUT(logits, 0), AX_INPUT(second, 1), AX_INPUT(indices, 2), AX_INPUT(temperatures, 3), \
+      AX_OUTPUT(statistics, 4), AX_OUTPUT(picks, 5), AX_OUTPUT(summary, 6),                  \
+      AX_PARAMS(LossParams, 7)
+#define AX_LOSS_ARGUMENTS \
+  LossBuffers{logits, second, indices, temperatures, statistics, picks, summary}, params
 
 AX_KERNEL loss_rows(AX_LOSS_BUFFERS) {
   AX_SHARED LossScratch scratch;
@@ -18,12 +20,14 @@ AX_KERNEL loss_rows(AX_LOSS_BUFFERS) {
 
 AX_KERNEL loss_parts(AX_LOSS_BUFFERS) { merge_rows(AX_LOSS_ARGUMENTS, AX_POSITION); }
 
-#define AX_GRADIENT_BUFFERS                                                                       \
-  AX_INPUT(logits, 0), AX_INPUT(second, 1), AX_INPUT(indices, 2), AX_INPUT(dpicks, 3),            \
-      AX_INPUT(statistics, 4), AX_INPUT(picks, 5), AX_INPUT(dsummary, 6), AX_OUTPUT(gradient, 7), \
-      AX_PARAMS(LossParams, 8)
-#define AX_GRADIENT_ARGUMENTS \
-  GradientBuffers{logits, second, indices, dpicks, statistics, picks, dsummary, gradient}, params
+#define AX_GRADIENT_BUFFERS                                                            \
+  AX_INPUT(logits, 0), AX_INPUT(second, 1), AX_INPUT(indices, 2), AX_INPUT(dpicks, 3), \
+      AX_INPUT(statistics, 4), AX_INPUT(picks, 5), AX_INPUT(dsummary, 6),              \
+      AX_INPUT(temperatures, 7), AX_OUTPUT(gradient, 8), AX_PARAMS(LossParams, 9)
+#define AX_GRADIENT_ARGUMENTS                                          \
+  GradientBuffers{logits, second,   indices,      dpicks,  statistics, \
+                  picks,  dsummary, temperatures, gradient},           \
+      params
 
 AX_KERNEL loss_gradient(AX_GRADIENT_BUFFERS) { write_gradient(AX_GRADIENT_ARGUMENTS, AX_POSITION); }
 

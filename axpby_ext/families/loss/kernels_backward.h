@@ -17,6 +17,7 @@ struct GradientBuffers {
   Input statistics;
   Input picks;
   Input summary_cotangent;
+  Input temperatures;
   Output gradient;
 };
 
@@ -50,7 +51,7 @@ AX_FN math::RowCoefficients<float> coefficients_of(GradientBuffers buffers, AX_P
   }
   const float dsummary =
       has_array(kSummarySlot) ? load_float(buffers.summary_cotangent, team.row) : 0.0f;
-  return {words.state, dsummary, dpicks, p.scale};
+  return {words.state, dsummary, dpicks, row_scale(buffers.temperatures, p, team)};
 }
 
 // `own` is the sum of the cotangents of the picks that chose the class.

@@ -11,6 +11,7 @@ struct LossBuffers {
   Input logits;
   Input second;  // the partial states, for the kernel that merges them
   Input indices;
+  Input temperatures;
   Output statistics;  // the partial states, if rows are read in parts
   Output picks;
   Output summary;
@@ -53,7 +54,8 @@ AX_FN void write_row(math::RowStatistics<float> row, LossBuffers buffers, AX_PAR
     const int64_t offset = team.offsets.of[kLogitsSlot] + chosen * p.classes.stride[kLogitsSlot];
     const float x =
         chosen < 0 ? math::not_a_number() : to_float(load(buffers.logits, type, offset), type);
-    const float log_p = math::log_probability(x, row.max, row.log_sum_exp, p.scale);
+    const float log_p = math::log_probability(x, row.max, row.log_sum_exp,
+                                              row_scale(buffers.temperatures, p, team));
     store(buffers.picks, Type::f32, team.row * p.picks + pick,
           bits_of(math::as_picked(log_p, spec::negated())));
   }
@@ -74,7 +76,7 @@ template <int R, class S>
 AX_FN void read_row(LossBuffers buffers, AX_PARAM LossParams& p, AX_GROUP FoldScratch<S>& scratch,
                     Position at) {
   const Team team = team_of(p, p.span, p.parts, p.across != 0, at);
-  S state = start(S{}, float(p.scale));
+  S state = start(S{}, row_scale(buffers.temperatures, p, team));
   if (team.active) {
     state =
         along_row<R>(Reading<S>{state}, buffers.logits, buffers.second, p, team, kLogitsSlot).state;
@@ -112,7 +114,7 @@ AX_FN void read_rows(LossBuffers buffers, AX_PARAM LossParams& p, AX_GROUP LossS
 template <class S>
 AX_FN void merge_row(LossBuffers buffers, AX_PARAM LossParams& p, Position at) {
   const Team team = team_of(p, kSimdWidth, 1, false, at);
-  S state = start(S{}, float(p.scale));
+  S state = start(S{}, row_scale(buffers.temperatures, p, team));
   for (int part = team.member; team.active && part < p.parts; part += kSimdWidth) {
     StateWords<S> other = {state};
     AX_UNROLL

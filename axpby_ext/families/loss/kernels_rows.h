@@ -39,6 +39,11 @@ AX_FN Team team_of(AX_PARAM LossParams& p, int span, int parts, bool across, Pos
           offsets_at(p.row_dims, spec::rank(), row)};
 }
 
+AX_FN float row_scale(Input temperatures, AX_PARAM LossParams& p, Team team) {
+  return spec::has_temperatures() ? math::scale_of(load_float(temperatures, team.row))
+                                  : float(p.scale);
+}
+
 AX_FN Input row_of(Input array, Team team, int slot) {
   return has_array(slot) ? array + team.offsets.of[slot] * size_of(type_at(slot)) : array;
 }

@@ -44,9 +44,10 @@ struct LossLoops {
     return math::step(state, load_fields<Batch>(logits, at), load_fields<Batch>(second, at), false);
   }
 
-  static void read(void* states, const void* logits, const void* second, int64_t n, double scale) {
+  static void read(void* states, const void* logits, const void* second, int64_t n,
+                   const void* scales) {
     for (int lane = 0; lane < kPack; lane += kStep<T>) {
-      State state = math::start(State{}, V{} + static_cast<T>(scale));
+      State state = math::start(State{}, load_fields<V>(scales, lane));
       int64_t i = 0;
       for (; i + kLossStep * kPack <= n; i += kLossStep * kPack) {
         state = step<kLossStep>(state, logits, second, lane + i);

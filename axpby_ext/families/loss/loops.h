@@ -12,7 +12,7 @@ namespace ax::cpu {
 constexpr int kCoefficientFields = 9;
 
 struct LossKernels {
-  void (*read)(void* states, const void* logits, const void* second, int64_t n, double scale);
+  void (*read)(void* states, const void* logits, const void* second, int64_t n, const void* scales);
   void (*merge)(void* states, const void* others);
   void (*finish)(const void* states, void* statistics);
   void (*gradient)(const void* coefs, const void* logits, const void* second, void* out, int64_t n,

@@ -6,15 +6,14 @@
 #include "core/checks.h"
 #include "families/loss/primitive.h"
 #include "families/map/op.h"
+#include "families/map/op_arithmetic.h"
 #include "families/reduce/op.h"
+#include "families/reduce/op_shapes.h"
+#include "math/softmax.h"
 #include "mlx/ops.h"
 
 namespace ax {
 namespace {
-
-// 1 / temperature is kept within these, so that it is neither 0 nor infinite in float32.
-constexpr double kLeastScale = 1e-37;
-constexpr double kMostScale = 1e38;
 
 // Checks the arguments of one call, and moves their class axes to the end.
 class Call {
@@ -52,15 +51,20 @@ class Call {
     if (a.shape() != row_shape()) mismatch(argument, a, describe(row_shape()));
   }
 
-  [[nodiscard]] double scale_for(double temperature) const {
-    if (!(temperature > 0) || std::isinf(temperature)) {
-      fail(op_, "temperature must be positive and finite, got ", temperature, ".");
+  // The settings for a loss at this temperature.
+  [[nodiscard]] LossSettings at_temperature(Loss loss, const Operand& temperature) {
+    const Operand checked = check_coefficient(op_, "temperature", temperature, stream_);
+    const std::optional<double> value = temperature.known_value();
+    if (value && std::isnan(math::scale_of(*value))) {
+      fail(op_, "temperature must be positive and finite, got ", *value, ".");
     }
-    return std::clamp(1 / temperature, kLeastScale, kMostScale);
+    if (checked.array() == nullptr) return {loss, math::scale_of(checked.number())};
+    arrays_[Role::temperature] = *checked.array();
+    return {loss};
   }
 
   [[nodiscard]] LossArrays read(const LossSettings& settings, bool with_summary) const {
-    return read_rows(settings, arrays_, with_summary, stream_);
+    return read_rows(op_, settings, arrays_, with_summary, stream_);
   }
 
   // The picks, in the shape of the caller's indices.
@@ -106,33 +110,62 @@ mx::array cross_entropy_at_indices(Call& call, const mx::array& targets, double 
   const mx::array& picked = results[Role::picks].value();
   const mx::Dtype dtype = picked.dtype();
   // A target that is out of range gives no gradient by this way either.
-  const mx::array spread =
-      mx::where(mx::isnan(picked, s), mx::array(0, dtype), results[Role::summary].value(), s);
+  const Arithmetic m(dtype, s);
+  const mx::array spread = m.select(m.equal(picked, picked), results[Role::summary].value(), 0.0);
   return axpby(picked, spread, smoothing - 1, 1.0, dtype, s);
+}
+
+mx::array is_ignored(const mx::array& indices, int64_t ignore_index, mx::Stream stream) {
+  return Arithmetic(mx::float32, stream).equal(indices, mx::array(ignore_index, mx::int64));
+}
+
+// Over the rows that are not ignored, and 0 if there are none.
+mx::array mean_of(const mx::array& loss, const std::optional<mx::array>& ignored, mx::Stream s) {
+  if (!ignored && loss.size() != 0 && has_fixed_shape(loss, s))
+    return reduce(Reduction::mean, loss, {}, s)[0];
+  const Arithmetic m(loss.dtype(), s);
+  const mx::array count =
+      reduce(Reduction::sum, ignored ? *ignored : zeros_view(loss, mx::bool_, s),
+             {.dtype = loss.dtype(), .map = Map::logical_not}, s)[0];
+  return m.divide(reduce(Reduction::sum, loss, {}, s)[0], m.select(count, count, 1.0));
 }
 
 }  // namespace
 
-Arrays logprobs(const mx::array& logits, const mx::array& indices, int64_t axis, double temperature,
-                bool with_entropy, mx::Stream stream) {
+Arrays logprobs(const mx::array& logits, const mx::array& indices, int64_t axis,
+                const Operand& temperature, bool with_entropy, std::optional<int64_t> ignore_index,
+                mx::Stream stream) {
   Call call("logprobs", logits, axis, stream);
   call.add_indices("indices", indices, ", or that with any length on the class axis");
-  const LossArrays results = call.read({Loss::entropy, call.scale_for(temperature)}, with_entropy);
+  const LossArrays results =
+      call.read(call.at_temperature(Loss::entropy, temperature), with_entropy);
   Arrays found = {call.picks_like(indices, results)};
   if (with_entropy) found.push_back(results[Role::summary].value());
+  if (!ignore_index) return found;
+  const Arithmetic m(found[0].dtype(), stream);
+  const mx::array ignored = is_ignored(indices, *ignore_index, stream);
+  found[0] = m.select(ignored, 0.0, found[0]);
+  if (with_entropy) {
+    const mx::array whole_rows =
+        call.has_class_axis(indices)
+            ? reduce(Reduction::all, ignored, {.axes = std::vector{axis}}, stream)[0]
+            : ignored;
+    found[1] = m.select(whole_rows, 0.0, found[1]);
+  }
   return found;
 }
 
-mx::array entropy(const mx::array& logits, int64_t axis, double temperature, mx::Stream stream) {
-  const Call call("entropy", logits, axis, stream);
-  return call.read({Loss::entropy, call.scale_for(temperature)}, true)[Role::summary].value();
+mx::array entropy(const mx::array& logits, int64_t axis, const Operand& temperature,
+                  mx::Stream stream) {
+  Call call("entropy", logits, axis, stream);
+  return call.read(call.at_temperature(Loss::entropy, temperature), true)[Role::summary].value();
 }
 
 mx::array kl_div(const mx::array& logits, const mx::array& target_logits, int64_t axis,
-                 double temperature, mx::Stream stream) {
+                 const Operand& temperature, mx::Stream stream) {
   Call call("kl_div", logits, axis, stream);
   call.add_second("target_logits", target_logits);
-  return call.read({Loss::divergence, call.scale_for(temperature)}, true)[Role::summary].value();
+  return call.read(call.at_temperature(Loss::divergence, temperature), true)[Role::summary].value();
 }
 
 mx::array cross_entropy(const mx::array& logits, const mx::array& targets,
@@ -150,30 +183,20 @@ mx::array cross_entropy(const mx::array& logits, const mx::array& targets,
   mx::array loss = probabilities
                        ? call.read({Loss::weighted, 1, smoothing}, true)[Role::summary].value()
                        : cross_entropy_at_indices(call, targets, smoothing, stream);
-  const mx::Dtype dtype = loss.dtype();
-  std::optional<mx::array> counted;
-  const auto unless_ignored = [&](const mx::array& a) {
-    return counted ? mx::where(*counted, a, mx::array(0, a.dtype()), stream) : a;
-  };
+  const Arithmetic m(loss.dtype(), stream);
+  std::optional<mx::array> ignored;
   if (options.ignore_index) {
-    counted = mx::stop_gradient(mx::not_equal(mx::astype(targets, mx::int64, stream),
-                                              mx::array(*options.ignore_index, mx::int64), stream),
-                                stream);
+    ignored = is_ignored(targets, *options.ignore_index, stream);
+    loss = m.select(*ignored, 0.0, loss);
   }
-  loss = unless_ignored(loss);
   if (options.weights) {
     call.check_per_row("weights", *options.weights);
-    const mx::array weights = without_gradient_if_integer(*options.weights, stream);
-    loss = mx::multiply(loss, unless_ignored(mx::astype(weights, dtype, stream)), stream);
+    const char* demand = "[cross_entropy] weights must have one element for each row, so shape";
+    loss = m.absorbing_product(keep_shape_of(*options.weights, loss, demand, stream), loss);
   }
   if (options.reduction == LossReduction::none) return loss;
-  if (options.reduction == LossReduction::mean && !counted && loss.size() != 0) {
-    return reduce(Reduction::mean, loss, {}, stream)[0];
-  }
-  mx::array total = reduce(Reduction::sum, loss, {}, stream)[0];
-  if (options.reduction == LossReduction::sum || !counted) return total;
-  const mx::array count = reduce(Reduction::sum, *counted, {.dtype = dtype}, stream)[0];
-  return mx::divide(total, mx::maximum(count, mx::array(1, dtype), stream), stream);
+  return options.reduction == LossReduction::sum ? reduce(Reduction::sum, loss, {}, stream)[0]
+                                                 : mean_of(loss, ignored, stream);
 }
 
 }  // namespace ax

@@ -3,6 +3,7 @@
 
 #include <optional>
 
+#include "core/operand.h"
 #include "core/primitive.h"
 
 namespace ax {
@@ -10,13 +11,15 @@ namespace ax {
 enum class LossReduction : uint8_t { none, mean, sum };
 
 // The log-probabilities, and if asked for, the entropy.
-Arrays logprobs(const mx::array& logits, const mx::array& indices, int64_t axis, double temperature,
-                bool with_entropy, mx::Stream stream);
+Arrays logprobs(const mx::array& logits, const mx::array& indices, int64_t axis,
+                const Operand& temperature, bool with_entropy, std::optional<int64_t> ignore_index,
+                mx::Stream stream);
 
-mx::array entropy(const mx::array& logits, int64_t axis, double temperature, mx::Stream stream);
+mx::array entropy(const mx::array& logits, int64_t axis, const Operand& temperature,
+                  mx::Stream stream);
 
 mx::array kl_div(const mx::array& logits, const mx::array& target_logits, int64_t axis,
-                 double temperature, mx::Stream stream);
+                 const Operand& temperature, mx::Stream stream);
 
 struct CrossEntropyOptions {
   std::optional<mx::array> weights;

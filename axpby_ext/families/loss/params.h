@@ -6,11 +6,12 @@
 
 #define AX_LOSS_KERNELS(X) X(loss_rows) X(loss_parts) X(loss_gradient) X(loss_picked_gradient)
 
-#define AX_LOSS_CONSTANTS(X)                                             \
-  X(Loss, loss, 2)                                                       \
-  X(int, rank, 3)       /* dimensions of the rows */                     \
-  X(bool, of_second, 4) /* whether the gradient is the second array's */ \
-  X(bool, negated, 5)   /* as in LossSettings */
+#define AX_LOSS_CONSTANTS(X)                                                    \
+  X(Loss, loss, 2)                                                              \
+  X(int, rank, 3)              /* dimensions of the rows */                     \
+  X(bool, of_second, 4)        /* whether the gradient is the second array's */ \
+  X(bool, negated, 5)          /* as in LossSettings */                         \
+  X(bool, has_temperatures, 6) /* one for each row, in place of `scale` */
 
 namespace ax {
 namespace gpu {

@@ -1,25 +1,25 @@
 #include "families/loss/plan.h"
 
-#include <algorithm>
-
 namespace ax {
 
 static_assert(slot_of(Role::statistics) == kSlots);
 
-void plan_rows(LossJob& job) {
-  Slots slots{};
-  std::copy_n(job.arrays.begin(), kSlots, slots.begin());
-  const mx::Shape& shape = job.arrays[Role::logits]->shape();
-  const mx::array* indices = job.arrays[Role::indices];
-  const bool one_pick = indices != nullptr && indices->ndim() < shape.size();
-  Dims dims = broadcast_dims(shape, slots);
-  for (size_t i = dims.size(); one_pick && i-- > 0;) {
-    for (const int slot : {slot_of(Role::indices), slot_of(Role::pick_cotangent)}) {
-      dims[i].stride[slot] = i > 0 ? dims[i - 1].stride[slot] : 0;
-    }
+void plan_rows(LossJob& job, const mx::Shape& rows) {
+  Dims dims = broadcast_dims(rows, {});
+  dims.insert(dims.begin(), Dim{job.arrays[Role::logits]->shape(-1)});
+  int64_t picks = 0;
+  for (int slot = 0; slot < kSlots; ++slot) {
+    const mx::array* array = job.arrays.at(slot);
+    if (array == nullptr) continue;
+    mx::Shape shape = rows;
+    if (array->ndim() > rows.size()) shape.push_back(array->shape(-1));
+    Dims own = broadcast_dims(shape, {array});
+    if (own.size() < dims.size()) own.insert(own.begin(), Dim{});
+    for (size_t i = 0; i < dims.size(); ++i) dims[i].stride[slot] = own[i].stride[0];
+    if (slot == slot_of(Role::indices)) picks = own[0].size;
   }
   job.classes = dims[0];
-  job.picks = {one_pick ? 1 : indices != nullptr ? indices->shape(-1) : 0, dims[0].stride};
+  job.picks = {picks, dims[0].stride};
   dims.erase(dims.begin());
   job.rows = collapse(dims);
 }

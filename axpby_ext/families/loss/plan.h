@@ -23,6 +23,7 @@ enum class Role : uint8_t {
   picks,       // the log-probabilities at the indices, in their shape
   summary,
   summary_cotangent,
+  temperature,  // for each row, if it is no number
   count,
 };
 
@@ -36,7 +37,7 @@ constexpr int slot_of(Role role) { return static_cast<int>(role); }
 
 struct LossSettings {
   Loss loss = Loss::entropy;
-  double scale = 1;      // of the logits: 1 / temperature
+  double scale = 1;      // of the logits: 1 / temperature, if that is a number
   double smoothing = 0;  // the share of the weight that is spread evenly over the classes
   bool negated = false;  // whether the picks are minus the log-probabilities
 
@@ -59,6 +60,7 @@ struct LossJob {
   [[nodiscard]] double spread() const { return settings.smoothing / double(classes.size); }
 };
 
-void plan_rows(LossJob& job);
+// The arrays with slots have the shape `rows`, or broadcast to it, and at most one more axis.
+void plan_rows(LossJob& job, const mx::Shape& rows);
 
 }  // namespace ax

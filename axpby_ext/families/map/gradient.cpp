@@ -2,8 +2,10 @@
 
 #include <cfloat>
 
-#include "core/shapes.h"
 #include "families/map/op.h"
+#include "families/map/op_arithmetic.h"
+#include "families/reduce/op_shapes.h"
+#include "families/reduce/primitive.h"
 #include "math/power.h"
 #include "mlx/ops.h"
 
@@ -14,6 +16,13 @@ mx::Dtype wide_type(const mx::array& a) { return mx::promote_types(a.dtype(), mx
 
 mx::array conjugate(const mx::array& a, mx::Stream s) {
   return is_complex(a) ? Function{Map::conj}(a, Type::c64, a.dtype(), s) : a;
+}
+
+// conj(a) * b, in float32 or wider.
+mx::array conj_product(const mx::array& a, const mx::array& b, mx::Stream s) {
+  const mx::Dtype dtype = mx::promote_types(wide_type(a), b.dtype());
+  if (dtype != mx::complex64) return scale(a, b, dtype, s);
+  return ReduceSpec{Reduction::sum, {}, false, dtype, Map::conj_product}({a, b}, s)[0];
 }
 
 // The map of the backward pass, for the functions that have one.
@@ -61,9 +70,11 @@ class Vocabulary {
     using enum Map;
     // As a factor the input is kept finite, so that it cannot turn a derivative of 0 into NaN.
     const double most = input_.dtype() == mx::float64 ? DBL_MAX : FLT_MAX;
-    const Formula x = {
-        is_complex(input_) ? input_ : mx::clip(input_, number(-most), number(most), stream_),
-        stream_};
+    const Arithmetic m(input_.dtype(), stream_);
+    const auto finite = [&] {
+      return m.select(m.less(most, input_), most, m.select(m.less(input_, -most), -most, input_));
+    };
+    const Formula x = {is_complex(input_) ? input_ : finite(), stream_};
     const double p = function.parameter;
 #define AX_FORMULA_CASE(unused, name, formula, summary) \
   case name: return (formula).value;
@@ -72,9 +83,7 @@ class Vocabulary {
       AX_COMPLEX_OPS(AX_FORMULA_CASE, )
       case square: return number(2);
       case power: return p == 0 ? number(0) : d({power, p - 1}, {number(p), stream_}).value;
-      case elu:
-        return mx::where(mx::greater(input_, number(0), stream_), number(0),
-                         d(function, {number(1), stream_}).value, stream_);
+      case elu: return m.select(m.less(0.0, input_), 0.0, d(function, {number(1), stream_}).value);
       default: return number(0);
     }
   }
@@ -143,10 +152,10 @@ class UnaryGradient final : public Elementwise {
     const mx::array& x = *operands[0].array();
     const auto& [dx, dg, unused, unused_too] = tangents;
     if (!dx) return function_.pull_back(x, dg.value(), dtype(), stream());
-    mx::array tangent = along_x(x, *operands[1].array(), *dx);
-    if (dg)
-      tangent = mx::add(tangent, function_.pull_back(x, *dg, wide_type(x), stream()), stream());
-    return mx::astype(tangent, dtype(), stream());
+    const mx::array tangent = along_x(x, *operands[1].array(), *dx);
+    if (!dg) return mx::astype(tangent, dtype(), stream());
+    return Arithmetic(dtype(), stream())
+        .add(tangent, function_.pull_back(x, *dg, wide_type(x), stream()));
   }
 
   // The change when x moves by t. As a function of t, it is its own transpose.
@@ -154,16 +163,15 @@ class UnaryGradient final : public Elementwise {
     const mx::Stream s = stream();
     if (function_.map != Map::abs || !is_complex(x)) {
       const mx::array curvature = Vocabulary(x, s).second_derivative(function_);
-      const mx::array wide_t = mx::astype(t, wide_type(x), s);
-      return mx::multiply(g, conjugate(mx::multiply(curvature, wide_t, s), s), s);
+      return conj_product(conj_product(conjugate(curvature, s), t, s), g, s);
     }
     // The direction x / |x| turns with the part of t that is across it.
+    const Arithmetic real(mx::float32, s);
     const mx::array outward = function_.push_forward(x, t, mx::float32, s);
-    const mx::array across = mx::subtract(t, function_.pull_back(x, outward, x.dtype(), s), s);
+    const mx::array across =
+        Arithmetic(x.dtype(), s).subtract(t, function_.pull_back(x, outward, x.dtype(), s));
     const mx::array modulus = function_(x, Type::c64, mx::float32, s);
-    const mx::array at_zero = mx::equal(modulus, mx::array(0.0f), s);
-    const mx::array rate = mx::divide(g, mx::where(at_zero, mx::array(INFINITY), modulus, s), s);
-    return scale(across, rate, x.dtype(), s);
+    return scale(across, real.divide(g, real.select(modulus, modulus, INFINITY)), x.dtype(), s);
   }
 
   Function function_;
@@ -173,7 +181,7 @@ class UnaryGradient final : public Elementwise {
 
 mx::array Function::operator()(const mx::array& x, Type domain, mx::Dtype dtype,
                                mx::Stream stream) const {
-  return std::make_shared<Unary>(stream, *this, domain, dtype)->apply({x, parameter});
+  return std::make_shared<Unary>(stream, *this, domain, dtype)->of({x, parameter});
 }
 
 mx::array Function::pull_back(const mx::array& x, const mx::array& g, mx::Dtype dtype,
@@ -181,7 +189,7 @@ mx::array Function::pull_back(const mx::array& x, const mx::array& g, mx::Dtype 
   const Type domain = float_domain(mx::promote_types(x.dtype(), g.dtype()));
   if (const std::optional<Map> backward = gradient_map(map)) {
     return std::make_shared<UnaryGradient>(stream, *this, *backward, domain, dtype)
-        ->apply({x, g, parameter});
+        ->of({x, g, parameter});
   }
   if (map == Map::negative || map == Map::conj || map == Map::identity) {
     return (*this)(g, domain, dtype, stream);
@@ -194,8 +202,8 @@ mx::array Function::push_forward(const mx::array& x, const mx::array& t, mx::Dty
   if (!is_complex(x) || !gradient_map(map)) return pull_back(x, t, dtype, stream);
   // The functions' series have real coefficients, so conj(f'(conj(x))) is f'(x).
   if (map != Map::abs) return pull_back(conjugate(x, stream), t, dtype, stream);
-  const mx::array direction = pull_back(conjugate(x, stream), mx::array(1.0f), x.dtype(), stream);
-  return mx::real(mx::multiply(direction, t, stream), stream);
+  return mx::real(conj_product(pull_back(x, mx::array(1.0f), x.dtype(), stream), t, stream),
+                  stream);
 }
 
 const char* name_of(Map map) {

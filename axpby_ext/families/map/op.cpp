@@ -1,11 +1,13 @@
 #include "families/map/op.h"
 
+#include "core/axes.h"
 #include "core/checks.h"
-#include "families/reduce/op.h"
-#include "mlx/ops.h"
+#include "families/reduce/op_shapes.h"
 
 namespace ax {
 namespace {
+
+constexpr const char* kOneElement = " must be a number or an array with one element";
 
 // Both ops are sums of products of their operands, so the derivative by one operand is its partner.
 class SumOfProducts : public Elementwise {
@@ -25,8 +27,8 @@ class SumOfProducts : public Elementwise {
 
 class Axpby final : public SumOfProducts {
  public:
-  Axpby(mx::Stream stream, mx::Dtype dtype)
-      : SumOfProducts(stream, Map::axpby, float_domain(dtype), dtype) {}
+  Axpby(mx::Stream stream, Type domain, mx::Dtype dtype)
+      : SumOfProducts(stream, Map::axpby, domain, dtype) {}
 
   [[nodiscard]] const char* name() const override { return "Axpby"; }
 
@@ -60,9 +62,8 @@ struct Term {
 
 mx::array add_term(const Term& term, const Operand& sum, mx::Dtype dtype, mx::Stream stream) {
   const mx::array* value = term.value.array();
-  const Type domain = value->dtype() == mx::float64 ? Type::f64 : float_domain(dtype);
-  return std::make_shared<Affine>(stream, domain, dtype)
-      ->apply({term.value, term.coefficient, sum});
+  const Type domain = float_domain(dtype, *value);
+  return std::make_shared<Affine>(stream, domain, dtype)->of({term.value, term.coefficient, sum});
 }
 
 mx::array SumOfProducts::push_forward(const Operands& operands, const Tangents& tangents) {
@@ -76,8 +77,8 @@ mx::array SumOfProducts::push_forward(const Operands& operands, const Tangents& 
   };
   if (terms.size() == 1) return add_term(terms[0], kNothing, dtype(), stream());
   mx::array sum =
-      std::make_shared<Axpby>(stream(), type_after(2))
-          ->apply({terms[0].value, terms[1].value, terms[0].coefficient, terms[1].coefficient});
+      scaled_sum({terms[0].value, terms[1].value, terms[0].coefficient, terms[1].coefficient},
+                 float_domain(dtype()), type_after(2), stream());
   for (size_t i = 2; i < terms.size(); ++i)
     sum = add_term(terms[i], sum, type_after(i + 1), stream());
   return sum;
@@ -92,10 +93,11 @@ Operand check_coefficient(const char* op, const char* argument, const Operand& c
   check_input(op, argument, *array, stream);
   if (coefficient.is_complex()) fail<TypeError>(op, argument, " must be real, got complex64.");
   if (array->size() != 1) {
-    fail(op, argument, " must be a number or an array with one element, got shape ",
-         describe(array->shape()), ".");
+    fail(op, argument, kOneElement, ", got shape ", describe(array->shape()), ".");
   }
-  return array->ndim() == 0 ? *array : mx::squeeze(*array, stream);
+  if (array->ndim() == 0) return *array;
+  return drop_axes(*array, last_axes(array->ndim()), stream,
+                   std::string("[") + op + "] " + argument + kOneElement);
 }
 
 mx::array axpby(const mx::array& x, const mx::array& y, const Operand& alpha, const Operand& beta,
@@ -103,9 +105,9 @@ mx::array axpby(const mx::array& x, const mx::array& y, const Operand& alpha, co
   check_input("axpby", "x", x, stream);
   check_input("axpby", "y", y, stream);
   check_broadcast("axpby", "x", x.shape(), "y", y.shape());
-  return std::make_shared<Axpby>(stream, dtype)
-      ->apply({x, y, check_coefficient("axpby", "alpha", alpha, stream),
-               check_coefficient("axpby", "beta", beta, stream)});
+  return scaled_sum({x, y, check_coefficient("axpby", "alpha", alpha, stream),
+                     check_coefficient("axpby", "beta", beta, stream)},
+                    float_domain(dtype), dtype, stream);
 }
 
 mx::array affine(const mx::array& x, const Operand& mul, const Operand& add, mx::Dtype dtype,
@@ -121,6 +123,10 @@ mx::array affine(const mx::array& x, const Operand& mul, const Operand& add, mx:
   }
   return add_term({x, check_coefficient("affine", "mul", mul, stream)},
                   check_coefficient("affine", "add", add, stream), dtype, stream);
+}
+
+mx::array scaled_sum(const Operands& operands, Type domain, mx::Dtype dtype, mx::Stream stream) {
+  return std::make_shared<Axpby>(stream, domain, dtype)->of(operands);
 }
 
 mx::array scale(const mx::array& x, const Operand& factor, mx::Dtype dtype, mx::Stream stream) {

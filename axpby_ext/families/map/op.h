@@ -20,6 +20,9 @@ mx::array axpby(const mx::array& x, const mx::array& y, const Operand& alpha, co
 mx::array affine(const mx::array& x, const Operand& mul, const Operand& add, mx::Dtype dtype,
                  mx::Stream stream);
 
+// For other ops: axpby of {x, y, alpha, beta}, which all broadcast, computed in `domain`.
+mx::array scaled_sum(const Operands& operands, Type domain, mx::Dtype dtype, mx::Stream stream);
+
 // x * factor, rounded once to `dtype`, for other ops' derivatives. One of the two must be real.
 mx::array scale(const mx::array& x, const Operand& factor, mx::Dtype dtype, mx::Stream stream);
 

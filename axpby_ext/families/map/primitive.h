@@ -10,24 +10,16 @@
 
 namespace ax {
 
-// The gradient of `x` from that of `x` broadcast to a larger shape, or made complex.
-mx::array sum_like(const mx::array& gradient, const mx::array& x, mx::Stream stream);
-
 class Elementwise : public Primitive {
  public:
   Elementwise(mx::Stream stream, Map map, Type domain, mx::Dtype dtype)
       : Primitive(stream), map_(map), domain_(domain), dtype_(dtype) {}
 
-  // The result for these operands. To be called once, on a primitive held by a shared_ptr.
-  mx::array apply(const Operands& operands);
+  // The result for these operands, of which at least one is an array. To be called once.
+  mx::array of(const Operands& operands);
 
-  Arrays vjp(const Arrays& primals, const Arrays& cotangents, const std::vector<int>& argnums,
-             const Arrays& outputs) final;
   Arrays jvp(const Arrays& primals, const Arrays& tangents, const std::vector<int>& argnums) final;
-  std::pair<Arrays, std::vector<int>> vmap(const Arrays& inputs,
-                                           const std::vector<int>& axes) final;
   std::vector<mx::Shape> output_shapes(const Arrays& inputs) final;
-  [[nodiscard]] bool is_equivalent(const mx::Primitive& other) const override;
 
  protected:
   // By slot; empty where the tangent is zero.
@@ -39,14 +31,19 @@ class Elementwise : public Primitive {
   // The tangent of the result, in its type and in a shape that broadcasts to its own.
   virtual mx::array push_forward(const Operands& operands, const Tangents& tangents) = 0;
 
-  void evaluate(const Arrays& inputs, Arrays& outputs, const Backend& backend) final;
+  [[nodiscard]] bool equals(const Primitive& other) const override;
 
   [[nodiscard]] Map map() const { return map_; }
   [[nodiscard]] mx::Dtype dtype() const { return dtype_; }
 
  private:
   [[nodiscard]] Operands operands_of(const Arrays& inputs) const;
-  mx::array result_of(Arrays inputs);
+  [[nodiscard]] mx::Dtype output_dtype(const Arrays& /*inputs*/, size_t /*output*/) const final {
+    return dtype_;
+  }
+  void evaluate(const Arrays& inputs, Arrays& outputs, const Backend& backend) final;
+  Arrays gradients(const Arrays& primals, const Cotangents& cotangents,
+                   const std::vector<int>& argnums, const Arrays& outputs) final;
 
   Map map_;
   Type domain_;
@@ -55,5 +52,10 @@ class Elementwise : public Primitive {
   std::array<double, kMaxOperands> numbers_{};
   std::array<int, kMaxOperands> slots_{};  // of the inputs, which are the operands that are arrays
 };
+
+// For other primitives' `evaluate`: `a` as a row-major array of this shape and type. Unless it is
+// one, that is a copy in scratch memory.
+mx::array row_major(const mx::array& a, const mx::Shape& shape, mx::Dtype dtype,
+                    const Backend& backend);
 
 }  // namespace ax

@@ -3,11 +3,12 @@
 // order.
 #include "families/reduce/gradient.h"
 
-#include "core/shapes.h"
 #include "families/map/gradient.h"
+#include "families/map/op_arithmetic.h"
 #include "families/map/op_unary.h"
 #include "families/reduce/gradient_maps.h"
 #include "families/reduce/op.h"
+#include "families/reduce/op_shapes.h"
 #include "mlx/ops.h"
 
 namespace ax {
@@ -27,6 +28,7 @@ class Jacobian {
         stream_(stream),
         wide_(mx::promote_types(mx::promote_types(unary_dtype(how.map, x.dtype()), mx::float32),
                                 x.dtype() == mx::complex64 ? mx::float32 : how.dtype)),
+        m_(wide_, stream),
         terms_(how.map == Map::identity || is_linear(how.reduction)
                    ? x
                    : Function{how.map}(x, float_domain(mx::promote_types(x.dtype(), wide_)), wide_,
@@ -37,7 +39,7 @@ class Jacobian {
   [[nodiscard]] mx::array number(double n) const { return mx::array(n, wide_); }
 
   // The terms' gradient, of type `dtype`, for the cotangents of the first two results. That of a
-  // sum or a mean is not yet broadcast. `extreme` is the result of min or max, if it is known
+  // sum or a mean alone is not yet broadcast. `extreme` is the result of min or max, if it is known
   // exactly.
   [[nodiscard]] mx::array weigh(const Maybe& first, const Maybe& second, mx::Dtype dtype,
                                 const Maybe& extreme = {}) const {
@@ -45,7 +47,7 @@ class Jacobian {
     const mx::array g = first ? mx::astype(*first, wide_, s) : number(0);
     switch (how_.reduction) {
       case Reduction::sum: return mx::astype(first.value_or(g), dtype, s);
-      case Reduction::mean: return mx::astype(mx::divide(g, count(), s), dtype, s);
+      case Reduction::mean: return per_term(g, dtype);
       case Reduction::min:
       case Reduction::max:
         return share_ties(g, extreme ? *extreme : statistics(how_.reduction)[0], dtype);
@@ -59,23 +61,28 @@ class Jacobian {
         const Arrays softmax = statistics(Reduction::softmax);
         const bool of_sum = how_.reduction == Reduction::softmax;
         return weighted(Map::shifted_exp,
-                        {terms_, of_sum ? g : mx::divide(g, softmax[0], s), constant(softmax[1])},
+                        {terms_, of_sum ? g : m_.divide(g, softmax[0]), constant(softmax[1])},
                         dtype);
       }
       case Reduction::var:
       case Reduction::std_dev: return spread({}, g, dtype);
-      default: return spread(g, second ? mx::astype(*second, wide_, s) : number(0), dtype);
+      default: return second ? spread(first, *second, dtype) : per_term(g, dtype);
     }
   }
 
  private:
   [[nodiscard]] mx::array constant(const mx::array& a) const {
-    return mx::stop_gradient(a, stream_);
+    return without_gradient(a, stream_);
   }
 
   [[nodiscard]] mx::array count() const {
     return mx::number_of_elements(terms_, how_.axes, false,
                                   wide_ == mx::float64 ? wide_ : mx::float32, stream_);
+  }
+
+  [[nodiscard]] mx::array per_term(const mx::array& g, mx::Dtype dtype) const {
+    if (wide_ != mx::complex64) return mx::astype(m_.divide(g, count()), dtype, stream_);
+    return m_.multiply(g, Arithmetic(mx::float32, stream_).divide(1.0, count()));
   }
 
   [[nodiscard]] Arrays statistics(Reduction reduction) const {
@@ -92,7 +99,7 @@ class Jacobian {
     const mx::array extreme = constant(result);
     const mx::array ties = ReduceSpec{Reduction::sum, how_.axes, true, wide_, Map::is_tie}(
         {constant(terms_), extreme}, stream_)[0];
-    return weighted(Map::at_ties, {terms_, mx::divide(g, ties, stream_), extreme}, dtype);
+    return weighted(Map::at_ties, {terms_, m_.divide(g, ties), extreme}, dtype);
   }
 
   // For the cotangents of the mean and of the variance, or of the standard deviation. Where that is
@@ -102,26 +109,28 @@ class Jacobian {
     const mx::Stream s = stream_;
     const Arrays centering = statistics(Reduction::centering);
     const mx::array& variance = centering[1];
-    mx::array degrees = mx::maximum(mx::subtract(count(), number(how_.ddof), s), number(0), s);
+    const mx::array left = how_.ddof == 0 ? count() : m_.subtract(count(), how_.ddof);
+    mx::array degrees = how_.ddof > 0 ? m_.select(m_.less(left, 0.0), 0.0, left) : left;
     if (of_mean && how_.ddof > 0) {
-      // A variance with no degrees of freedom must not spoil the mean's gradient if it goes unused.
-      const mx::array unused = mx::logical_not(mx::logical_or(degrees, of_spread, s), s);
-      degrees = mx::where(unused, number(1), degrees, s);
+      // A variance with no degrees of freedom must not spoil the mean's gradient if its cotangent
+      // is 0.
+      degrees = m_.select(of_spread, degrees, m_.select(degrees, degrees, 1.0));
     }
-    const mx::array per_slope =
+    const Operand per_slope =
         how_.reduction == Reduction::std_dev
-            ? unary(Map::sqrt,
-                    mx::where(mx::equal(variance, number(0), s), number(INFINITY), variance, s), s)
-            : number(0.5);
-    const mx::array slope = mx::divide(mx::divide(of_spread, degrees, s), per_slope, s);
-    const mx::array offset = mx::subtract(of_mean ? mx::divide(*of_mean, count(), s) : number(0),
-                                          mx::multiply(slope, centering[0], s), s);
+            ? Operand(unary(Map::sqrt, m_.select(variance, variance, INFINITY), s))
+            : Operand(0.5);
+    const mx::array slope = m_.divide(m_.divide(of_spread, degrees), per_slope);
+    const mx::array offset =
+        m_.subtract(of_mean ? Operand(m_.divide(*of_mean, count())) : Operand(0.0),
+                    m_.multiply(slope, centering[0]));
     return weighted(Map::centered, {terms_, slope, constant(centering[2]), offset}, dtype);
   }
 
   const ReduceSpec& how_;
   mx::Stream stream_;
   mx::Dtype wide_;
+  Arithmetic m_;
   mx::array terms_;
 };
 
@@ -130,20 +139,21 @@ Arrays push_forward_products(const ReduceSpec& how, const Arrays& operands, cons
   if (!da || !db) return how({da.value_or(operands[0]), db.value_or(operands[1])}, s);
   ReduceSpec wide = how;
   wide.dtype = mx::promote_types(how.dtype, mx::float32);
-  const mx::array sum = mx::add(wide({*da, operands[1]}, s)[0], wide({operands[0], *db}, s)[0], s);
-  return {mx::astype(sum, how.dtype, s)};
+  return {
+      Arithmetic(how.dtype, s).add(wide({*da, operands[1]}, s)[0], wide({operands[0], *db}, s)[0])};
 }
 
 }  // namespace
 
 mx::array pull_back(const ReduceSpec& how, const Arrays& operands, int slot,
-                    const Arrays& cotangents, const Arrays& results, mx::Stream s) {
-  const auto with_axes = [&](const mx::array& a) {
-    return how.keepdims ? a : mx::expand_dims(a, how.axes, s);
+                    const Cotangents& cotangents, const Arrays& results, mx::Stream s) {
+  const auto with_axes = [&](const Maybe& a) -> Maybe {
+    return how.keepdims || !a ? a : insert_axes(*a, how.axes, s);
   };
   const mx::array& x = operands[slot];
-  const mx::array g = with_axes(cotangents[0]);
+  const Maybe first = with_axes(cotangents[0]);
   if (how.map == Map::conj_product) {
+    const mx::array& g = first.value();
     // A product with the other operand broadcasts it, if that has the whole shape.
     const mx::array& other = operands[1 - slot];
     const mx::array everywhere =
@@ -154,15 +164,16 @@ mx::array pull_back(const ReduceSpec& how, const Arrays& operands, int slot,
     return pull_back_product(x, unary(Map::conj, operands[0], s), everywhere, s);
   }
 
-  const Jacobian slopes(how, x, s);
+  const Jacobian jacobian(how, x, s);
   const Maybe second = cotangents.size() > 1 ? with_axes(cotangents[1]) : Maybe();
   if (how.map == Map::identity) {
     const bool exact = is_extreme(how.reduction) && how.dtype == x.dtype();
     return broadcast_like(
-        slopes.weigh(g, second, x.dtype(), exact ? with_axes(results[0]) : Maybe()), x, s);
+        jacobian.weigh(first, second, x.dtype(), exact ? with_axes(results[0]) : Maybe()), x, s);
   }
-  const mx::Dtype dtype = how.reduction == Reduction::sum ? g.dtype() : slopes.wide();
-  return broadcast_like(unary_grad(how.map, x, slopes.weigh(g, second, dtype), x.dtype(), s), x, s);
+  const mx::Dtype dtype = how.reduction == Reduction::sum ? how.dtype : jacobian.wide();
+  return broadcast_like(unary_grad(how.map, x, jacobian.weigh(first, second, dtype), x.dtype(), s),
+                        x, s);
 }
 
 Arrays push_forward(const ReduceSpec& how, const Arrays& operands,
@@ -170,28 +181,27 @@ Arrays push_forward(const ReduceSpec& how, const Arrays& operands,
   if (how.map == Map::conj_product) {
     return push_forward_products(how, operands, tangents[0], tangents[1], s);
   }
-  const Jacobian slopes(how, operands[0], s);
+  const Jacobian jacobian(how, operands[0], s);
   // NOLINTNEXTLINE(bugprone-unchecked-optional-access): the only operand has a tangent
   mx::array t = *tangents[0];
   if (how.map != Map::identity)
-    t = Function{how.map}.push_forward(operands[0], t, slopes.wide(), s);
+    t = Function{how.map}.push_forward(operands[0], t, jacobian.wide(), s);
   const auto reduced = [&](Reduction reduction, Map map, Arrays terms) {
     return ReduceSpec{reduction, how.axes, how.keepdims, how.dtype, map}(std::move(terms), s)[0];
   };
   const auto along = [&](const Maybe& first, const Maybe& second) {
     return reduced(Reduction::sum, Map::conj_product,
-                   {slopes.weigh(first, second, slopes.wide()), t});
+                   {jacobian.weigh(first, second, jacobian.wide()), t});
   };
   if (is_linear(how.reduction)) return {reduced(how.reduction, Map::identity, {t})};
 
-  const mx::array one = slopes.number(1);
+  const mx::array one = jacobian.number(1);
   const bool has_mean =
       how.reduction == Reduction::moments || how.reduction == Reduction::centering;
   Arrays moved = has_mean ? Arrays{reduced(Reduction::mean, Map::identity, {t}), along({}, one)}
                           : Arrays{along(one, {})};
   // The others are statistics that are held constant.
-  while (std::ssize(moved) < results_of(how.reduction))
-    moved.push_back(mx::zeros_like(moved[0], s));
+  while (std::ssize(moved) < results_of(how.reduction)) moved.push_back(zeros_view(moved[0], s));
   return moved;
 }
 

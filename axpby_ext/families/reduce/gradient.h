@@ -7,7 +7,7 @@ namespace ax {
 
 // The gradient of the operand in `slot`, an array of a float type.
 mx::array pull_back(const ReduceSpec& how, const Arrays& operands, int slot,
-                    const Arrays& cotangents, const Arrays& results, mx::Stream stream);
+                    const Cotangents& cotangents, const Arrays& results, mx::Stream stream);
 
 // The results' tangents. At least one operand has one.
 Arrays push_forward(const ReduceSpec& how, const Arrays& operands,

@@ -3,8 +3,10 @@
 #include <algorithm>
 #include <numeric>
 
+#include "core/checks.h"
 #include "families/map/gradient.h"
-#include "families/reduce/op.h"
+#include "families/map/op_arithmetic.h"
+#include "families/reduce/op_shapes.h"
 #include "mlx/ops.h"
 #include "mlx/transforms.h"
 
@@ -25,6 +27,10 @@ mx::array others_in_rows(const mx::array& rows, mx::Stream s) {
 
 // The Hessian of the product over `axes`, times u.
 mx::array product_hessian(const mx::array& x, const mx::array& u, const Axes& axes, mx::Stream s) {
+  if (!has_fixed_shape(x, s) || !has_fixed_shape(u, s)) {
+    fail("prod",
+         "Its second derivative is built for one shape, so it cannot be compiled shapeless.");
+  }
   const Arrays both = mx::broadcast_arrays({mx::astype(x, u.dtype(), s), u}, s);
   if (both[0].size() == 0) return both[1];
   const int rank = static_cast<int>(both[0].ndim());
@@ -52,8 +58,8 @@ class Weights final : public Elementwise {
 
   [[nodiscard]] const char* name() const override { return name_of(map()); }
 
-  [[nodiscard]] bool is_equivalent(const mx::Primitive& other) const override {
-    return Elementwise::is_equivalent(other) && axes_ == static_cast<const Weights&>(other).axes_;
+  [[nodiscard]] bool equals(const Primitive& other) const override {
+    return Elementwise::equals(other) && axes_ == static_cast<const Weights&>(other).axes_;
   }
 
  private:
@@ -63,27 +69,28 @@ class Weights final : public Elementwise {
 
   mx::array pull_back(const Operands& operands, int slot, const mx::array& cotangent) override {
     const mx::array& input = *operands[slot].array();
-    if (slot == kTerms && map() == Map::at_ties) return mx::zeros_like(input, stream());
+    if (slot == kTerms && map() == Map::at_ties) return zeros_view(input, stream());
     const mx::array c = widened(cotangent);
     const mx::array gradient = slot == kTerms    ? along_terms(operands, times_factor(operands, c))
                                : slot == kFactor ? with_factor(operands, c)
                                                  : c;
-    return pull_back_product(input, 1.0, gradient, stream());
+    return sum_like(gradient, input, stream());
   }
 
   mx::array push_forward(const Operands& operands, const Tangents& tangents) override {
+    const Arithmetic m(wide_, stream());
     mx::array sum = widened(tangents[kOffset].value_or(mx::array(0)));
     if (const auto& t = tangents[kTerms]; t && map() != Map::at_ties) {
-      sum = mx::add(sum, times_factor(operands, along_terms(operands, widened(*t))), stream());
+      sum = m.add(sum, times_factor(operands, along_terms(operands, widened(*t))));
     }
-    if (const auto& t = tangents[kFactor]) sum = mx::add(sum, with_factor(operands, *t), stream());
+    if (const auto& t = tangents[kFactor]) sum = m.add(sum, with_factor(operands, *t));
     return mx::astype(sum, dtype(), stream());
   }
 
   mx::array widened(const mx::array& a) { return mx::astype(a, wide_, stream()); }
 
   mx::array times_factor(const Operands& operands, const mx::array& a) {
-    return mx::multiply(*operands[kFactor].array(), a, stream());
+    return Arithmetic(wide_, stream()).multiply(a, operands[kFactor]);
   }
 
   // The part that is proportional to the factor, for another one.
@@ -109,7 +116,7 @@ class Weights final : public Elementwise {
 mx::array apply_weights(Map map, const Operands& operands, const Axes& axes, mx::Dtype dtype,
                         mx::Stream stream) {
   return std::make_shared<Weights>(stream, map, operands[1].array()->dtype(), dtype, axes)
-      ->apply(operands);
+      ->of(operands);
 }
 
 }  // namespace ax

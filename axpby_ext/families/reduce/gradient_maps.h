@@ -1,6 +1,7 @@
 // The elementwise passes of reductions' gradients.
 #pragma once
 
+#include "core/operand.h"
 #include "families/reduce/primitive.h"
 
 namespace ax {

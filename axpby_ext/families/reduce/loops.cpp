@@ -97,7 +97,9 @@ struct ReducerLoops {
     if constexpr (sums || peaks) {
       if (map == Map::abs) return half ? step<BFloat16, Map::abs> : step<float, Map::abs>;
     }
-    if constexpr (sums || peaks || is_one_of<S, math::Moments<Floats>, math::Product<Floats>>) {
+    if constexpr (sums || peaks ||
+                  is_one_of<S, math::Moments<Floats>, math::MeanAndMoments<Floats>,
+                            math::Product<Floats>>) {
       if (map == Map::identity && half) return step<BFloat16>;
     }
     return nullptr;

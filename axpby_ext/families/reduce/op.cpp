@@ -1,12 +1,11 @@
 #include "families/reduce/op.h"
 
 #include <algorithm>
-#include <numeric>
 
 #include "core/checks.h"
-#include "core/shapes.h"
 #include "families/map/op.h"
 #include "families/map/op_unary.h"
+#include "families/reduce/op_shapes.h"
 #include "families/reduce/primitive.h"
 #include "mlx/ops.h"
 
@@ -15,9 +14,8 @@ namespace {
 
 Axes check_axes(const char* op, const ReduceOptions& options, size_t dimensions) {
   const int rank = static_cast<int>(dimensions);
-  Axes axes(options.axes ? 0 : rank);
-  std::iota(axes.begin(), axes.end(), -rank);
-  if (!options.axes) return axes;
+  if (!options.axes) return last_axes(dimensions);
+  Axes axes;
   for (const int64_t axis : *options.axes) {
     const int from_end = check_axis(op, axis, dimensions) - rank;
     if (std::ranges::find(axes, from_end) != axes.end()) {
@@ -83,7 +81,7 @@ mx::array pass_on(Reduction reduction, const mx::array& a, const Axes& axes,
 Arrays of_single_terms(const ReduceSpec& how, const mx::array& a, mx::Stream s) {
   const auto terms = [&] {
     const mx::array x = how.map == Map::identity ? a : unary(how.map, a, s);
-    return how.keepdims ? x : mx::squeeze(x, how.axes, s);
+    return how.keepdims ? x : drop_axes(x, how.axes, s);
   };
   switch (how.reduction) {
     case Reduction::sum:
@@ -159,36 +157,6 @@ mx::array vecdot(const mx::array& a, const mx::array& b, mx::Dtype promoted,
       check_result("vecdot", usual_dtype(Reduction::sum, promoted, axes), options, stream);
   return ReduceSpec{Reduction::sum, axes, options.keepdims, dtype, Map::conj_product}({a, b},
                                                                                       stream)[0];
-}
-
-mx::array pull_back_product(const mx::array& x, const Operand& factor, const mx::array& cotangent,
-                            mx::Stream s) {
-  const mx::array* array = factor.array();
-  const mx::Shape shape =
-      array ? mx::broadcast_shapes(array->shape(), cotangent.shape()) : cotangent.shape();
-  const int rank = static_cast<int>(x.ndim());
-  Axes added;
-  Axes axes;
-  for (int axis = -static_cast<int>(shape.size()); axis < 0; ++axis) {
-    if (axis < -rank) added.push_back(axis);
-    if (axis < -rank || x.shape(axis) != shape.end()[axis]) axes.push_back(axis);
-  }
-  const bool complex = is_complex(cotangent) || factor.is_complex();
-  if (axes.empty() && !complex) return scale(cotangent, factor, x.dtype(), s);
-
-  Arrays operands = {cotangent};
-  if (array != nullptr) {
-    operands = {*array, cotangent};
-  } else if (factor.number() != 1) {
-    const mx::Dtype precision = cotangent.dtype() == mx::float64 ? mx::float64 : mx::float32;
-    operands = {mx::array(factor.number(), precision), cotangent};
-  }
-  const bool keepdims = added != axes;
-  const ReduceSpec how{Reduction::sum, axes, keepdims, complex ? mx::complex64 : x.dtype(),
-                       operands.size() == 2 ? Map::conj_product : Map::identity};
-  const mx::array sum = how(operands, s)[0];
-  const mx::array shaped = keepdims ? mx::squeeze(sum, added, s) : sum;
-  return x.dtype() == mx::complex64 ? shaped : mx::astype(mx::real(shaped, s), x.dtype(), s);
 }
 
 }  // namespace ax

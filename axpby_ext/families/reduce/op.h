@@ -1,7 +1,8 @@
 // Reductions over any axes, with an elementwise function fused in.
 #pragma once
 
-#include "families/map/primitive.h"
+#include "core/primitive.h"
+#include "math/maps.h"
 #include "math/reduction.h"
 
 namespace ax {
@@ -28,11 +29,5 @@ Arrays reduce(Reduction reduction, const mx::array& a, const ReduceOptions& opti
 // The sum of conj(a) * b, broadcast. `promoted` is the type of their product.
 mx::array vecdot(const mx::array& a, const mx::array& b, mx::Dtype promoted,
                  const ReduceOptions& options, mx::Stream stream);
-
-// For other ops' derivatives: the gradient of `x`, where x * factor was broadcast to the
-// cotangent's shape. That is conj(factor) * cotangent, summed to the shape of x with no temporary
-// and rounded once to its type. A real x takes the real part.
-mx::array pull_back_product(const mx::array& x, const Operand& factor, const mx::array& cotangent,
-                            mx::Stream stream);
 
 }  // namespace ax

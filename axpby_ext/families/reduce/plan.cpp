@@ -47,6 +47,7 @@ Reducer ReduceJob::reducer() const {
     case Reduction::any: return choose(any, any_integer, any_integer);
     case Reduction::logsumexp:
     case Reduction::softmax: return logsumexp;
+    case Reduction::moments: return mean_and_moments;
     default: return moments;
   }
 }

@@ -2,14 +2,11 @@
 // does.
 #pragma once
 
-#include "families/map/primitive.h"
+#include "core/axes.h"
+#include "math/maps.h"
 #include "math/reduction.h"
 
 namespace ax {
-
-// Axes counted back from the end (-1 is the last), ascending. So they stay right when vmap or
-// broadcasting adds others in front.
-using Axes = std::vector<int>;
 
 // reduction(map(operands)).
 struct ReduceSpec {
@@ -22,6 +19,10 @@ struct ReduceSpec {
 
   // The results for one operand, or two that broadcast.
   [[nodiscard]] Arrays operator()(Arrays operands, mx::Stream stream) const;
+
+  // For a primitive's `evaluate`. The operands are broadcast to `shape`.
+  void evaluate(std::span<const mx::array> operands, const mx::Shape& shape, Arrays& results,
+                const Backend& backend) const;
 
   bool operator==(const ReduceSpec&) const = default;
 };

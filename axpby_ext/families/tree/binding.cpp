@@ -16,22 +16,28 @@ Group to_group(const Arguments& in, nb::handle value) {
 void bind_tree(nb::module_& m) {
   m.def(
       "tree_axpby",
-      [](nb::handle xs, nb::handle ys, nb::handle alpha, nb::handle beta, nb::handle stream) {
+      [](nb::handle xs, nb::handle ys, nb::handle alpha, nb::handle beta, nb::handle dtype,
+         nb::handle stream) {
         const char* op = "tree_axpby";
         const Arguments in(op, stream);
-        const Leaves first = flatten(op, "xs", xs);
-        return unflatten(
-            xs, tree_axpby(first, flatten(op, "ys", ys, "xs", xs), in.operand("alpha", alpha),
-                           in.operand("beta", beta), in.stream()));
+        const Pytree first(op, "xs", xs);
+        const Pytree second(op, "ys", ys);
+        return first.with_leaves(tree_axpby(first.leaves(), second.leaves_like(first),
+                                            in.operand("alpha", alpha), in.operand("beta", beta),
+                                            in.dtype("dtype", dtype), in.stream()));
       },
-      arg("xs"), arg("ys"), arg("alpha"), arg("beta"), nb::kw_only(), arg("stream") = nb::none(),
+      arg("xs"), arg("ys"), arg("alpha"), arg("beta"), nb::kw_only(), arg("dtype") = nb::none(),
+      arg("stream") = nb::none(),
       nb::sig(signature("tree_axpby",
-                        "xs: Tree, ys: Any, alpha: float | array, beta: float | array", "Tree")
+                        "xs: Tree, ys: Any, alpha: float | array, beta: float | array, *, dtype: "
+                        "Dtype | None = None",
+                        "Tree")
                   .c_str()),
       R"(``axpby`` on every pair of leaves, many to a launch.
 
-A tree is any nesting of dicts, lists and tuples of arrays. Each result has the
-dtype of its leaf of ``xs``, which must be a float or complex type.
+A tree is any nesting of dicts, lists and tuples of arrays. Containers with no
+arrays in them need not match. The leaves of ``xs`` must be of a float or complex
+type, which each result keeps unless ``dtype`` names a float type for all.
 
 >>> ax.tree_axpby({"w": mx.ones(2, mx.bfloat16)}, {"w": mx.array([10, 20])}, 1, -0.5)
 {'w': array([-4, -9], dtype=bfloat16)})");
@@ -40,7 +46,8 @@ dtype of its leaf of ``xs``, which must be a float or complex type.
       "global_norm",
       [](nb::handle tree, nb::handle group, nb::handle stream) {
         const Arguments in("global_norm", stream);
-        return global_norm(flatten("global_norm", "tree", tree), to_group(in, group), in.stream());
+        return global_norm(Pytree("global_norm", "tree", tree).leaves(), to_group(in, group),
+                           in.stream());
       },
       arg("tree"), nb::kw_only(), arg("group") = nb::none(), arg("stream") = nb::none(),
       nb::sig(signature("global_norm", "tree: Any, *, group: Group | None = None").c_str()),
@@ -57,10 +64,10 @@ array(500, dtype=float32))");
       [](nb::handle grads, nb::handle max_norm, nb::handle group, nb::handle stream) {
         const char* op = "clip_grad_norm";
         const Arguments in(op, stream);
-        auto [clipped, norm] =
-            clip_grad_norm(flatten(op, "grads", grads), in.operand("max_norm", max_norm),
-                           to_group(in, group), in.stream());
-        return nb::make_tuple(unflatten(grads, std::move(clipped)), std::move(norm));
+        const Pytree given(op, "grads", grads);
+        auto [clipped, norm] = clip_grad_norm(given.leaves(), in.operand("max_norm", max_norm),
+                                              to_group(in, group), in.stream());
+        return nb::make_tuple(given.with_leaves(std::move(clipped)), std::move(norm));
       },
       arg("grads"), arg("max_norm"), nb::kw_only(), arg("group") = nb::none(),
       arg("stream") = nb::none(),

@@ -2,10 +2,10 @@
 
 #include "core/checks.h"
 #include "families/map/op.h"
+#include "families/map/op_arithmetic.h"
 #include "families/map/op_unary.h"
 #include "families/tree/primitive.h"
 #include "mlx/distributed/ops.h"
-#include "mlx/ops.h"
 
 namespace ax {
 namespace {
@@ -36,23 +36,16 @@ mx::array norm_of(const char* op, const Leaves& tree, const Group& group, mx::St
                stream);
 }
 
-// The value of a limit that can be had without evaluating anything.
-std::optional<double> known_value(const Operand& limit) {
-  const mx::array* array = limit.array();
-  if (array == nullptr) return limit.number();
-  if (array->is_tracer() || array->has_primitive() || !array->is_available() ||
-      !array->data_shared_ptr())
-    return {};
-  if (array->dtype() == mx::float32) return *array->data<float>();
-  if (array->dtype() == mx::int32) return *array->data<int32_t>();
-  return {};
-}
-
 }  // namespace
 
 Arrays tree_axpby(const Leaves& xs, const Leaves& ys, const Operand& alpha, const Operand& beta,
-                  mx::Stream stream) {
+                  std::optional<mx::Dtype> dtype, mx::Stream stream) {
   const char* op = "tree_axpby";
+  if (dtype) {
+    check_dtype(op, "dtype", *dtype, stream);
+    if (!mx::issubdtype(*dtype, mx::floating))
+      fail<TypeError>(op, "dtype must be a float type, got ", *dtype, ".");
+  }
   check_leaves(xs.arrays.size(), [&](size_t leaf, auto name) {
     const mx::array& x = xs.arrays[leaf];
     const mx::array& y = ys.arrays[leaf];
@@ -60,13 +53,15 @@ Arrays tree_axpby(const Leaves& xs, const Leaves& ys, const Operand& alpha, cons
     check_input(op, name(ys).c_str(), y, stream);
     if (x.shape() != y.shape())
       check_broadcast(op, name(xs).c_str(), x.shape(), name(ys).c_str(), y.shape());
+    if (dtype && is_complex(x))
+      fail<TypeError>(op, name(xs), " is complex64, which dtype ", *dtype, " cannot hold.");
     if (is_integer(type_of(x)) || (y.dtype() == mx::complex64 && x.dtype() != mx::complex64)) {
       fail<TypeError>(op, name(xs), " is ", x.dtype(), ", which cannot hold its scaled sum with ",
                       name(ys), " (", y.dtype(), ").");
     }
   });
   return axpby_leaves(xs.arrays, ys.arrays, check_coefficient(op, "alpha", alpha, stream),
-                      check_coefficient(op, "beta", beta, stream), stream);
+                      check_coefficient(op, "beta", beta, stream), dtype, stream);
 }
 
 mx::array global_norm(const Leaves& tree, const Group& group, mx::Stream stream) {
@@ -77,15 +72,15 @@ std::pair<Arrays, mx::array> clip_grad_norm(const Leaves& gradients, const Opera
                                             const Group& group, mx::Stream stream) {
   const char* op = "clip_grad_norm";
   const Operand limit = check_coefficient(op, "max_norm", max_norm, stream);
-  if (const auto value = known_value(max_norm); value && !(*value >= 0)) {
+  if (const auto value = max_norm.known_value(); value && !(*value >= 0)) {
     fail(op, "max_norm must be at least 0, got ", *value, ".");
   }
   mx::array norm = norm_of(op, gradients, group, stream);
-  const mx::Dtype dtype = norm.dtype();
-  const mx::array most = limit.array() != nullptr ? mx::astype(*limit.array(), dtype, stream)
-                                                  : mx::array(limit.number(), dtype);
-  const mx::array ratio = mx::divide(most, affine(norm, 1.0, kNormFloor, dtype, stream), stream);
-  const mx::array factor = mx::minimum(ratio, mx::array(1, dtype), stream);
+  const Arithmetic m(norm.dtype(), stream);
+  // A negative limit that was not known above must not turn the gradients round.
+  const Operand most = max_norm.known_value() ? limit : m.select(m.less(limit, 0.0), NAN, limit);
+  const mx::array ratio = m.divide(most, m.add(norm, kNormFloor));
+  const mx::array factor = m.select(m.less(1.0, ratio), 1.0, ratio);
   return {scale_leaves(gradients.arrays, factor, stream), std::move(norm)};
 }
 

@@ -9,9 +9,9 @@ namespace ax {
 
 using Group = std::optional<mx::distributed::Group>;
 
-// Each result has the type of its leaf of `xs`.
+// Each result has `dtype`, or else the type of its leaf of `xs`.
 Arrays tree_axpby(const Leaves& xs, const Leaves& ys, const Operand& alpha, const Operand& beta,
-                  mx::Stream stream);
+                  std::optional<mx::Dtype> dtype, mx::Stream stream);
 
 // With a group, the norm of the leaves of all its processes.
 mx::array global_norm(const Leaves& tree, const Group& group, mx::Stream stream);

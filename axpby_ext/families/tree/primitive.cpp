@@ -3,13 +3,15 @@
 
 #include <algorithm>
 
+#include "core/checks.h"
 #include "core/decomposition.h"
 #include "core/internals/graph.h"
 #include "families/map/op.h"
+#include "families/reduce/op_shapes.h"
 #include "families/tree/cpu.h"
 #include "families/tree/gpu.h"
 #include "families/tree/params.h"
-#include "mlx/ops.h"
+#include "mlx/transforms.h"
 #include "runtime/backend.h"
 
 namespace ax {
@@ -23,8 +25,8 @@ constexpr size_t kGroupLeaves = gpu::kMapLeaves;
 class TreeMap final : public Primitive {
  public:
   // Map::axpby has two operands for each leaf, and Map::affine one.
-  TreeMap(mx::Stream stream, Map map, const Operands& shared)
-      : Primitive(stream), map_(map), own_(map == Map::axpby ? 2 : 1) {
+  TreeMap(mx::Stream stream, Map map, const Operands& shared, std::optional<mx::Dtype> dtype)
+      : Primitive(stream), map_(map), own_(map == Map::axpby ? 2 : 1), dtype_(dtype) {
     for (size_t i = 0; i < shared.size(); ++i) {
       numbers_[own_ + i] = shared[i].number();
       if (shared[i].array() != nullptr) shared_slots_.push_back(own_ + i);
@@ -33,25 +35,12 @@ class TreeMap final : public Primitive {
 
   [[nodiscard]] const char* name() const override { return "TreeMap"; }
 
-  [[nodiscard]] bool is_equivalent(const mx::Primitive& other) const override {
-    const auto& that = static_cast<const TreeMap&>(other);
-    return map_ == that.map_ && shared_slots_ == that.shared_slots_ &&
-           same_bits(numbers_, that.numbers_);
-  }
-
   std::vector<mx::Shape> output_shapes(const Arrays& inputs) override {
     std::vector<mx::Shape> shapes;
     for (size_t i = 0; i + shared_slots_.size() < inputs.size(); i += own_) {
-      const mx::Shape& x = inputs[i].shape();
-      const mx::Shape& y = inputs[i + own_ - 1].shape();
-      shapes.push_back(x == y ? x : mx::broadcast_shapes(x, y));
+      shapes.push_back(check_broadcast("tree_axpby", std::span(inputs).subspan(i, own_)));
     }
     return shapes;
-  }
-
-  Arrays vjp(const Arrays& primals, const Arrays& cotangents, const std::vector<int>& argnums,
-             const Arrays& /*outputs*/) override {
-    return vjp_through(leaf_by_leaf(), primals, cotangents, argnums);
   }
 
   Arrays jvp(const Arrays& primals, const Arrays& tangents,
@@ -59,23 +48,51 @@ class TreeMap final : public Primitive {
     return jvp_through(leaf_by_leaf(), primals, tangents, argnums);
   }
 
+  // A leaf with no mapped input takes the batch from one that is mapped.
   std::pair<Arrays, std::vector<int>> vmap(const Arrays& inputs,
                                            const std::vector<int>& axes) override {
-    return vmap_through(leaf_by_leaf(), inputs, axes);
+    const auto mapped = std::ranges::max_element(axes) - axes.begin();
+    if (axes[mapped] < 0) return Primitive::vmap(inputs, axes);
+    const Decomposition all_mapped = [&](const Arrays& sample) {
+      Arrays outputs = leaf_by_leaf()(sample);
+      for (mx::array& out : outputs) {
+        out = broadcast_like_outer(out, sample[mapped], static_cast<int>(sample[mapped].ndim()),
+                                   stream());
+      }
+      return outputs;
+    };
+    Arrays outputs = mx::vmap(all_mapped, axes)(inputs);
+    return {outputs, std::vector(outputs.size(), 0)};
   }
 
  private:
+  [[nodiscard]] mx::Dtype output_dtype(const Arrays& inputs, size_t leaf) const override {
+    return dtype_.value_or(at_least_float(inputs[leaf * own_].dtype()));
+  }
+
+  [[nodiscard]] Type domain_of(const Arrays& inputs, size_t leaf) const {
+    const mx::Dtype dtype =
+        mx::promote_types(output_dtype(inputs, leaf), inputs[leaf * own_].dtype());
+    return float_domain(dtype, inputs[(leaf + 1) * own_ - 1]);
+  }
+
+  Arrays gradients(const Arrays& primals, const Cotangents& cotangents,
+                   const std::vector<int>& argnums, const Arrays& /*outputs*/) override {
+    return vjp_through(leaf_by_leaf(), primals, cotangents, argnums);
+  }
+
   Decomposition leaf_by_leaf() {
     return [this](const Arrays& inputs) {
       const size_t end = inputs.size() - shared_slots_.size();
       Operands all(numbers_.begin(), numbers_.end());
       for (size_t i = 0; i < shared_slots_.size(); ++i) all[shared_slots_[i]] = inputs[end + i];
       Arrays outputs;
-      for (size_t i = 0; i < end; i += own_) {
-        const mx::Dtype dtype = at_least_float(inputs[i].dtype());
+      for (size_t leaf = 0; leaf < end / own_; ++leaf) {
+        std::copy_n(&inputs[leaf * own_], own_, all.begin());
+        const mx::Dtype dtype = output_dtype(inputs, leaf);
         outputs.push_back(map_ == Map::axpby
-                              ? axpby(inputs[i], inputs[i + 1], all[2], all[3], dtype, stream())
-                              : scale(inputs[i], all[1], dtype, stream()));
+                              ? scaled_sum(all, domain_of(inputs, leaf), dtype, stream())
+                              : scale(inputs[leaf], all[1], dtype, stream()));
       }
       return outputs;
     };
@@ -92,10 +109,7 @@ class TreeMap final : public Primitive {
         continue;
       }
       const auto own = std::span(inputs).subspan(leaf * own_, own_);
-      const Type domain = own.back().dtype() == mx::float64 && out.dtype() != mx::complex64
-                              ? Type::f64
-                              : float_domain(out.dtype());
-      MapJob job{map_, domain, static_cast<int>(own_) + 2, {}, numbers_};
+      MapJob job{map_, domain_of(inputs, leaf), static_cast<int>(own_) + 2, {}, numbers_};
       for (size_t i = 0; i < own_; ++i) job.arrays[i] = &own[i];
       backend.allocate_or_reuse(out, output_strides(out.shape(), job.arrays), own);
       for (size_t i = 0; i < shared_slots_.size(); ++i) {
@@ -110,31 +124,27 @@ class TreeMap final : public Primitive {
 
   Map map_;
   size_t own_;
+  std::optional<mx::Dtype> dtype_;
   std::array<double, kMaxOperands> numbers_{};
   std::vector<size_t> shared_slots_;
 };
 
 // `trees` has the leaves of each operand that is not shared.
 Arrays map_leaves(Map map, const std::vector<const Arrays*>& trees, const Operands& shared,
-                  mx::Stream stream) {
+                  std::optional<mx::Dtype> dtype, mx::Stream stream) {
   const Arrays& first = *trees[0];
   Arrays results;
   results.reserve(first.size());
   for (size_t begin = 0; begin < first.size(); begin += kGroupLeaves) {
     Arrays inputs;
-    std::vector<mx::Dtype> dtypes;
     for (size_t leaf = begin; leaf < std::min(begin + kGroupLeaves, first.size()); ++leaf) {
-      for (const Arrays* tree : trees)
-        inputs.push_back(without_gradient_if_integer((*tree)[leaf], stream));
-      dtypes.push_back(at_least_float(first[leaf].dtype()));
+      for (const Arrays* tree : trees) inputs.push_back((*tree)[leaf]);
     }
     for (const Operand& operand : shared) {
-      if (const mx::array* array = operand.array())
-        inputs.push_back(without_gradient_if_integer(*array, stream));
+      if (const mx::array* array = operand.array()) inputs.push_back(*array);
     }
-    const auto primitive = std::make_shared<TreeMap>(stream, map, shared);
     std::ranges::move(
-        mx::array::make_arrays(primitive->output_shapes(inputs), dtypes, primitive, inputs),
+        std::make_shared<TreeMap>(stream, map, shared, dtype)->apply(std::move(inputs)),
         std::back_inserter(results));
   }
   return results;
@@ -143,12 +153,12 @@ Arrays map_leaves(Map map, const std::vector<const Arrays*>& trees, const Operan
 }  // namespace
 
 Arrays axpby_leaves(const Arrays& xs, const Arrays& ys, const Operand& alpha, const Operand& beta,
-                    mx::Stream stream) {
-  return map_leaves(Map::axpby, {&xs, &ys}, {alpha, beta}, stream);
+                    std::optional<mx::Dtype> dtype, mx::Stream stream) {
+  return map_leaves(Map::axpby, {&xs, &ys}, {alpha, beta}, dtype, stream);
 }
 
 Arrays scale_leaves(const Arrays& leaves, const mx::array& factor, mx::Stream stream) {
-  return map_leaves(Map::affine, {&leaves}, {factor, kNothing}, stream);
+  return map_leaves(Map::affine, {&leaves}, {factor, kNothing}, {}, stream);
 }
 
 }  // namespace ax

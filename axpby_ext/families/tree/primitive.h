@@ -6,9 +6,9 @@
 
 namespace ax {
 
-// alpha * x + beta * y for each pair, in the type of x.
+// alpha * x + beta * y for each pair, in `dtype` or else the type of x.
 Arrays axpby_leaves(const Arrays& xs, const Arrays& ys, const Operand& alpha, const Operand& beta,
-                    mx::Stream stream);
+                    std::optional<mx::Dtype> dtype, mx::Stream stream);
 
 // Each leaf times a real factor. Integers give float32.
 Arrays scale_leaves(const Arrays& leaves, const mx::array& factor, mx::Stream stream);

@@ -1,13 +1,15 @@
 // The norm of many arrays as one primitive.
+#include "core/checks.h"
 #include "core/decomposition.h"
 #include "families/map/cpu.h"
 #include "families/map/gpu.h"
+#include "families/map/op_arithmetic.h"
 #include "families/map/op_unary.h"
-#include "families/reduce/op.h"
+#include "families/reduce/op_shapes.h"
 #include "families/tree/cpu.h"
 #include "families/tree/gpu.h"
 #include "families/tree/primitive.h"
-#include "mlx/ops.h"
+#include "mlx/transforms.h"
 #include "runtime/backend.h"
 
 namespace ax {
@@ -19,50 +21,62 @@ class TreeNorm final : public Primitive {
 
   [[nodiscard]] const char* name() const override { return "TreeNorm"; }
 
-  [[nodiscard]] bool is_equivalent(const mx::Primitive& /*other*/) const override { return true; }
-
-  std::vector<mx::Shape> output_shapes(const Arrays& /*inputs*/) override { return {{}}; }
-
-  Arrays vjp(const Arrays& primals, const Arrays& cotangents, const std::vector<int>& argnums,
-             const Arrays& outputs) override {
-    Arrays leaves;
-    for (const int i : argnums) leaves.push_back(primals[i]);
-    return scale_leaves(leaves, over_norm(cotangents[0], outputs[0]), stream());
+  std::vector<mx::Shape> output_shapes(const Arrays& inputs) override {
+    for (const mx::array& leaf : inputs) check_rank("global_norm", "a leaf", leaf.shape());
+    return {{}};
   }
 
   Arrays jvp(const Arrays& primals, const Arrays& tangents,
              const std::vector<int>& argnums) override {
     Arrays products;
-    for (size_t k = 0; k < argnums.size(); ++k)
+    for (size_t k = 0; k < argnums.size(); ++k) {
       products.push_back(dot(primals[argnums[k]], tangents[k]));
-    return {over_norm(sum(products), norm_of_leaves(primals, stream()))};
+    }
+    return {over_norm(sum(products), apply(primals)[0])};
   }
 
   std::pair<Arrays, std::vector<int>> vmap(const Arrays& inputs,
                                            const std::vector<int>& axes) override {
-    const auto norm = [this](const Arrays& leaves) -> Arrays {
+    if (std::ranges::max(axes) < 0) return Primitive::vmap(inputs, axes);
+    const Decomposition norm = [this](const Arrays& leaves) -> Arrays {
       Arrays squares;
       for (const mx::array& leaf : leaves) squares.push_back(dot(leaf, leaf));
       return {unary(Map::sqrt, sum(squares), stream())};
     };
-    return vmap_through(norm, inputs, axes);
+    return {mx::vmap(norm, axes)(inputs), {0}};
   }
 
  private:
+  [[nodiscard]] mx::Dtype output_dtype(const Arrays& /*inputs*/, size_t /*output*/) const override {
+    return dtype_;
+  }
+
+  [[nodiscard]] bool equals(const Primitive& /*other*/) const override { return true; }
+
+  Arrays gradients(const Arrays& primals, const Cotangents& cotangents,
+                   const std::vector<int>& argnums, const Arrays& outputs) override {
+    Arrays leaves;
+    for (const int i : argnums) leaves.push_back(primals[i]);
+    return scale_leaves(leaves, over_norm(cotangents[0].value(), outputs[0]), stream());
+  }
+
   // The real part of the inner product.
   mx::array dot(const mx::array& a, const mx::array& b) {
     return pull_back_product(mx::array(0, dtype_), a, b, stream());
   }
 
-  mx::array sum(const Arrays& scalars) {
-    return reduce(Reduction::sum, mx::stack(scalars, stream()), {}, stream())[0];
+  // Pairwise.
+  mx::array sum(std::span<const mx::array> terms) {
+    const size_t half = terms.size() / 2;
+    return half == 0
+               ? terms[0]
+               : Arithmetic(dtype_, stream()).add(sum(terms.first(half)), sum(terms.subspan(half)));
   }
 
   // 0 where the norm is: of its slopes at the origin, the least.
   mx::array over_norm(const mx::array& a, const mx::array& norm) {
-    const mx::array at_origin = mx::equal(norm, mx::array(0, dtype_), stream());
-    return mx::divide(a, mx::where(at_origin, mx::array(INFINITY, dtype_), norm, stream()),
-                      stream());
+    const Arithmetic m(dtype_, stream());
+    return m.divide(a, m.select(norm, norm, INFINITY));
   }
 
   void evaluate(const Arrays& inputs, Arrays& outputs, const Backend& backend) override {
@@ -87,14 +101,9 @@ class TreeNorm final : public Primitive {
 
 mx::array norm_of_leaves(const Arrays& leaves, mx::Stream stream) {
   if (leaves.empty()) return mx::array(0.0f);
-  Arrays inputs;
-  inputs.reserve(leaves.size());
-  mx::Dtype dtype = mx::float32;
-  for (const mx::array& leaf : leaves) {
-    inputs.push_back(without_gradient_if_integer(leaf, stream));
-    if (leaf.dtype() == mx::float64) dtype = mx::float64;
-  }
-  return mx::array({}, dtype, std::make_shared<TreeNorm>(stream, dtype), std::move(inputs));
+  const bool wide =
+      std::ranges::any_of(leaves, [](const mx::array& a) { return a.dtype() == mx::float64; });
+  return apply_new<TreeNorm>(leaves, stream, wide ? mx::float64 : mx::float32);
 }
 
 }  // namespace ax

@@ -17,6 +17,7 @@
 #include <vector>
 
 #include "core/limits.h"
+#include "runtime/cpu/float_mode.h"
 
 namespace ax::cpu {
 namespace {
@@ -80,6 +81,7 @@ class Pool {
   }
 
   [[noreturn]] void serve() {
+    const DefaultFloatMode mode;
     sigset_t interrupts;
     sigemptyset(&interrupts);
     sigaddset(&interrupts, SIGINT);

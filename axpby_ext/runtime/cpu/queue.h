@@ -4,6 +4,7 @@
 
 #include "core/dims.h"
 #include "core/internals/cpu_backend.h"
+#include "runtime/cpu/float_mode.h"
 #include "runtime/cpu/memory.h"
 
 namespace ax::cpu {
@@ -14,7 +15,12 @@ struct Queue {
 
   template <class Work>
   void dispatch(Work&& work) const {
-    internals::enqueue_on_cpu(std::forward<Work>(work), stream);
+    internals::enqueue_on_cpu(
+        [work = std::forward<Work>(work)]() mutable {
+          const DefaultFloatMode mode;
+          work();
+        },
+        stream);
   }
 
   // Row-major memory that lasts until the primitive's work has run.

@@ -1,0 +1,199 @@
+#include "families/reduce/op_shapes.h"
+
+#include <algorithm>
+
+#include "core/checks.h"
+#include "core/internals/arrays.h"
+#include "families/map/op.h"
+#include "families/map/op_arithmetic.h"
+#include "families/reduce/gradient.h"
+#include "mlx/ops.h"
+
+namespace ax {
+namespace {
+
+// Its inputs are the array and the one that lends its shape.
+class BroadcastLike final : public Primitive {
+ public:
+  // The last `exact` axes must be equal as they are.
+  BroadcastLike(mx::Stream stream, int skipped, int exact = 0, std::string demand = "")
+      : Primitive(stream), skipped_(skipped), exact_(exact), demand_(std::move(demand)) {}
+
+  [[nodiscard]] const char* name() const override { return "BroadcastLike"; }
+
+  std::vector<mx::Shape> output_shapes(const Arrays& inputs) override {
+    const mx::Shape& own = inputs[0].shape();
+    const mx::Shape other(inputs[1].shape().begin(), inputs[1].shape().end() - skipped_);
+    if (!std::equal(own.end() - exact_, own.end(), other.end() - exact_)) {
+      throw std::invalid_argument(demand_ + " " + describe(other) + ", got " + describe(own) + ".");
+    }
+    return {check_broadcast(name(), "an array", own, "another", other)};
+  }
+
+  Arrays jvp(const Arrays& primals, const Arrays& tangents,
+             const std::vector<int>& /*argnums*/) override {
+    return apply({tangents[0], primals[1]});
+  }
+
+ private:
+  [[nodiscard]] mx::Dtype output_dtype(const Arrays& inputs, size_t /*output*/) const override {
+    return inputs[0].dtype();
+  }
+
+  void evaluate(const Arrays& inputs, Arrays& outputs, const Backend& /*backend*/) override {
+    mx::Strides strides;
+    for (const Dim& dim : broadcast_dims(outputs[0].shape(), {&inputs[0]}))
+      strides.push_back(dim.stride[0]);
+    std::ranges::reverse(strides);
+    internals::make_view(outputs[0], inputs[0], strides);
+  }
+
+  Arrays gradients(const Arrays& primals, const Cotangents& cotangents,
+                   const std::vector<int>& /*argnums*/, const Arrays& /*outputs*/) override {
+    return {sum_like(cotangents[0].value(), primals[0], stream())};
+  }
+
+  [[nodiscard]] bool equals(const Primitive& other) const override {
+    const auto& that = static_cast<const BroadcastLike&>(other);
+    return skipped_ == that.skipped_ && exact_ == that.exact_;
+  }
+
+  [[nodiscard]] int core_rank(size_t input, int /*rank*/) const override {
+    return input == 1 ? skipped_ : 0;
+  }
+
+  int skipped_;
+  int exact_;
+  std::string demand_;
+};
+
+// The sum of one operand, or of conj(a) * b, over the axes on which the last input has length 1 or
+// that it lacks. They stay, with length 1. The first `batch` axes are vmap's, and are never summed.
+class SumLike final : public Primitive {
+ public:
+  SumLike(mx::Stream stream, ReduceSpec how, int batch)
+      : Primitive(stream), how_(std::move(how)), batch_(batch) {}
+
+  [[nodiscard]] const char* name() const override { return "SumLike"; }
+
+  std::vector<mx::Shape> output_shapes(const Arrays& inputs) override {
+    mx::Shape shape = check_broadcast(name(), inputs);
+    for (const int axis : summed_axes(shape, inputs.back())) shape.end()[axis] = 1;
+    return {shape};
+  }
+
+  Arrays jvp(const Arrays& primals, const Arrays& tangents,
+             const std::vector<int>& argnums) override {
+    ReduceSpec how = how_;
+    if (argnums.size() > 1) how.dtype = mx::promote_types(how.dtype, mx::float32);
+    Arrays terms;
+    for (size_t k = 0; k < argnums.size(); ++k) {
+      Arrays inputs = primals;
+      inputs[argnums[k]] = tangents[k];
+      terms.push_back(apply_new<SumLike>(inputs, stream(), how, batch_));
+    }
+    return {terms.size() == 1 ? terms[0]
+                              : Arithmetic(how_.dtype, stream()).add(terms[0], terms[1])};
+  }
+
+ private:
+  [[nodiscard]] Axes summed_axes(const mx::Shape& shape, const mx::array& like) const {
+    Axes axes = last_axes(shape.size() - batch_);
+    std::erase_if(axes, [&](int axis) {
+      return shape.end()[axis] == 1 || (-axis <= std::ssize(like.shape()) && like.shape(axis) != 1);
+    });
+    return axes;
+  }
+
+  [[nodiscard]] mx::Dtype output_dtype(const Arrays& /*inputs*/, size_t /*output*/) const override {
+    return how_.dtype;
+  }
+
+  void evaluate(const Arrays& inputs, Arrays& outputs, const Backend& backend) override {
+    const mx::array& first = inputs[0];
+    if (inputs.size() == 2 && first.shape() == outputs[0].shape() && first.dtype() == how_.dtype) {
+      return outputs[0].copy_shared_buffer(first);
+    }
+    const mx::Shape shape = check_broadcast(name(), inputs);
+    ReduceSpec how = how_;
+    how.axes = summed_axes(shape, inputs.back());
+    how.evaluate(std::span(inputs).first(inputs.size() - 1), shape, outputs, backend);
+  }
+
+  Arrays gradients(const Arrays& primals, const Cotangents& cotangents,
+                   const std::vector<int>& argnums, const Arrays& outputs) override {
+    if (how_.map == Map::identity) {
+      return {sum_like(broadcast_like(cotangents[0].value(), primals[0], stream()), primals[0],
+                       stream())};
+    }
+    Arrays results;
+    for (const int i : argnums)
+      results.push_back(pull_back(how_, primals, i, cotangents, outputs, stream()));
+    return results;
+  }
+
+  [[nodiscard]] bool equals(const Primitive& other) const override {
+    const auto& that = static_cast<const SumLike&>(other);
+    return how_ == that.how_ && batch_ == that.batch_;
+  }
+
+  Arrays batched(Arrays inputs) override {
+    return {apply_new<SumLike>(std::move(inputs), stream(), how_, batch_ + 1)};
+  }
+
+  ReduceSpec how_;  // with no axes
+  int batch_;
+};
+
+}  // namespace
+
+mx::array broadcast_like(const mx::array& a, const mx::array& like, mx::Stream stream) {
+  if (!has_fixed_shape(a, stream) || !has_fixed_shape(like, stream)) {
+    return broadcast_like_outer(a, like, 0, stream);
+  }
+  return mx::broadcast_to(a, mx::broadcast_shapes(a.shape(), like.shape()), stream);
+}
+
+mx::array broadcast_like_outer(const mx::array& a, const mx::array& like, int skipped,
+                               mx::Stream stream) {
+  return apply_new<BroadcastLike>({a, without_gradient(like, stream)}, stream, skipped);
+}
+
+mx::array keep_shape_of(const mx::array& a, const mx::array& like, std::string demand,
+                        mx::Stream stream) {
+  if (has_fixed_shape(a, stream) && has_fixed_shape(like, stream)) return a;
+  return apply_new<BroadcastLike>({a, without_gradient(like, stream)}, stream, 0,
+                                  static_cast<int>(a.ndim()), std::move(demand));
+}
+
+mx::array pull_back_product(const mx::array& x, const Operand& factor, const mx::array& cotangent,
+                            mx::Stream s) {
+  const mx::array* array = factor.array();
+  const mx::Shape shape =
+      array ? mx::broadcast_shapes(array->shape(), cotangent.shape()) : cotangent.shape();
+  const bool fixed = has_fixed_shape(x, s) && has_fixed_shape(cotangent, s) &&
+                     (!array || has_fixed_shape(*array, s));
+  const bool complex = is_complex(cotangent) || factor.is_complex();
+  if (fixed && shape == x.shape() && !complex) return scale(cotangent, factor, x.dtype(), s);
+
+  Arrays operands = {cotangent};
+  if (array != nullptr) {
+    operands = {*array, cotangent};
+  } else if (factor.number() != 1) {
+    const mx::Dtype precision = cotangent.dtype() == mx::float64 ? mx::float64 : mx::float32;
+    operands = {mx::array(factor.number(), precision), cotangent};
+  }
+  const ReduceSpec how{Reduction::sum,
+                       {},
+                       true,
+                       complex ? mx::complex64 : x.dtype(),
+                       operands.size() == 2 ? Map::conj_product : Map::identity};
+  // A shape that cannot change needs no array to be kept for it.
+  operands.push_back(fixed ? mx::broadcast_to(mx::array(false), x.shape(), s)
+                           : without_gradient(x, s));
+  const mx::array sum = apply_new<SumLike>(std::move(operands), s, how, 0);
+  const mx::array shaped = drop_axes(sum, last_axes(sum.ndim() - x.ndim(), x.ndim()), s);
+  return x.dtype() == mx::complex64 ? shaped : mx::astype(mx::real(shaped, s), x.dtype(), s);
+}
+
+}  // namespace ax
