@@ -1,14 +1,9 @@
 """Random graphs of our ops, views and transforms against NumPy in float64.
 
-    make fuzz
-
 A node takes an earlier node, moves it into its op's range, views it and applies the op. The move is
 a shift and a scale by constants, so errors and derivatives pass through the whole graph.
 """
 
-import argparse
-import itertools
-import time
 from dataclasses import dataclass
 
 import mlx.core as mx
@@ -123,20 +118,3 @@ def check_graph(seed):
         [(to_numpy(g) * s).ravel() for g, s in zip(cotangents, slopes, strict=True)]
     )
     assert_close((gradient * u).sum(), terms.sum(), what + " (vjp)", np.linalg.norm(terms) * 4 + 1)
-
-
-def fuzz(seeds):
-    with np.errstate(all="ignore"):
-        for seed in seeds:
-            check_graph(seed)
-
-
-if __name__ == "__main__":
-    parser = argparse.ArgumentParser()
-    parser.add_argument("--seconds", type=float, default=600)
-    parser.add_argument("--first-seed", type=int, default=0)
-    args = parser.parse_args()
-    deadline = time.monotonic() + args.seconds
-    seeds = itertools.count(args.first_seed)
-    fuzz(itertools.takewhile(lambda _: time.monotonic() < deadline, seeds))
-    print(f"{next(seeds) - args.first_seed - 1} graphs agree")

@@ -1,11 +1,19 @@
-"""A few seconds of the fuzzer. `make fuzz` runs it for ten minutes."""
+"""Half a minute of the fuzzers. `make fuzz` runs them for ten minutes."""
 
 import pytest
 
 from fuzz import fuzz
 
+pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 
-@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+
 @pytest.mark.parametrize("first", range(0, 120, 20))
 def test_random_graphs(backend, first):
-    fuzz(range(first, first + 20))
+    fuzz(["graphs"], range(first, first + 20))
+
+
+@pytest.mark.parametrize("first", range(0, 1200, 100))
+def test_random_stacks_of_transforms(backend, first):
+    # On a GPU, MLX compiles a kernel for each new graph.
+    seeds = range(first, first + (100 if backend == "cpu" else 12))
+    assert fuzz(["stacks"], seeds)["stacks: agree"] > len(seeds) / 2

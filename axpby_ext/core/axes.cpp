@@ -15,7 +15,7 @@ constexpr int kNew = -1;
 using Sources = std::vector<int>;
 
 mx::array rearrange(const mx::array& a, Sources sources, mx::Stream stream,
-                    std::string demand = "");
+                    std::string demand = kKeepsLengthOne);
 
 // An axis that is no source must have length 1.
 class Rearrange final : public Primitive {
@@ -36,11 +36,6 @@ class Rearrange final : public Primitive {
     return {shape};
   }
 
-  Arrays jvp(const Arrays& /*primals*/, const Arrays& tangents,
-             const std::vector<int>& /*argnums*/) override {
-    return apply(tangents);
-  }
-
  private:
   [[nodiscard]] mx::Dtype output_dtype(const Arrays& inputs, size_t /*output*/) const override {
     return inputs[0].dtype();
@@ -52,14 +47,18 @@ class Rearrange final : public Primitive {
     internals::make_view(outputs[0], inputs[0], strides);
   }
 
+  Arrays output_tangents(const Arrays& /*primals*/, const Arrays& tangents,
+                         const std::vector<int>& /*argnums*/) override {
+    return apply(tangents);
+  }
+
   Arrays gradients(const Arrays& primals, const Cotangents& cotangents,
                    const std::vector<int>& /*argnums*/, const Arrays& /*outputs*/) override {
     Sources inverse(primals[0].ndim(), kNew);
     for (int axis = 0; axis < std::ssize(sources_); ++axis) {
       if (sources_[axis] != kNew) inverse[sources_[axis]] = axis;
     }
-    return {rearrange(cotangents[0].value(), inverse, stream(),
-                      "[mlx_axpby] A cotangent must keep the shape of its output")};
+    return {rearrange(cotangents[0].value(), inverse, stream())};
   }
 
   [[nodiscard]] bool equals(const Primitive& other) const override {

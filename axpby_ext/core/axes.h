@@ -18,9 +18,11 @@ Axes last_axes(size_t count, size_t before = 0);
 // With new axes of length 1, which are `axes` of the result.
 mx::array insert_axes(const mx::array& a, const Axes& axes, mx::Stream stream);
 
+constexpr const char* kKeepsLengthOne = "[mlx_axpby] An axis must keep length 1";
+
 // Without `axes`. If one is ever not of length 1, the error starts with `demand`.
 mx::array drop_axes(const mx::array& a, const Axes& axes, mx::Stream stream,
-                    std::string demand = "[mlx_axpby] An axis must keep length 1");
+                    std::string demand = kKeepsLengthOne);
 
 // With `axis` first, or a new one if that is -1, and `padding` new axes after it.
 mx::array batch_first(const mx::array& a, int axis, int padding, mx::Stream stream);

@@ -5,13 +5,14 @@
 #include "core/axes.h"
 #include "core/dtypes.h"
 #include "core/internals/graph.h"
+#include "core/same_shape.h"
 #include "mlx/ops.h"
 
 namespace ax {
 
 mx::array without_gradient(const mx::array& a, mx::Stream stream) {
-  const bool traced = a.has_primitive() || a.is_tracer();
-  return traced && !internals::stops_gradient(a) ? mx::stop_gradient(a, stream) : a;
+  return internals::is_constant(a) || internals::stops_gradient(a) ? a
+                                                                   : mx::stop_gradient(a, stream);
 }
 
 Arrays Primitive::apply(Arrays inputs) {
@@ -48,12 +49,23 @@ std::pair<Arrays, std::vector<int>> Primitive::vmap(const Arrays& inputs,
   return {std::move(outputs), std::move(out_axes)};
 }
 
+Arrays Primitive::jvp(const Arrays& primals, const Arrays& tangents,
+                      const std::vector<int>& argnums) {
+  Arrays checked;
+  for (size_t k = 0; k < argnums.size(); ++k) {
+    checked.push_back(
+        keep_shape_of(tangents[k], primals[argnums[k]], name(), "A tangent", stream()));
+  }
+  return output_tangents(primals, checked, argnums);
+}
+
 Arrays Primitive::vjp(const Arrays& primals, const Arrays& cotangents,
                       const std::vector<int>& argnums, const Arrays& outputs) {
   Cotangents used(cotangents.size());
   for (size_t i = 0; i < used.size(); ++i) {
     if (used.size() == 1 || !internals::is_absent_cotangent(cotangents[i])) {
-      used[i] = mx::astype(cotangents[i], outputs[i].dtype(), stream());
+      used[i] = keep_shape_of(mx::astype(cotangents[i], outputs[i].dtype(), stream()), outputs[i],
+                              name(), "A cotangent", stream());
     }
   }
   if (std::ranges::any_of(used, [](const auto& each) { return each.has_value(); })) {

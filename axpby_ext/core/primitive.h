@@ -39,6 +39,9 @@ class Primitive : public mx::Primitive, public std::enable_shared_from_this<Prim
   std::pair<Arrays, std::vector<int>> vmap(const Arrays& inputs,
                                            const std::vector<int>& axes) override;
 
+  // Under shapeless compilation, MLX's own ops may hand on a tangent or a cotangent of the first
+  // shape that they saw. These two refuse it.
+  Arrays jvp(const Arrays& primals, const Arrays& tangents, const std::vector<int>& argnums) final;
   Arrays vjp(const Arrays& primals, const Arrays& cotangents, const std::vector<int>& argnums,
              const Arrays& outputs) final;
 
@@ -51,6 +54,10 @@ class Primitive : public mx::Primitive, public std::enable_shared_from_this<Prim
   [[nodiscard]] virtual mx::Dtype output_dtype(const Arrays& inputs, size_t output) const = 0;
 
   virtual void evaluate(const Arrays& inputs, Arrays& outputs, const Backend& backend) = 0;
+
+  // The jvp.
+  virtual Arrays output_tangents(const Arrays& primals, const Arrays& tangents,
+                                 const std::vector<int>& argnums) = 0;
 
   // The vjp.
   virtual Arrays gradients(const Arrays& primals, const Cotangents& cotangents,

@@ -17,6 +17,7 @@ enum class Loss : uint32_t {
 AX_FN constexpr int statistics_of(Loss loss) { return loss == Loss::divergence ? 6 : 4; }
 
 AX_CONST int kLogSumExpField = 1;
+AX_CONST int kSummaryField = 2;
 AX_CONST int kTargetLogSumExpField = 5;
 
 // The most numbers in the state of a row that is being read.

@@ -29,7 +29,7 @@ struct Holds {
 }  // namespace
 
 bool has_fixed_shape(const mx::array& a, mx::Stream stream) {
-  if (!a.has_primitive() && !a.is_tracer()) return true;
+  if (is_constant(a)) return true;
   return !mx::number_of_elements(a, {}, false, mx::int32, stream).has_primitive();
 }
 
@@ -44,7 +44,7 @@ bool is_absent_cotangent(const mx::array& a) {
 }
 
 std::optional<double> known_value(const mx::array& a) {
-  if (a.is_tracer() || a.has_primitive() || !a.is_available() || !a.data_shared_ptr()) return {};
+  if (!is_constant(a) || !a.is_available()) return {};
   using enum mx::Dtype::Val;
   switch (a.dtype().val()) {
     case bool_:

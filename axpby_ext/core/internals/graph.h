@@ -11,6 +11,11 @@ namespace mx = mlx::core;
 
 namespace ax::internals {
 
+// Whether `a` already has its values, and no transform can replace it. Every traced array is a
+// placeholder or has a primitive; is_tracer is no help, being true of all during a backward pass.
+// A change shows as: gradients of 0 in test_calculus.py.
+inline bool is_constant(const mx::array& a) { return !a.has_primitive() && a.data_shared_ptr(); }
+
 // Whether the graph being built will only ever see the shape that `a` has now. MLX does not export
 // its test for shapeless tracing, but it counts elements at once wherever it can.
 // A change shows as: the tests of shapeless compilation failing.

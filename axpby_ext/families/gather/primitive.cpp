@@ -40,12 +40,6 @@ class TakeAlongAxis final : public Indexed {
     return {pick_shape(kTake, inputs[0].shape(), inputs[1].shape(), along_)};
   }
 
-  Arrays jvp(const Arrays& primals, const Arrays& tangents,
-             const std::vector<int>& /*argnums*/) override {
-    return {take({mx::astype(tangents[0], primals[0].dtype(), stream()), primals[1]}, along_, 0,
-                 stream())};
-  }
-
  private:
   void evaluate(const Arrays& inputs, Arrays& outputs, const Backend& backend) override {
     mx::array& out = outputs[0];
@@ -54,6 +48,12 @@ class TakeAlongAxis final : public Indexed {
     GatherJob job{{&inputs[0], &inputs[1], &out, along_.clip}, fill_};
     plan_indexing(job, inputs[0].shape(), out.shape(), along_.axis);
     backend.execute(job);
+  }
+
+  Arrays output_tangents(const Arrays& primals, const Arrays& tangents,
+                         const std::vector<int>& /*argnums*/) override {
+    return {take({mx::astype(tangents[0], primals[0].dtype(), stream()), primals[1]}, along_, 0,
+                 stream())};
   }
 
   Arrays gradients(const Arrays& primals, const Cotangents& cotangents,
@@ -92,17 +92,6 @@ class ScatterAddAlongAxis final : public Indexed {
     return {shape};
   }
 
-  Arrays jvp(const Arrays& primals, const Arrays& tangents,
-             const std::vector<int>& argnums) override {
-    Arrays inputs = {zeros_view(primals[0], stream()), primals[1],
-                     zeros_view(primals[2], stream())};
-    for (size_t k = 0; k < argnums.size(); ++k) {
-      inputs[argnums[k]] = mx::astype(tangents[k], primals[argnums[k]].dtype(), stream());
-    }
-    if (argnums.back() == 0 && batch_ == 0) return {inputs[0]};
-    return {apply_new<ScatterAddAlongAxis>(inputs, stream(), along_, batch_, argnums[0] != 0)};
-  }
-
  private:
   void evaluate(const Arrays& inputs, Arrays& outputs, const Backend& backend) override {
     mx::array& out = outputs[0];
@@ -113,6 +102,17 @@ class ScatterAddAlongAxis final : public Indexed {
     plan_indexing(job, out.shape(), pick_shape(kScatter, out.shape(), inputs[1].shape(), along_),
                   along_.axis);
     backend.execute(job);
+  }
+
+  Arrays output_tangents(const Arrays& primals, const Arrays& tangents,
+                         const std::vector<int>& argnums) override {
+    Arrays inputs = {zeros_view(primals[0], stream()), primals[1],
+                     zeros_view(primals[2], stream())};
+    for (size_t k = 0; k < argnums.size(); ++k) {
+      inputs[argnums[k]] = mx::astype(tangents[k], primals[argnums[k]].dtype(), stream());
+    }
+    if (argnums.back() == 0 && batch_ == 0) return {inputs[0]};
+    return {apply_new<ScatterAddAlongAxis>(inputs, stream(), along_, batch_, argnums[0] != 0)};
   }
 
   Arrays gradients(const Arrays& primals, const Cotangents& cotangents,

@@ -13,7 +13,7 @@ namespace {
 constexpr int kMax = AX_FIELD_OF(RowStatistics, max);
 static_assert(kLogSumExpField == AX_FIELD_OF(RowStatistics, log_sum_exp));
 static_assert(kTargetLogSumExpField == AX_FIELD_OF(RowStatistics, target_log_sum_exp));
-constexpr int kSummary = AX_FIELD_OF(RowStatistics, summary);
+static_assert(kSummaryField == AX_FIELD_OF(RowStatistics, summary));
 constexpr int kDSummary = AX_FIELD_OF(RowCoefficients, dsummary);
 constexpr int kDPicks = AX_FIELD_OF(RowCoefficients, dpicks);
 constexpr int kScale = AX_FIELD_OF(RowCoefficients, scale);
@@ -118,7 +118,7 @@ class Forward : Pass<T> {
         this->statistics_[(row + lane) * this->fields_ + i] = statistics[i][lane];
       }
     }
-    if (summary_ != nullptr) std::copy_n(statistics[kSummary].begin(), count, summary_ + row);
+    if (summary_ != nullptr) std::copy_n(statistics[kSummaryField].begin(), count, summary_ + row);
     const Source<T>& logits = this->panels_.logits;
     std::vector<Pick> picks = this->picker_.find(row, count);
     logits.gather(

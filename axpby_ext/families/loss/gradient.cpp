@@ -25,17 +25,18 @@ mx::array to_rank(const mx::array& a, size_t rank, mx::Stream s) {
   return insert_axes(a, last_axes(rank - a.ndim()), s);
 }
 
-// Whether each row has a softmax, and so a finite log_sum_exp.
-mx::array is_defined(const LossSettings& settings, const LossArrays& arrays, mx::Stream s) {
+// Whether each row has a softmax, and so a finite log_sum_exp; and if asked, a finite summary.
+mx::array is_finite(const LossSettings& settings, const LossArrays& arrays, bool with_summary,
+                    mx::Stream s) {
   const mx::array statistics = without_gradient(arrays[Role::statistics].value(), s);
   const Arithmetic m(statistics.dtype(), s);
-  const mx::array fields = settings.loss == Loss::divergence
-                               ? mx::array({kLogSumExpField, kTargetLogSumExpField})
-                               : mx::array({kLogSumExpField});
-  const mx::array logs =
+  const mx::array fields(
+      {kLogSumExpField, settings.loss == Loss::divergence ? kTargetLogSumExpField : kLogSumExpField,
+       with_summary ? kSummaryField : kLogSumExpField});
+  const mx::array values =
       take_along_axis(statistics, insert_axes(fields, last_axes(statistics.ndim() - 1, 1), s), -1,
                       IndexMode::fill, {}, s);
-  return over_last(Reduction::all, m.less(unary(Map::abs, logs, s), INFINITY), 1, s);
+  return over_last(Reduction::all, m.less(unary(Map::abs, values, s), INFINITY), 1, s);
 }
 
 // 1 / temperature, for an array of this rank that starts with the rows.
@@ -98,7 +99,9 @@ class Decomposer {
   [[nodiscard]] mx::array log_softmax(Role role) const {
     const mx::array x = input(role);
     const mx::array max = over_classes(Reduction::max, without_gradient(x, s_));
-    const mx::array d = times(m_.subtract(x, max), scale_for(settings_, arrays_, rank_, s_));
+    const mx::array scaled = times(m_.subtract(x, max), scale_for(settings_, arrays_, rank_, s_));
+    // The tangent of a masked logit may be anything.
+    const mx::array d = m_.select(m_.equal(scaled, -INFINITY), -INFINITY, scaled);
     return m_.subtract(d, over_classes(Reduction::logsumexp, d));
   }
 
@@ -160,8 +163,8 @@ class Decomposer {
 mx::array decomposed_gradient(const LossSettings& settings, const LossArrays& arrays, Role of,
                               mx::Stream s) {
   const Arithmetic m(loss_dtype(arrays), s);
-  // As in the kernels, a row with no softmax gives NaN only if it has a cotangent.
-  mx::array live = is_defined(settings, arrays, s);
+  // As in the kernels, a row that is not finite gives NaN only if it has a cotangent.
+  mx::array live = is_finite(settings, arrays, true, s);
   for (const Role role : {Role::pick_cotangent, Role::summary_cotangent}) {
     if (const auto& cotangent = arrays[role]) {
       live = m.select(over_last(Reduction::any, *cotangent, cotangent->ndim() - live.ndim(), s),
@@ -177,7 +180,7 @@ LossArrays decomposed_tangents(const LossSettings& settings, const LossArrays& i
                                const LossArrays& results, const LossArrays& tangents,
                                mx::Stream s) {
   const Arithmetic m(loss_dtype(inputs), s);
-  const mx::array defined = is_defined(settings, results, s);
+  const mx::array defined = is_finite(settings, results, false, s);
   std::vector<Role> outputs;
   Arrays zeros;
   for (const Role role : {Role::picks, Role::summary}) {

@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "core/checks.h"
+#include "core/same_shape.h"
 #include "families/loss/primitive.h"
 #include "families/map/op.h"
 #include "families/map/op_arithmetic.h"
@@ -191,8 +192,7 @@ mx::array cross_entropy(const mx::array& logits, const mx::array& targets,
   }
   if (options.weights) {
     call.check_per_row("weights", *options.weights);
-    const char* demand = "[cross_entropy] weights must have one element for each row, so shape";
-    loss = m.absorbing_product(keep_shape_of(*options.weights, loss, demand, stream), loss);
+    loss = m.absorbing_product(keep_shape_of(*options.weights, loss, op, "weights", stream), loss);
   }
   if (options.reduction == LossReduction::none) return loss;
   return options.reduction == LossReduction::sum ? reduce(Reduction::sum, loss, {}, stream)[0]

@@ -183,14 +183,14 @@ class RowLossGradient final : public LossPrimitive {
 
   [[nodiscard]] const char* name() const override { return "RowLossGradient"; }
 
-  Arrays jvp(const Arrays& primals, const Arrays& tangents,
-             const std::vector<int>& argnums) override {
-    return jvp_through(decomposition(), primals, tangents, argnums);
-  }
-
  private:
   [[nodiscard]] mx::Dtype output_dtype(const Arrays& inputs, size_t /*output*/) const override {
     return inputs[is_.of == Role::second ? 1 : 0].dtype();
+  }
+
+  Arrays output_tangents(const Arrays& primals, const Arrays& tangents,
+                         const std::vector<int>& argnums) override {
+    return jvp_through(decomposition(), primals, tangents, argnums);
   }
 
   Arrays gradients(const Arrays& primals, const Cotangents& cotangents,
@@ -223,16 +223,6 @@ class RowLoss final : public LossPrimitive {
 
   [[nodiscard]] const char* name() const override { return "RowLoss"; }
 
-  Arrays jvp(const Arrays& primals, const Arrays& tangents,
-             const std::vector<int>& argnums) override {
-    LossArrays moves;
-    for (size_t k = 0; k < argnums.size(); ++k) moves[is_.inputs[argnums[k]]] = tangents[k];
-    const LossArrays results = unpack(apply(primals), is_.outputs);
-    return pack(
-        decomposed_tangents(is_.settings, unpack(primals, is_.inputs), results, moves, stream()),
-        is_.outputs);
-  }
-
   // If only the indices are mapped, the batch is more picks from the same pass over the logits.
   std::pair<Arrays, std::vector<int>> vmap(const Arrays& inputs,
                                            const std::vector<int>& axes) override {
@@ -256,6 +246,16 @@ class RowLoss final : public LossPrimitive {
  private:
   [[nodiscard]] mx::Dtype output_dtype(const Arrays& inputs, size_t /*output*/) const override {
     return loss_dtype(unpack(inputs, is_.inputs));
+  }
+
+  Arrays output_tangents(const Arrays& primals, const Arrays& tangents,
+                         const std::vector<int>& argnums) override {
+    LossArrays moves;
+    for (size_t k = 0; k < argnums.size(); ++k) moves[is_.inputs[argnums[k]]] = tangents[k];
+    const LossArrays results = unpack(apply(primals), is_.outputs);
+    return pack(
+        decomposed_tangents(is_.settings, unpack(primals, is_.inputs), results, moves, stream()),
+        is_.outputs);
   }
 
   Arrays gradients(const Arrays& primals, const Cotangents& cotangents,

@@ -46,8 +46,8 @@ Arrays Elementwise::gradients(const Arrays& primals, const Cotangents& cotangent
   return results;
 }
 
-Arrays Elementwise::jvp(const Arrays& primals, const Arrays& tangents,
-                        const std::vector<int>& argnums) {
+Arrays Elementwise::output_tangents(const Arrays& primals, const Arrays& tangents,
+                                    const std::vector<int>& argnums) {
   Tangents by_slot;
   for (size_t k = 0; k < argnums.size(); ++k) by_slot[slots_[argnums[k]]] = tangents[k];
   mx::array tangent = push_forward(operands_of(primals), by_slot);

@@ -18,7 +18,6 @@ class Elementwise : public Primitive {
   // The result for these operands, of which at least one is an array. To be called once.
   mx::array of(const Operands& operands);
 
-  Arrays jvp(const Arrays& primals, const Arrays& tangents, const std::vector<int>& argnums) final;
   std::vector<mx::Shape> output_shapes(const Arrays& inputs) final;
 
  protected:
@@ -42,6 +41,8 @@ class Elementwise : public Primitive {
     return dtype_;
   }
   void evaluate(const Arrays& inputs, Arrays& outputs, const Backend& backend) final;
+  Arrays output_tangents(const Arrays& primals, const Arrays& tangents,
+                         const std::vector<int>& argnums) final;
   Arrays gradients(const Arrays& primals, const Cotangents& cotangents,
                    const std::vector<int>& argnums, const Arrays& outputs) final;
 

@@ -76,7 +76,7 @@ class Jacobian {
   }
 
   [[nodiscard]] mx::array count() const {
-    return mx::number_of_elements(terms_, how_.axes, false,
+    return mx::number_of_elements(constant(terms_), how_.axes, false,
                                   wide_ == mx::float64 ? wide_ : mx::float32, stream_);
   }
 

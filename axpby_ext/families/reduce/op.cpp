@@ -65,8 +65,6 @@ mx::array pass_on(Reduction reduction, const mx::array& a, const Axes& axes,
       case Reduction::prod: return mx::prod(a, axes, keepdims, s);
       case Reduction::min: return mx::min(a, axes, keepdims, s);
       case Reduction::max: return mx::max(a, axes, keepdims, s);
-      case Reduction::all: return mx::all(a, axes, keepdims, s);
-      case Reduction::any: return mx::any(a, axes, keepdims, s);
       case Reduction::std_dev: return mx::std(a, axes, keepdims, ddof, s);
       case Reduction::logsumexp: return mx::logsumexp(a, axes, keepdims, s);
       default: return mx::var(a, axes, keepdims, ddof, s);
@@ -127,6 +125,11 @@ Arrays reduce(Reduction reduction, const mx::array& a, const ReduceOptions& opti
     ReduceOptions unmapped = options;
     unmapped.map = Map::identity;
     return reduce(reduction, unary(options.map, a, stream), unmapped, stream);
+  }
+  if (!is_ours && (reduction == Reduction::all || reduction == Reduction::any)) {
+    ReduceOptions negated = options;
+    negated.map = Map::logical_not;
+    return reduce(reduction, unary(Map::logical_not, a, stream), negated, stream);
   }
   if (!is_ours) {
     const mx::array usual = pass_on(reduction, a, axes, options, stream);

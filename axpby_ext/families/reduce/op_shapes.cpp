@@ -15,24 +15,14 @@ namespace {
 // Its inputs are the array and the one that lends its shape.
 class BroadcastLike final : public Primitive {
  public:
-  // The last `exact` axes must be equal as they are.
-  BroadcastLike(mx::Stream stream, int skipped, int exact = 0, std::string demand = "")
-      : Primitive(stream), skipped_(skipped), exact_(exact), demand_(std::move(demand)) {}
+  BroadcastLike(mx::Stream stream, int skipped) : Primitive(stream), skipped_(skipped) {}
 
   [[nodiscard]] const char* name() const override { return "BroadcastLike"; }
 
   std::vector<mx::Shape> output_shapes(const Arrays& inputs) override {
     const mx::Shape& own = inputs[0].shape();
     const mx::Shape other(inputs[1].shape().begin(), inputs[1].shape().end() - skipped_);
-    if (!std::equal(own.end() - exact_, own.end(), other.end() - exact_)) {
-      throw std::invalid_argument(demand_ + " " + describe(other) + ", got " + describe(own) + ".");
-    }
     return {check_broadcast(name(), "an array", own, "another", other)};
-  }
-
-  Arrays jvp(const Arrays& primals, const Arrays& tangents,
-             const std::vector<int>& /*argnums*/) override {
-    return apply({tangents[0], primals[1]});
   }
 
  private:
@@ -48,14 +38,18 @@ class BroadcastLike final : public Primitive {
     internals::make_view(outputs[0], inputs[0], strides);
   }
 
+  Arrays output_tangents(const Arrays& primals, const Arrays& tangents,
+                         const std::vector<int>& /*argnums*/) override {
+    return apply({tangents[0], primals[1]});
+  }
+
   Arrays gradients(const Arrays& primals, const Cotangents& cotangents,
                    const std::vector<int>& /*argnums*/, const Arrays& /*outputs*/) override {
     return {sum_like(cotangents[0].value(), primals[0], stream())};
   }
 
   [[nodiscard]] bool equals(const Primitive& other) const override {
-    const auto& that = static_cast<const BroadcastLike&>(other);
-    return skipped_ == that.skipped_ && exact_ == that.exact_;
+    return skipped_ == static_cast<const BroadcastLike&>(other).skipped_;
   }
 
   [[nodiscard]] int core_rank(size_t input, int /*rank*/) const override {
@@ -63,9 +57,16 @@ class BroadcastLike final : public Primitive {
   }
 
   int skipped_;
-  int exact_;
-  std::string demand_;
 };
+
+// The axes of `shape` after its first `batch` that a sum to the shape of `like` goes over.
+Axes summed_axes(const mx::Shape& shape, const mx::array& like, int batch) {
+  Axes axes = last_axes(shape.size() - batch);
+  std::erase_if(axes, [&](int axis) {
+    return shape.end()[axis] == 1 || (-axis <= std::ssize(like.shape()) && like.shape(axis) != 1);
+  });
+  return axes;
+}
 
 // The sum of one operand, or of conj(a) * b, over the axes on which the last input has length 1 or
 // that it lacks. They stay, with length 1. The first `batch` axes are vmap's, and are never summed.
@@ -78,33 +79,11 @@ class SumLike final : public Primitive {
 
   std::vector<mx::Shape> output_shapes(const Arrays& inputs) override {
     mx::Shape shape = check_broadcast(name(), inputs);
-    for (const int axis : summed_axes(shape, inputs.back())) shape.end()[axis] = 1;
+    for (const int axis : summed_axes(shape, inputs.back(), batch_)) shape.end()[axis] = 1;
     return {shape};
   }
 
-  Arrays jvp(const Arrays& primals, const Arrays& tangents,
-             const std::vector<int>& argnums) override {
-    ReduceSpec how = how_;
-    if (argnums.size() > 1) how.dtype = mx::promote_types(how.dtype, mx::float32);
-    Arrays terms;
-    for (size_t k = 0; k < argnums.size(); ++k) {
-      Arrays inputs = primals;
-      inputs[argnums[k]] = tangents[k];
-      terms.push_back(apply_new<SumLike>(inputs, stream(), how, batch_));
-    }
-    return {terms.size() == 1 ? terms[0]
-                              : Arithmetic(how_.dtype, stream()).add(terms[0], terms[1])};
-  }
-
  private:
-  [[nodiscard]] Axes summed_axes(const mx::Shape& shape, const mx::array& like) const {
-    Axes axes = last_axes(shape.size() - batch_);
-    std::erase_if(axes, [&](int axis) {
-      return shape.end()[axis] == 1 || (-axis <= std::ssize(like.shape()) && like.shape(axis) != 1);
-    });
-    return axes;
-  }
-
   [[nodiscard]] mx::Dtype output_dtype(const Arrays& /*inputs*/, size_t /*output*/) const override {
     return how_.dtype;
   }
@@ -116,8 +95,22 @@ class SumLike final : public Primitive {
     }
     const mx::Shape shape = check_broadcast(name(), inputs);
     ReduceSpec how = how_;
-    how.axes = summed_axes(shape, inputs.back());
+    how.axes = summed_axes(shape, inputs.back(), batch_);
     how.evaluate(std::span(inputs).first(inputs.size() - 1), shape, outputs, backend);
+  }
+
+  Arrays output_tangents(const Arrays& primals, const Arrays& tangents,
+                         const std::vector<int>& argnums) override {
+    ReduceSpec how = how_;
+    if (argnums.size() > 1) how.dtype = mx::promote_types(how.dtype, mx::float32);
+    Arrays terms;
+    for (size_t k = 0; k < argnums.size(); ++k) {
+      Arrays inputs = primals;
+      inputs[argnums[k]] = tangents[k];
+      terms.push_back(apply_new<SumLike>(inputs, stream(), how, batch_));
+    }
+    return {terms.size() == 1 ? terms[0]
+                              : Arithmetic(how_.dtype, stream()).add(terms[0], terms[1])};
   }
 
   Arrays gradients(const Arrays& primals, const Cotangents& cotangents,
@@ -159,13 +152,6 @@ mx::array broadcast_like_outer(const mx::array& a, const mx::array& like, int sk
   return apply_new<BroadcastLike>({a, without_gradient(like, stream)}, stream, skipped);
 }
 
-mx::array keep_shape_of(const mx::array& a, const mx::array& like, std::string demand,
-                        mx::Stream stream) {
-  if (has_fixed_shape(a, stream) && has_fixed_shape(like, stream)) return a;
-  return apply_new<BroadcastLike>({a, without_gradient(like, stream)}, stream, 0,
-                                  static_cast<int>(a.ndim()), std::move(demand));
-}
-
 mx::array pull_back_product(const mx::array& x, const Operand& factor, const mx::array& cotangent,
                             mx::Stream s) {
   const mx::array* array = factor.array();
@@ -183,16 +169,23 @@ mx::array pull_back_product(const mx::array& x, const Operand& factor, const mx:
     const mx::Dtype precision = cotangent.dtype() == mx::float64 ? mx::float64 : mx::float32;
     operands = {mx::array(factor.number(), precision), cotangent};
   }
-  const ReduceSpec how{Reduction::sum,
-                       {},
-                       true,
-                       complex ? mx::complex64 : x.dtype(),
-                       operands.size() == 2 ? Map::conj_product : Map::identity};
-  // A shape that cannot change needs no array to be kept for it.
-  operands.push_back(fixed ? mx::broadcast_to(mx::array(false), x.shape(), s)
-                           : without_gradient(x, s));
-  const mx::array sum = apply_new<SumLike>(std::move(operands), s, how, 0);
-  const mx::array shaped = drop_axes(sum, last_axes(sum.ndim() - x.ndim(), x.ndim()), s);
+  ReduceSpec how{Reduction::sum,
+                 {},
+                 true,
+                 complex ? mx::complex64 : x.dtype(),
+                 operands.size() == 2 ? Map::conj_product : Map::identity};
+  const Axes added = last_axes(shape.size() - x.ndim(), x.ndim());
+  const auto sum = [&] {
+    if (!fixed) {
+      operands.push_back(without_gradient(x, s));
+      return drop_axes(apply_new<SumLike>(operands, s, how, 0), added, s);
+    }
+    // A shape that cannot change needs no array to be kept for it.
+    how.axes = summed_axes(shape, x, 0);
+    how.keepdims = how.axes != added;
+    return drop_axes(how(operands, s)[0], how.keepdims ? added : Axes{}, s);
+  };
+  const mx::array shaped = sum();
   return x.dtype() == mx::complex64 ? shaped : mx::astype(mx::real(shaped, s), x.dtype(), s);
 }
 

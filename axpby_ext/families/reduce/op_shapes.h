@@ -18,10 +18,6 @@ mx::array broadcast_like(const mx::array& a, const mx::array& like, mx::Stream s
 mx::array broadcast_like_outer(const mx::array& a, const mx::array& like, int skipped,
                                mx::Stream stream);
 
-// `a`, which has the shape of `like`. If it ever has not, the error starts with `demand`.
-mx::array keep_shape_of(const mx::array& a, const mx::array& like, std::string demand,
-                        mx::Stream stream);
-
 // Zeros in the shape of `like` that take no memory. Scattering into them takes one pass.
 inline mx::array zeros_view(const mx::array& like, mx::Dtype dtype, mx::Stream stream) {
   return broadcast_like(mx::array(0, dtype), like, stream);

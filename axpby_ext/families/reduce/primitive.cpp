@@ -51,13 +51,6 @@ class Reduce final : public Primitive {
     return std::vector(results_of(how_.reduction), shape);
   }
 
-  Arrays jvp(const Arrays& primals, const Arrays& tangents,
-             const std::vector<int>& argnums) override {
-    std::array<std::optional<mx::array>, kReduceOperands> moving;
-    for (size_t k = 0; k < argnums.size(); ++k) moving[argnums[k]] = tangents[k];
-    return push_forward(how_, primals, moving, stream());
-  }
-
  private:
   [[nodiscard]] mx::Dtype output_dtype(const Arrays& /*inputs*/, size_t /*output*/) const override {
     return how_.dtype;
@@ -65,6 +58,13 @@ class Reduce final : public Primitive {
 
   void evaluate(const Arrays& inputs, Arrays& outputs, const Backend& backend) override {
     how_.evaluate(inputs, check_broadcast(name(), inputs), outputs, backend);
+  }
+
+  Arrays output_tangents(const Arrays& primals, const Arrays& tangents,
+                         const std::vector<int>& argnums) override {
+    std::array<std::optional<mx::array>, kReduceOperands> moving;
+    for (size_t k = 0; k < argnums.size(); ++k) moving[argnums[k]] = tangents[k];
+    return push_forward(how_, primals, moving, stream());
   }
 
   Arrays gradients(const Arrays& primals, const Cotangents& cotangents,

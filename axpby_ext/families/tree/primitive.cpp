@@ -43,11 +43,6 @@ class TreeMap final : public Primitive {
     return shapes;
   }
 
-  Arrays jvp(const Arrays& primals, const Arrays& tangents,
-             const std::vector<int>& argnums) override {
-    return jvp_through(leaf_by_leaf(), primals, tangents, argnums);
-  }
-
   // A leaf with no mapped input takes the batch from one that is mapped.
   std::pair<Arrays, std::vector<int>> vmap(const Arrays& inputs,
                                            const std::vector<int>& axes) override {
@@ -76,9 +71,21 @@ class TreeMap final : public Primitive {
     return float_domain(dtype, inputs[(leaf + 1) * own_ - 1]);
   }
 
+  Arrays output_tangents(const Arrays& primals, const Arrays& tangents,
+                         const std::vector<int>& argnums) override {
+    return jvp_through(leaf_by_leaf(), primals, tangents, argnums);
+  }
+
   Arrays gradients(const Arrays& primals, const Cotangents& cotangents,
                    const std::vector<int>& argnums, const Arrays& /*outputs*/) override {
-    return vjp_through(leaf_by_leaf(), primals, cotangents, argnums);
+    Arrays results = vjp_through(leaf_by_leaf(), primals, cotangents, argnums);
+    // MLX's zeros for an unused leaf do not follow a new shape under vmap.
+    for (size_t k = 0; k < argnums.size(); ++k) {
+      if (internals::is_absent_cotangent(results[k])) {
+        results[k] = zeros_view(primals[argnums[k]], stream());
+      }
+    }
+    return results;
   }
 
   Decomposition leaf_by_leaf() {

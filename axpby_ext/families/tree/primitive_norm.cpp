@@ -26,15 +26,6 @@ class TreeNorm final : public Primitive {
     return {{}};
   }
 
-  Arrays jvp(const Arrays& primals, const Arrays& tangents,
-             const std::vector<int>& argnums) override {
-    Arrays products;
-    for (size_t k = 0; k < argnums.size(); ++k) {
-      products.push_back(dot(primals[argnums[k]], tangents[k]));
-    }
-    return {over_norm(sum(products), apply(primals)[0])};
-  }
-
   std::pair<Arrays, std::vector<int>> vmap(const Arrays& inputs,
                                            const std::vector<int>& axes) override {
     if (std::ranges::max(axes) < 0) return Primitive::vmap(inputs, axes);
@@ -52,6 +43,15 @@ class TreeNorm final : public Primitive {
   }
 
   [[nodiscard]] bool equals(const Primitive& /*other*/) const override { return true; }
+
+  Arrays output_tangents(const Arrays& primals, const Arrays& tangents,
+                         const std::vector<int>& argnums) override {
+    Arrays products;
+    for (size_t k = 0; k < argnums.size(); ++k) {
+      products.push_back(dot(primals[argnums[k]], tangents[k]));
+    }
+    return {over_norm(sum(products), apply(primals)[0])};
+  }
 
   Arrays gradients(const Arrays& primals, const Cotangents& cotangents,
                    const std::vector<int>& argnums, const Arrays& outputs) override {
