@@ -1,8 +1,14 @@
 """The memory-bound half of an MLX training step, fast and right to the last bits."""
 
-from mlx_axpby import _built, _load
+# First, so that a missing or mismatched MLX is explained.
+from mlx_axpby import _built, _load  # isort: split
+
+from mlx_axpby import lm as lm
 from mlx_axpby._ext import *  # noqa: F403
 from mlx_axpby._info import info as info
+from mlx_axpby._lora import lora as lora
+from mlx_axpby._patch import patch as patch
+from mlx_axpby._patch import unpatch as unpatch
 
 __version__ = _built.VERSION
 

@@ -1,0 +1,115 @@
+"""`python -m mlx_axpby lora`: mlx-lm's own command, with a patched model and our loss."""
+
+import argparse
+import inspect
+import sys
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from types import ModuleType
+from typing import Any
+from unittest import mock
+
+import mlx.core as mx
+
+from mlx_axpby import _patch, lm
+from mlx_axpby._patch.report import Entry, Report
+from mlx_axpby.lm import _internals
+
+PROGRAM = "python -m mlx_axpby lora"
+#: Every change that the command makes has a name here, by which `--skip` turns it off.
+CHANGES = (*_patch.KINDS, "loss")
+
+
+def add_options(parser: argparse.ArgumentParser) -> argparse.ArgumentParser:
+    """The defaults are None, which lets mlx-lm fill them in from the YAML file."""
+    group = parser.add_argument_group("mlx-axpby's options")
+    group.add_argument(
+        "--skip",
+        nargs="+",
+        action="extend",
+        choices=CHANGES,
+        metavar="NAME",
+        help=f"Leave these as mlx-lm has them: {', '.join(CHANGES)}. "
+        "With 'lora', the adapters' products stay float32 in a bfloat16 model.",
+    )
+    group.add_argument(
+        "--unmeasured",
+        action="store_true",
+        default=None,
+        help="On Metal, also make the changes that are not sure to move fewer bytes.",
+    )
+    return parser
+
+
+@dataclass
+class Changes:
+    """What one run of the command does to the calls of mlx-lm's `train` and `evaluate`."""
+
+    skip: list[str] = field(default_factory=list)
+    unmeasured: bool = False
+    #: The arguments that are replaced. None until the first call, which also patches the model.
+    replaced: dict[str, Any] | None = None
+
+    def take_options(self, args: argparse.Namespace) -> argparse.Namespace:
+        """Removes ours, which mlx-lm would save in the adapters' configuration."""
+        skip = vars(args).pop("skip") or []
+        self.skip = skip if isinstance(skip, list) else [skip]
+        self.unmeasured = bool(vars(args).pop("unmeasured"))
+        for name in self.skip:  # argparse has not seen those of a YAML file
+            if name not in CHANGES:
+                raise ValueError(
+                    f"[lora] skip has the unknown name {name!r}. "
+                    f"The names are: {', '.join(CHANGES)}."
+                )
+        return args
+
+    def around(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        def changed(*args: Any, **keywords: Any) -> Any:
+            call = inspect.signature(function).bind(*args, **keywords)
+            call.apply_defaults()
+            if self.replaced is None:
+                self.replaced = self.prepare(call.arguments)
+            call.arguments.update(self.replaced)
+            return function(*call.args, **call.kwargs)
+
+        return changed
+
+    def prepare(self, arguments: dict[str, Any]) -> dict[str, Any]:
+        kinds = [name for name in self.skip if name in _patch.KINDS]
+        layers = _patch.patch(arguments["model"], skip=kinds, unmeasured=self.unmeasured)
+        reason = self.reason_to_leave_loss(arguments["loss"])
+        loss = Entry("loss", "mlx-lm's", not reason, reason or "ax.lm.loss, which is float32")
+        if mx.distributed.init().rank() == 0:
+            print(Report((*layers.entries, loss)), flush=True)
+        return {} if reason else {"loss": lm.loss}
+
+    def reason_to_leave_loss(self, theirs: Callable[..., Any]) -> str | None:
+        if "loss" in self.skip:
+            return _patch.SKIPPED
+        if _patch.on_metal() and not self.unmeasured:
+            return _patch.UNMEASURED  # MLX's cross entropy is one kernel there too
+        _internals.check_objective(theirs)
+        return _patch.after_trial("The loss", _internals.try_loss(theirs))
+
+
+def run_with_changes(lora: ModuleType, argv: list[str]) -> None:
+    changes = Changes()
+    build_parser, run = lora.build_parser, lora.run
+    hooks: dict[str, Any] = {
+        "build_parser": lambda: add_options(build_parser()),
+        "run": lambda args, *more, **keywords: run(changes.take_options(args), *more, **keywords),
+        "train": changes.around(lora.train),
+        "evaluate": changes.around(lora.evaluate),
+    }
+    with mock.patch.multiple(lora, **hooks), mock.patch.object(sys, "argv", [PROGRAM, *argv]):
+        lora.main()
+
+
+def main(argv: list[str]) -> int:
+    """mlx-lm's own errors pass through, with their messages and exit statuses."""
+    try:
+        run_with_changes(_internals.import_lora(), argv)
+    except _internals.UnusableError as error:
+        print(f"{PROGRAM}: error: {error}", file=sys.stderr)
+        return 1
+    return 0

@@ -1,0 +1,116 @@
+"""`patch` and `unpatch`. A new kind of layer is a module here, with its record in `SWAPS`."""
+
+import warnings
+from collections.abc import Iterable
+
+import mlx.core as mx
+from mlx.nn.layers.base import Module
+
+from mlx_axpby import _ext
+from mlx_axpby._arguments import wrong_type
+from mlx_axpby._patch.classes import original_class, set_classes, swap_of, swapped_class
+from mlx_axpby._patch.embedding import EMBEDDING
+from mlx_axpby._patch.lora import LORA
+from mlx_axpby._patch.report import Entry, Report
+from mlx_axpby._patch.swap import Swap
+from mlx_axpby._patch.trial import try_swap
+
+KINDS = ("lora", "norm", "rope", "mlp", "embedding")
+#: A layer goes to the first that it concerns.
+SWAPS = (LORA, EMBEDDING)
+
+SKIPPED = "skipped"
+UNMEASURED = "not timed on Metal, and not sure to move fewer bytes there"
+
+
+def patch(model: Module, *, skip: Iterable[str] = (), unmeasured: bool = False) -> Report:
+    """Make a model use our ops, in place, and report what was swapped and what was left.
+
+    Call it after LoRA layers are added and the rest is frozen, and before the step is compiled.
+    Calling it again is harmless. Parameters keep their names, shapes, dtypes and values, and no
+    class is changed. A bfloat16 model's LoRA products become bfloat16: see ``lora``.
+
+    ``skip`` names kinds to leave: ``"lora"``, ``"norm"``, ``"rope"``, ``"mlp"`` or
+    ``"embedding"``. On Metal, only what is sure to move fewer bytes is swapped, unless
+    ``unmeasured`` is true. Each swap is first tried on the default device. If it disagrees with
+    the code that it replaces, that code stays, with a ``RuntimeWarning``.
+
+    The report prints as a line for each outcome. Its ``swapped`` maps a kind to the paths of its
+    layers, and its ``left`` maps a path to the reason.
+
+    >>> import mlx.nn as nn
+    >>> ax.patch(nn.Sequential(nn.Embedding(10, 4)).freeze())
+    mlx-axpby
+      embedding: left layers.0: the table is frozen
+    """
+    layers = _layers("patch", model)
+    skipped = _to_kinds(skip)
+    verdicts: dict[tuple[Swap, type, str], str | None] = {}
+
+    def reason_to_leave(swap: Swap, layer: Module) -> str | None:
+        if swap.kind in skipped:
+            return SKIPPED
+        if reason := swap.objection(layer):
+            return reason
+        if on_metal() and not (swap.leaner or unmeasured):
+            return UNMEASURED
+        key = (swap, type(layer), swap.describe(layer))
+        if key not in verdicts:
+            verdicts[key] = after_trial(type(layer).__name__, try_swap(swap, swap.specimen(layer)))
+        return verdicts[key]
+
+    # Nothing changes until every decision is made.
+    entries, changes = [], []
+    for path, layer in layers:
+        if swap := swap_of(layer):
+            entries.append(Entry(swap.kind, path, True, swap.describe(layer)))
+        elif swap := next((swap for swap in SWAPS if swap.concerns(layer)), None):
+            reason = reason_to_leave(swap, layer)
+            entries.append(Entry(swap.kind, path, not reason, reason or swap.describe(layer)))
+            if not reason:
+                changes.append((layer, swapped_class(swap, type(layer))))
+    set_classes(changes)
+    return Report(tuple(entries))
+
+
+def unpatch(model: Module) -> None:
+    """Undo ``patch``, in place.
+
+    With the same parameters, the model gives the same bits as before. A function that was
+    compiled in the meantime keeps what it traced.
+    """
+    layers = _layers("unpatch", model)
+    set_classes([(layer, original_class(layer)) for _, layer in layers if swap_of(layer)])
+
+
+def on_metal() -> bool:
+    return _ext._gpu() == "metal" and mx.default_device().type == mx.gpu
+
+
+def after_trial(name: str, disagreement: str | None) -> str | None:
+    """The reason to keep what was tried, if there is one. That is also a warning."""
+    if disagreement is None:
+        return None
+    reason = f"ours disagrees with it on this device ({disagreement})"
+    warnings.warn(f"[patch] {name} is left as it is: {reason}.", RuntimeWarning, stacklevel=4)
+    return reason
+
+
+def _layers(op: str, model: object) -> list[tuple[str, Module]]:
+    """In the order of their definition. A layer that has several paths comes once."""
+    if not isinstance(model, Module):
+        raise wrong_type(op, "model", "an mlx.nn.Module", model)
+    unique = {id(layer): (path, layer) for path, layer in model.named_modules()}
+    return list(reversed(unique.values()))
+
+
+def _to_kinds(skip: object) -> list[str]:
+    if not isinstance(skip, Iterable):
+        raise wrong_type("patch", "skip", "a sequence of names", skip)
+    names = [skip] if isinstance(skip, str) else list(skip)
+    for name in names:
+        if name not in KINDS:
+            raise ValueError(
+                f"[patch] skip has the unknown name {name!r}. The names are: {', '.join(KINDS)}."
+            )
+    return names

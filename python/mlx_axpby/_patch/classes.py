@@ -1,0 +1,48 @@
+"""A layer is swapped by giving it a subclass of its class, which has another `__call__`.
+
+The layer stays the same object with the same contents, so its parameters, what is frozen, and
+every reference to it are untouched, and `isinstance` says what it said.
+"""
+
+from functools import cache
+from typing import Any
+
+from mlx.nn.layers.base import Module
+
+from mlx_axpby._patch.swap import Swap
+
+
+@cache
+def swapped_class(swap: Swap, original: type) -> type:
+    def reduce(layer: Module, protocol: int) -> tuple[Any, ...]:
+        # For pickle, which would look for this class by its name, and find the original.
+        return (_new_layer, (swap, original), *object.__reduce_ex__(layer, protocol)[2:])
+
+    members = {"__call__": swap.call, "__reduce_ex__": reduce, "_axpby_swap": swap}
+    return type(original.__name__, (original,), {"__module__": __name__, **members})
+
+
+def _new_layer(swap: Swap, original: type) -> Module:
+    layer: Module = dict.__new__(swapped_class(swap, original))
+    return layer
+
+
+def swap_of(layer: Module) -> Swap | None:
+    swap: Swap | None = vars(type(layer)).get("_axpby_swap")
+    return swap
+
+
+def original_class(layer: Module) -> type:
+    return type(layer).__mro__[1 if swap_of(layer) else 0]
+
+
+def set_classes(changes: list[tuple[Module, type]]) -> None:
+    """All of them, or none."""
+    before = [(layer, type(layer)) for layer, _ in changes]
+    try:
+        for layer, cls in changes:
+            layer.__class__ = cls
+    except BaseException:
+        for layer, cls in before:
+            object.__setattr__(layer, "__class__", cls)
+        raise

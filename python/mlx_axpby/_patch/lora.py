@@ -1,0 +1,67 @@
+"""mlx-lm's `LoRALinear`, on dense or quantized weights."""
+
+import copy
+
+import mlx.core as mx
+from mlx.nn.layers.base import Module
+
+from mlx_axpby._lora import factors
+from mlx_axpby._patch.swap import Specimen, Swap, foreign_call, noise
+
+
+def call(layer: Module, x: mx.array) -> mx.array:
+    """`ax.lora`, with the sum made inside the second product."""
+    base = layer.linear(x)
+    rows = layer.dropout(x).flatten(0, -2)
+    down, up = factors(rows, layer.lora_a, layer.lora_b, layer.scale, base.dtype)
+    return mx.addmm(base.flatten(0, -2), down, up).astype(base.dtype).reshape(base.shape)
+
+
+def activations(layer: Module) -> mx.Dtype:
+    """The dtype of the base layer, which its input is likely to have.
+
+    The block-scaled formats have no float array. Their models are bfloat16 as a rule.
+    """
+    dtypes = (layer.linear[key].dtype for key in ("weight", "scales") if key in layer.linear)
+    return next((dtype for dtype in dtypes if mx.issubdtype(dtype, mx.floating)), mx.bfloat16)
+
+
+def concerns(layer: Module) -> bool:
+    return "lora_a" in layer
+
+
+def objection(layer: Module) -> str | None:
+    if reason := foreign_call(layer, "mlx_lm.tuner.lora.LoRALinear"):
+        return reason
+    if activations(layer) == mx.float16:
+        return "float16 keeps float32 products, which leaves nothing to save"
+    return None
+
+
+def describe(layer: Module) -> str:
+    if activations(layer) == mx.bfloat16:
+        return 'bfloat16 products with float32 sums, not float32 products (skip "lora" for those)'
+    return "the same products, in fewer passes"
+
+
+def specimen(layer: Module) -> Specimen:
+    """With a dropout that is the same at each call, and a `lora_b` that is not zero."""
+    dtype = activations(layer)
+    weight, mask = noise(1, 32, 16, dtype=dtype), noise(2, 32) > 0
+    small = copy.copy(layer)
+    small.linear = lambda x: x @ weight
+    small.dropout = lambda x: x * mask
+    small.lora_a = noise(3, 32, 8, dtype=layer.lora_a.dtype)
+    small.lora_b = noise(4, 8, 16, dtype=layer.lora_b.dtype) / 64
+    return Specimen(small, noise(5, 2, 8, 32, dtype=dtype))
+
+
+LORA = Swap(
+    kind="lora",
+    concerns=concerns,
+    objection=objection,
+    call=call,
+    specimen=specimen,
+    describe=describe,
+    leaner=True,
+)

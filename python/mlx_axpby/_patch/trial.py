@@ -1,0 +1,56 @@
+"""Runs a replacement beside the code that it replaces, on the default device."""
+
+from collections.abc import Callable
+from typing import Any
+
+import mlx.core as mx
+from mlx.utils import tree_flatten
+
+from mlx_axpby._patch.classes import swapped_class
+from mlx_axpby._patch.swap import Specimen, Swap, noise
+
+#: The error allowed, as a share of the norm and in epsilons of the narrowest type at hand. Both
+#: sides round a few times.
+EPSILONS = 4
+#: The least that is allowed: a GPU may multiply float32 matrices with 10 bits of each mantissa.
+FLOOR = 4e-3
+
+
+def disagreement(theirs: Callable[[], Any], ours: Callable[[], Any]) -> str | None:
+    """How the trees of arrays that two functions return differ by more than rounding, or None."""
+    try:
+        expected, got = (dict(tree_flatten(function())) for function in (theirs, ours))
+        mx.eval(expected, got)
+    except Exception as error:
+        return f"the trial raised {type(error).__name__}: {error}"
+    floats = [a.dtype for a in expected.values() if mx.issubdtype(a.dtype, mx.floating)]
+    allowed = max(FLOOR, *(EPSILONS * mx.finfo(dtype).eps for dtype in floats))
+    for name, want in expected.items():
+        have = got[name]
+        if (have.shape, have.dtype) != (want.shape, want.dtype):
+            return f"{name} is {have.dtype} {have.shape}, not {want.dtype} {want.shape}"
+        want, have = want.astype(mx.float32), have.astype(mx.float32)
+        error_norm, norm = mx.linalg.norm(have - want), mx.linalg.norm(want)
+        if not (error_norm <= allowed * norm).item():
+            return f"{name} is off by {(error_norm / norm).item():.1%}"
+    return None
+
+
+def try_swap(swap: Swap, specimen: Specimen) -> str | None:
+    """Compares the result and every gradient."""
+    layer = specimen.layer
+    inputs = {"parameters": layer.parameters()}
+    if mx.issubdtype(specimen.input.dtype, mx.floating):
+        inputs["input"] = specimen.input
+
+    def project(inputs: dict[str, Any]) -> tuple[mx.array, mx.array]:
+        result = layer.update(inputs["parameters"])(inputs.get("input", specimen.input))
+        return (result * noise(0, *result.shape)).sum(), result
+
+    def run(cls: type) -> dict[str, Any]:
+        object.__setattr__(layer, "__class__", cls)
+        (_, result), gradients = mx.value_and_grad(project)(inputs)
+        return {"the result": result, "the gradient": gradients}
+
+    original = type(layer)
+    return disagreement(lambda: run(original), lambda: run(swapped_class(swap, original)))

@@ -1,0 +1,8 @@
+"""For training language models with mlx-lm.
+
+``loss`` replaces the trainer's default loss. Importing this does not import mlx-lm.
+"""
+
+from mlx_axpby.lm._loss import loss
+
+__all__ = ["loss"]

@@ -1,0 +1,90 @@
+"""What the `lora` command relies on inside mlx-lm, checked before anything runs.
+
+`mlx_lm.lora` has no hook for a loss or for changing the model. It does look up a few functions
+among its module's globals, so the command puts its own there for as long as it runs.
+"""
+
+import dis
+import importlib
+import importlib.util
+import inspect
+from collections.abc import Callable
+from types import ModuleType
+from typing import Any
+
+import mlx.core as mx
+
+from mlx_axpby._patch.swap import noise
+from mlx_axpby._patch.trial import disagreement
+from mlx_axpby.lm._loss import loss
+
+KNOWN_VERSIONS = ("0.32.2",)
+
+#: Functions of `mlx_lm.lora`, and the globals through which each must go on.
+CALLS = {
+    "main": ["build_parser", "run"],
+    "run": ["train_model", "evaluate_model"],
+    "train_model": ["train"],
+    "evaluate_model": ["evaluate"],
+}
+
+
+class UnusableError(Exception):
+    """mlx-lm is missing, or is not what the command knows."""
+
+
+def moved(what: str) -> UnusableError:
+    version = getattr(importlib.import_module("mlx_lm"), "__version__", "of an unknown version")
+    return UnusableError(
+        f"mlx-lm {version} is not what this command knows: {what}. It is known to work with "
+        f'mlx-lm {", ".join(KNOWN_VERSIONS)}. Run: pip install "mlx-lm=={KNOWN_VERSIONS[-1]}"'
+    )
+
+
+def import_lora() -> ModuleType:
+    """`mlx_lm.lora`, if replacing its globals is sure to take effect."""
+    if importlib.util.find_spec("mlx_lm") is None:
+        raise UnusableError(
+            "This command needs mlx-lm, and Python 3.11 or later. "
+            'In the source folder of mlx-axpby, run: pip install ".[lm]"'
+        )
+    if importlib.util.find_spec("mlx_lm.lora") is None:
+        raise moved("there is no mlx_lm.lora")
+    lora = importlib.import_module("mlx_lm.lora")
+    for caller, callees in CALLS.items():
+        for callee in callees:
+            if callee not in _globals_read(getattr(lora, caller, None)):
+                raise moved(f"mlx_lm.lora.{caller} does not call {callee}")
+    for name in ["train", "evaluate"]:
+        parameters = inspect.signature(getattr(lora, name)).parameters
+        if not ({"model", "loss"} <= parameters.keys() and callable(parameters["loss"].default)):
+            raise moved(f"{name} does not take a model and a loss with a default")
+    return lora
+
+
+def _globals_read(function: object) -> set[str]:
+    if not inspect.isfunction(function):
+        return set()
+    return {step.argval for step in dis.get_instructions(function) if step.opname == "LOAD_GLOBAL"}
+
+
+def check_objective(theirs: Callable[..., Any]) -> None:
+    """On the CPU, where our kernels are proven, any difference is one of meaning."""
+    with mx.stream(mx.cpu):
+        if difference := try_loss(theirs):
+            raise moved(f"its loss is not the one that ax.lm.loss computes ({difference})")
+
+
+def try_loss(theirs: Callable[..., Any]) -> str | None:
+    """How `loss` differs from this one on the default device, for prompts and padding."""
+    batch = mx.random.randint(0, 50, (3, 9), key=mx.random.key(0))
+    lengths = mx.array([[0, 9], [3, 6], [2, 2]])
+    table = 4 * noise(1, 50, 50)
+
+    def run(function: Callable[..., Any]) -> dict[str, mx.array]:
+        (mean, count), gradient = mx.value_and_grad(
+            lambda table: function(lambda tokens: table[tokens], batch, lengths)
+        )(table)
+        return {"the mean": mean, "the count": count, "the gradient": gradient}
+
+    return disagreement(lambda: run(theirs), lambda: run(loss))
