@@ -1,132 +1,171 @@
-"""A compiled AdamW step of a Qwen3-0.6B-shaped model with random bfloat16 weights, and its parts.
+"""The time and the peak memory of a training step, mlx-lm's beside ours.
 
-The loss is that of a policy gradient: log-probabilities with an entropy bonus. Gradients are
-clipped. It is meant for a GPU with 24 GB or more, and needs the `lm` extra.
+A step is compiled, and has mlx-lm's loss and AdamW. LoRA has rank 8 on the last 16 layers; "full"
+trains everything and clips the gradients. Each side of each workload has a process of its own,
+because a second step in one process runs slower. It needs the `lm` extra, and for the 0.6B model a
+GPU with 32 GB.
 """
 
 import argparse
+import json
+import statistics
 import time
 from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
+from dataclasses import asdict, dataclass, replace
 from functools import partial
+from pathlib import Path
 
 import mlx.core as mx
 import mlx.nn as nn
 import mlx.optimizers as optim
-from mlx.utils import tree_flatten, tree_map
-from mlx_lm.models import qwen3
+from mlx_lm.tuner import linear_to_lora_layers, trainer
 
 import mlx_axpby as ax
-from mlx_axpby._commands.timing import mlx_runner, race
+import policy_step
+import qwen
 
-SHAPE = {
-    "model_type": "qwen3",
-    "hidden_size": 1024,
-    "intermediate_size": 3072,
-    "num_attention_heads": 16,
-    "num_key_value_heads": 8,
-    "head_dim": 128,
-    "vocab_size": 151936,
-    "rms_norm_eps": 1e-6,
-    "max_position_embeddings": 40960,
-    "rope_theta": 1e6,
-    "tie_word_embeddings": True,
+
+@dataclass(frozen=True)
+class Workload:
+    tokens: int
+    #: For the 0.6B model on an H100: at least this speed in at most this memory, beside stock.
+    target: tuple[float, float]
+    batch: int = 4
+    full: bool = False
+    checkpointed: bool = False
+    bits: int | None = None
+
+
+WORKLOADS = {
+    "lora": Workload(2048, (2.0, 0.5)),
+    "lora-checkpointed": Workload(2048, (2.0, 0.45), checkpointed=True),
+    "lora-short": Workload(256, (1.6, 0.85)),
+    "lora-4bit": Workload(2048, (1.45, 0.55), bits=4),
+    "full": Workload(2048, (1.25, 0.8), full=True),
+    "full-short": Workload(512, (1.4, 0.95), full=True),
 }
-ENTROPY_BONUS = 0.01
-TURNS = 3
-STEPS = 8
+#: The small model's sequences are this many times shorter.
+SMALL_DIVISOR = 16
+LORA_LAYERS = 16
+LORA = {"rank": 8, "scale": 20.0, "dropout": 0.0}
+WARM_UP_STEPS = 3
 
 
-def plain_logprobs(logits: mx.array, targets: mx.array) -> tuple[mx.array, mx.array]:
-    wide = logits.astype(mx.float32)
-    log_p = wide - mx.logsumexp(wide, -1, keepdims=True)
-    chosen = mx.take_along_axis(log_p, targets[..., None], -1)[..., 0]
-    return chosen, -(mx.exp(log_p) * log_p).sum(-1)
+@dataclass(frozen=True)
+class Result:
+    seconds: float
+    peak_bytes: int
+    losses: list[float]
 
 
-VERSIONS = {
-    "mlx": (plain_logprobs, optim.clip_grad_norm),
-    "ax": (partial(ax.logprobs, return_entropy=True), ax.clip_grad_norm),
-}
+def make_model(workload: Workload, args: argparse.Namespace) -> nn.Module:
+    model = qwen.build(args.model, args.layers)
+    if workload.bits:
+        nn.quantize(model, bits=workload.bits)
+    if not workload.full:
+        model.freeze()
+        linear_to_lora_layers(model, LORA_LAYERS, LORA)
+    if workload.checkpointed:
+        trainer.grad_checkpoint(model.layers[0])
+    return model
 
 
-def make_step(
-    version: str, model: nn.Module, optimizer: optim.AdamW
-) -> Callable[[mx.array], float]:
-    logprobs, clip = VERSIONS[version]
-    state = [model.state, optimizer.state]
-
-    def loss(tokens: mx.array) -> mx.array:
-        chosen, entropy = logprobs(model(tokens[:, :-1]), tokens[:, 1:])
-        return -(chosen + ENTROPY_BONUS * entropy).mean()
+def make_step(model: nn.Module, workload: Workload, ours: bool) -> Callable[[], float]:
+    loss = ax.lm.loss if ours else trainer.default_loss
+    clip = ax.clip_grad_norm if ours else optim.clip_grad_norm
+    optimizer = optim.AdamW(1e-5)
+    optimizer.init(model.trainable_parameters())
+    batch = mx.random.randint(0, model.args.vocab_size, (workload.batch, workload.tokens + 1))
+    lengths = mx.array([[0, workload.tokens]] * workload.batch)
+    state = [model.state, optimizer.state, mx.random.state]
+    mx.eval(state, batch)
 
     @partial(mx.compile, inputs=state, outputs=state)
-    def compiled(tokens: mx.array) -> mx.array:
-        value, grads = nn.value_and_grad(model, loss)(tokens)
-        optimizer.update(model, clip(grads, 1.0)[0])
+    def compiled(batch: mx.array, lengths: mx.array) -> mx.array:
+        (value, _), grads = nn.value_and_grad(model, loss)(model, batch, lengths)
+        optimizer.update(model, clip(grads, 1.0)[0] if workload.full else grads)
         return value
 
-    def step(tokens: mx.array) -> float:
-        value = compiled(tokens)
+    def step() -> float:
+        value = compiled(batch, lengths)
         mx.eval(value, state)
         return value.item()
 
     return step
 
 
-def time_steps(model: nn.Module, tokens: mx.array) -> None:
-    """The versions take turns on one model. MLX's peak counts our memory too."""
-    optimizer = optim.AdamW(1e-5)
-    optimizer.init(model.trainable_parameters())
-    steps = {version: make_step(version, model, optimizer) for version in VERSIONS}
-    seconds, peaks = dict.fromkeys(steps, float("inf")), dict.fromkeys(steps, 0)
-    for _ in range(TURNS):
-        for version, step in steps.items():
-            step(tokens)
-            mx.reset_peak_memory()
-            start = time.perf_counter()
-            losses = [step(tokens) for _ in range(STEPS)]
-            seconds[version] = min(seconds[version], (time.perf_counter() - start) / STEPS)
-            peaks[version] = max(peaks[version], mx.get_peak_memory())
-            print(f"  {version}: loss {losses[0]:.3f} to {losses[-1]:.3f}", flush=True)
-    for version in steps:
-        print(f"step, {version}: {1e3 * seconds[version]:.1f} ms, {peaks[version] / 2**30:.1f} GiB")
-    print(
-        f"{seconds['mlx'] / seconds['ax']:.2f}x the speed "
-        f"in {peaks['ax'] / peaks['mlx']:.2f}x the memory"
-    )
+def measure(workload: Workload, ours: bool, args: argparse.Namespace) -> Result:
+    model = make_model(workload, args)
+    if ours:
+        ax.patch(model, skip=args.skip, unmeasured=args.unmeasured)
+    step = make_step(model, workload, ours)
+    losses, seconds = [], []
+    for _ in range(WARM_UP_STEPS + args.steps):
+        start = time.perf_counter()
+        losses.append(step())
+        seconds.append(time.perf_counter() - start)
+
+    # MLX runs ahead of the device and holds more than the step needs, unless it is over its limit.
+    mx.synchronize()
+    mx.set_memory_limit(2**20)
+    mx.reset_peak_memory()
+    step()
+    return Result(statistics.median(seconds[WARM_UP_STEPS:]), mx.get_peak_memory(), losses)
 
 
-def time_clipping(model: nn.Module) -> None:
-    """Of the layers' gradients, with calls queued."""
-    grads = tree_map(lambda a: a + 1, model.parameters()["model"]["layers"])
-    mx.eval(grads)
-    leaves = [a for _, a in tree_flatten(grads)]
+def sized(workload: Workload, args: argparse.Namespace) -> Workload:
+    tokens = workload.tokens // (SMALL_DIVISOR if args.model == "small" else 1)
+    return replace(workload, batch=args.batch or workload.batch, tokens=args.tokens or tokens)
 
-    clips = {"ax": ax.clip_grad_norm, "mlx": optim.clip_grad_norm}
-    clips["mx.compile"] = mx.compile(optim.clip_grad_norm)
-    times = race(
-        {name: mlx_runner(partial(clip, grads, 1.0), []) for name, clip in clips.items()}, 20
-    )
-    print(f"clipping {len(leaves)} leaves, {sum(a.nbytes for a in leaves) / 1e9:.2f} GB:", end=" ")
-    print(", ".join(f"{name} {1e3 * t:.2f} ms" for name, t in times.items()))
+
+def table_row(name: str, workload: Workload, stock: Result, ours: Result) -> str:
+    cells = [
+        f"{name}, {workload.batch} x {workload.tokens}",
+        *(f"{1e3 * side.seconds:.1f}, {side.peak_bytes / 2**20:.0f}" for side in (stock, ours)),
+        f"{stock.seconds / ours.seconds:.2f}x, {ours.peak_bytes / stock.peak_bytes:.2f}x",
+        "{}x, {}x".format(*workload.target),
+        f"{stock.losses[-1]:.3f}, {ours.losses[-1]:.3f}",
+    ]
+    return f"| {' | '.join(cells)} |"
+
+
+def parse_arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(description=__doc__)
+    add = parser.add_argument
+    on_gpu = mx.default_device().type == mx.gpu
+    add("--model", choices=qwen.SHAPES, default="0.6b" if on_gpu else "small")
+    add("--workloads", nargs="+", choices=WORKLOADS, default=list(WORKLOADS))
+    add("--layers", type=int, help="in place of the model's")
+    add("--batch", type=int, help="in place of each workload's")
+    add("--tokens", type=int, help="in place of each workload's")
+    add("--steps", type=int, default=15, help="the median of this many is the time")
+    add("--skip", nargs="+", default=[], metavar="KIND", help="for ax.patch")
+    add("--unmeasured", action="store_true", help="for ax.patch")
+    add("--json", type=Path, metavar="FILE", help="write the results here too")
+    add("--clipping-only", action="store_true", help="time clipping for the 0.6B model")
+    return parser.parse_args()
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--layers", type=int, default=28)
-    parser.add_argument("--batch", type=int, default=4)
-    parser.add_argument("--tokens", type=int, default=512)
-    parser.add_argument("--clipping-only", action="store_true")
-    args = parser.parse_args()
-    mx.random.seed(0)
-    model = qwen3.Model(qwen3.ModelArgs(num_hidden_layers=args.layers, **SHAPE))
-    model.set_dtype(mx.bfloat16)
-    tokens = mx.random.randint(0, SHAPE["vocab_size"], (args.batch, args.tokens + 1))
-    mx.eval(model.parameters(), tokens)
+    args = parse_arguments()
     print(mx.device_info().get("device_name"), ax.info())
-    time_clipping(model)
-    if not args.clipping_only:
-        time_steps(model, tokens)
+    if args.clipping_only:
+        policy_step.time_clipping(qwen.build("0.6b", args.layers))
+        return
+    print("| workload | stock: ms, MiB | ours | speed, memory | H100's target | last losses |")
+    print("|---|--:|--:|--:|--:|--:|")
+    results = {}
+    with ProcessPoolExecutor(1, max_tasks_per_child=1) as processes:
+        for name in args.workloads:
+            workload = sized(WORKLOADS[name], args)
+            stock, ours = (
+                processes.submit(measure, workload, side, args).result() for side in (False, True)
+            )
+            print(table_row(name, workload, stock, ours), flush=True)
+            results[name] = {**asdict(workload), "stock": asdict(stock), "ours": asdict(ours)}
+            if args.json:
+                args.json.write_text(json.dumps(results, indent=1))
 
 
 if __name__ == "__main__":

@@ -12,9 +12,11 @@ from mlx_axpby._patch.swap import Specimen, Swap, foreign_call, noise
 def call(layer: Module, x: mx.array) -> mx.array:
     """`ax.lora`, with the sum made inside the second product."""
     base = layer.linear(x)
-    rows = layer.dropout(x).flatten(0, -2)
+    rows = layer.dropout(x).reshape(-1, x.shape[-1])
     down, up = factors(rows, layer.lora_a, layer.lora_b, layer.scale, base.dtype)
-    return mx.addmm(base.flatten(0, -2), down, up).astype(base.dtype).reshape(base.shape)
+    return (
+        mx.addmm(base.reshape(-1, base.shape[-1]), down, up).astype(base.dtype).reshape(base.shape)
+    )
 
 
 def activations(layer: Module) -> mx.Dtype:

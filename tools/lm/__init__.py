@@ -1,0 +1,1 @@
+"""Checks of `ax.patch` and the `lora` command against mlx-lm itself."""

@@ -1,0 +1,144 @@
+"""Patches a tiny model from each of mlx-lm's model files, and compares it with the stock one.
+
+    python -m tools.lm.sweep [NAME ...]
+
+Each has adapters on every layer, and trained embeddings. Compared are the loss, the gradients,
+and the logits of a prompt and of further tokens with a cache.
+"""
+
+import argparse
+import importlib
+import pkgutil
+import sys
+import warnings
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import mlx.core as mx
+import mlx.nn as nn
+import mlx_lm.models
+from mlx.utils import tree_flatten
+from mlx_lm.models.cache import make_prompt_cache
+from mlx_lm.tuner.trainer import default_loss
+
+import mlx_axpby as ax
+from tools.lm import models
+from tools.lm.configs import LORA_KEYS, VOCABULARY
+
+#: Errors are shares of the norm. In float32 only the order of sums differs.
+FLOAT32_ERROR = 1e-4
+#: In bfloat16, ours may be this many times as far from float32 as stock is, plus one rounding.
+BFLOAT16_RATIO = 2
+#: In bfloat16 each side's best batch counts. On either side, a rounding now and then sends a token
+#: to another expert, whereas a fault shows in every batch.
+BATCHES = 3
+
+Outputs = dict[str, mx.array]
+
+
+class StockError(Exception):
+    """The model does not run on this machine as mlx-lm has it."""
+
+
+@dataclass(frozen=True)
+class Outcome:
+    swapped: list[str]
+    #: The reasons for which layers were left.
+    left: set[str]
+    faults: list[str]
+
+
+def outputs(model: nn.Module, loss: Callable, seed: int) -> Outputs:
+    batch = mx.random.randint(0, VOCABULARY, (2, 9), key=mx.random.key(seed))
+    lengths = mx.array([[0, 9], [3, 6]])
+    (mean, _), gradients = nn.value_and_grad(model.train(), loss)(model, batch, lengths)
+    cache = make_prompt_cache(model.eval())
+    prompt_and_tokens = mx.split(batch[:1], [6, 7, 8], axis=1)
+    logits = mx.concatenate([model(piece, cache=cache) for piece in prompt_and_tokens], axis=1)
+    results = {
+        "loss": mean,
+        "gradients": mx.concatenate([a.flatten() for _, a in tree_flatten(gradients)]),
+        "generation": logits[..., :VOCABULARY],
+    }
+    results = {name: a.astype(mx.float32).flatten() for name, a in results.items()}
+    mx.eval(results)
+    return results
+
+
+def errors(runs: list[Outputs], exact: list[Outputs], key: str) -> mx.array:
+    """One for each batch."""
+    got, want = (mx.stack([run[key] for run in side]) for side in (runs, exact))
+    return mx.linalg.norm(got - want, axis=1) / mx.linalg.norm(want, axis=1)
+
+
+def stock_model(name: str, dtype: mx.Dtype) -> tuple[nn.Module, list[Outputs]]:
+    try:
+        model = models.add_adapters(models.build(name, dtype), keys=LORA_KEYS.get(name))
+        for layer in model.modules():
+            if isinstance(layer, nn.Embedding):
+                layer.unfreeze()
+        return model, [outputs(model, default_loss, seed) for seed in range(BATCHES)]
+    except (Exception, SystemExit) as failure:
+        raise StockError(f"{type(failure).__name__}: {failure}") from failure
+
+
+def compare(name: str) -> Outcome:
+    faults, exact = [], None
+    for dtype in [mx.float32, mx.bfloat16]:
+        model, stock = stock_model(name, dtype)
+        exact = exact or stock
+        with warnings.catch_warnings(action="error"):
+            report = ax.patch(model)
+        ours = [outputs(model, ax.lm.loss, seed) for seed in range(BATCHES)]
+        for key in ours[0]:
+            if dtype == mx.float32:
+                found, allowed = errors(ours, exact, key).max().item(), FLOAT32_ERROR
+            else:
+                found, theirs = (errors(side, exact, key).min().item() for side in (ours, stock))
+                allowed = BFLOAT16_RATIO * theirs + mx.finfo(dtype).eps / 2
+            if not found <= allowed:
+                faults.append(f"{key} in {dtype}: off by {found:.2g}, of {allowed:.2g} allowed")
+        ax.unpatch(model)
+        again = outputs(model, default_loss, 0)
+        if not mx.array_equal(again["generation"], stock[0]["generation"]):
+            faults.append(f"unpatch does not give the same bits in {dtype}")
+    return Outcome(sorted(report.swapped), set(report.left.values()), faults)
+
+
+def model_files() -> list[str]:
+    def has_model(name: str) -> bool:
+        try:
+            return hasattr(importlib.import_module(f"mlx_lm.models.{name}"), "Model")
+        except SystemExit:  # it wants another package, which `compare` reports
+            return True
+
+    names = [module.name for module in pkgutil.iter_modules(mlx_lm.models.__path__)]
+    return list(filter(has_model, names))
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("names", nargs="*", metavar="NAME", help="the default is all")
+    names = parser.parse_args().names or model_files()
+    mx.disable_compile()  # MLX's compiler for the CPU would take most of the time
+    counts: Counter[str] = Counter()
+    for name in names:
+        try:
+            outcome = compare(name)
+        except StockError as failure:
+            print(f"{name}: does not run unpatched: {failure}", flush=True)
+            counts["do not run unpatched"] += 1
+            continue
+        print(f"{name}:", "; ".join(outcome.faults or ["agrees"]), outcome.swapped, flush=True)
+        counts["FAIL" if outcome.faults else "agree"] += 1
+        counts.update(f"get the swap {kind}" for kind in outcome.swapped)
+        counts.update(f"have a layer left: {reason}" for reason in outcome.left)
+    print(f"\nOf {len(names)} model files:")
+    for what, count in sorted(counts.items()):
+        print(f"{count:5} {what}")
+    return int(counts["FAIL"] > 0)
+
+
+if __name__ == "__main__":
+    sys.exit(main())
