@@ -84,7 +84,10 @@ def _check_shapes(x: mx.array, base: mx.array, a: mx.array, b: mx.array) -> None
 
 def _to_scale(scale: object, device: mx.Device) -> float | mx.array:
     if isinstance(scale, Real):
-        return float(scale)
+        try:
+            return float(scale)
+        except OverflowError:
+            raise ValueError("[lora] scale is too large for a float.") from None
     if not isinstance(scale, mx.array):
         raise wrong_type("lora", "scale", "an array or a number", scale)
     if scale.size != 1:

@@ -1,0 +1,28 @@
+"""A dozen unlike models of mlx-lm. `python -m tools.lm.sweep` runs them all."""
+
+import pytest
+
+pytest.importorskip("mlx_lm")
+
+from tools.lm import sweep
+
+MODELS = {
+    "llama": "scaled rope and a tied head",
+    "qwen3": "norms of queries and keys",
+    "gemma2": "soft caps",
+    "gemma3_text": "sliding windows",
+    "phi3": "fused projections",
+    "afm7": "a LoRA layer of its own",
+    "gpt2": "learned positions and biases",
+    "cohere": "parallel blocks and scaled logits",
+    "mixtral": "a mixture of experts",
+    "dbrx": "experts that are called on single tokens",
+    "deepseek_v2": "latent attention and YaRN",
+    "mamba": "recurrent",
+}
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_patched_agrees_with_stock(uncompiled, name):
+    outcome = sweep.compare(name)
+    assert (outcome.swapped, outcome.faults) == (["embedding", "lora"], [])

@@ -1,0 +1,335 @@
+"""`ax.patch` and `ax.unpatch`."""
+
+import copy
+import dataclasses
+import functools
+import pickle
+
+import mlx.core as mx
+import mlx.nn as nn
+import numpy as np
+import pytest
+from mlx.utils import tree_flatten
+
+import mlx_axpby as ax
+from arrays import assert_identical, name_of, to_numpy
+from memory import peak_bytes_of
+from mlx_axpby import _patch
+
+pytest.importorskip("mlx_lm")
+
+from mlx_lm.tuner import trainer
+from mlx_lm.tuner.dora import DoRALinear
+from mlx_lm.tuner.lora import LoRALinear
+
+from tools.lm import models
+
+pytestmark = pytest.mark.usefixtures("uncompiled")
+
+TOKENS = mx.array([[5, 1, 5, 9, 2, 5, 30, 8]])
+LENGTHS = mx.array([[0, 8]])
+
+
+def adapted(dtype=mx.bfloat16, **changes):
+    """A model with a layer of each kind."""
+    model = models.add_adapters(models.build("qwen3", dtype), **changes)
+    model.model.embed_tokens.unfreeze()
+    return model
+
+
+def lora_layer(dtype=mx.bfloat16, cls=LoRALinear, inputs=64, **keywords):
+    mx.random.seed(0)
+    layer = cls(inputs, 32, **keywords)
+    layer.linear.freeze().set_dtype(dtype)
+    layer.lora_b = 0.02 * mx.random.normal(layer.lora_b.shape)
+    return layer
+
+
+def classes(model):
+    return [type(layer) for layer in model.modules()]
+
+
+def loss_and_gradients(model):
+    (mean, _), gradients = nn.value_and_grad(model, ax.lm.loss)(model, TOKENS, LENGTHS)
+    return [mean, *(a for _, a in tree_flatten(gradients))]
+
+
+def assert_close(results, expected, allowed):
+    for a, b in zip(results, expected, strict=True):
+        assert (a.shape, a.dtype) == (b.shape, b.dtype)
+        assert np.linalg.norm(to_numpy(a) - to_numpy(b)) <= allowed * np.linalg.norm(to_numpy(b))
+
+
+def test_the_report():
+    model = adapted()
+    block = model.layers[0]
+    block.mlp.up_proj = DoRALinear.from_base(block.mlp.up_proj.linear)
+    report = ax.patch(model, skip=["embedding", "norm", "rope", "mlp"])
+    assert (list(report.swapped), len(report.swapped["lora"])) == (["lora"], 13)
+    assert report.swapped["lora"][0] == "model.layers.0.self_attn.q_proj"
+    assert list(report.left) == ["model.embed_tokens", "model.layers.0.mlp.up_proj"]
+    assert str(report).splitlines() == [
+        "mlx-axpby",
+        "  embedding: left model.embed_tokens: skipped",
+        "  lora: swapped 13 layers: bfloat16 products with float32 sums, not float32 products "
+        '(skip "lora" for those)',
+        "  lora: left model.layers.0.mlp.up_proj: DoRALinear does not have the __call__ of "
+        "LoRALinear",
+    ]
+    assert "no layer" in str(ax.patch(nn.Linear(2, 2)))
+
+
+def test_only_that_model_changes_and_unpatch_undoes_it(backend):
+    model, other = adapted(), adapted()
+    before, logits = classes(model), model(TOKENS)
+    parameters, trained = tree_flatten(model.parameters()), model.trainable_parameters()
+    calls = [cls.__call__ for cls in before]
+
+    report = ax.patch(model, unmeasured=True)
+    assert sorted(report.swapped) == ["embedding", "lora"]
+    assert not mx.array_equal(model(TOKENS), logits)
+    assert_identical(other(TOKENS), logits)
+    assert [cls.__call__ for cls in before] == calls
+    assert all(map(isinstance, model.modules(), before))
+    for (name, a), (same, b) in zip(parameters, tree_flatten(model.parameters()), strict=True):
+        assert (name, id(a)) == (same, id(b))
+    assert model.trainable_parameters() == trained
+
+    patched = classes(model)
+    assert (ax.patch(model), classes(model)) == (report, patched)
+    for _ in range(2):
+        ax.unpatch(model)
+        assert classes(model) == before
+        assert_identical(model(TOKENS), logits)
+
+
+def test_a_second_call_takes_new_layers():
+    model = models.build("qwen3")
+    assert list(ax.patch(model).swapped) == ["embedding"]
+    assert len(ax.patch(models.add_adapters(model)).swapped["lora"]) == 14
+
+
+def test_a_shared_layer_counts_once():
+    layer = lora_layer()
+    assert ax.patch(nn.Sequential(layer, layer)).swapped == {"lora": ["layers.0"]}
+
+
+def test_the_random_state_is_untouched():
+    model = adapted(dropout=0.5)
+    mx.random.seed(1)
+    expected = mx.random.uniform()
+    mx.random.seed(1)
+    ax.patch(model)
+    assert_identical(mx.random.uniform(), expected)
+
+
+@pytest.mark.parametrize("duplicate", [copy.deepcopy, lambda a: pickle.loads(pickle.dumps(a))])
+def test_a_copy_is_patched_too(duplicate):
+    model = adapted()
+    before = classes(model)
+    ax.patch(model)
+    twin = duplicate(model)
+    assert classes(twin) == classes(model)
+    assert_close(loss_and_gradients(twin), loss_and_gradients(model), 0)
+    ax.unpatch(twin)
+    assert classes(twin) == before != classes(model)
+
+
+@pytest.mark.parametrize("dtype", [mx.float32, mx.bfloat16], ids=name_of)
+@pytest.mark.parametrize("quantized", [None, {"bits": 4}, {"mode": "mxfp4", "group_size": 32}])
+@pytest.mark.parametrize("shape", [(64,), (7, 64), (2, 16, 64), (2, 3, 1, 64)])
+def test_lora_with_the_same_dropout(backend, dtype, quantized, shape):
+    layer = lora_layer(dtype, dropout=0.25, bias=True)
+    if quantized:
+        layer.linear = layer.linear.to_quantized(**quantized)
+    x = mx.random.normal(shape).astype(dtype)
+
+    def run():
+        def call(x, a, b):
+            return layer.update({"lora_a": a, "lora_b": b})(x)
+
+        mx.random.seed(1)
+        (y,), gradients = mx.vjp(call, [x, layer.lora_a, layer.lora_b], [x[..., :32]])
+        return [y, *gradients]
+
+    stock = run()
+    assert ax.patch(layer).swapped == {"lora": [""]}
+    assert_close(run(), stock, 2e-2 if dtype == mx.bfloat16 else 1e-5 if backend == "cpu" else 2e-3)
+
+
+def test_lora_holds_no_float32_copy():
+    layer, x = lora_layer(inputs=512), mx.ones((4, 256, 512), mx.bfloat16)
+    mx.eval(x, layer.parameters())
+    step = nn.value_and_grad(layer, lambda: layer(x).sum())
+    assert peak_bytes_of(step) > 2 * x.nbytes
+    ax.patch(layer)
+    assert peak_bytes_of(step) < x.nbytes / 2
+
+
+def test_float16_keeps_float32_products():
+    assert "float32 products" in ax.patch(lora_layer(mx.float16)).left[""]
+    # Nor do they change in a model that becomes float16 afterwards.
+    layer = lora_layer()
+    ax.patch(layer)
+    layer.linear.apply(lambda a: mx.zeros(a.shape, mx.float16))
+    layer.lora_a, layer.lora_b = mx.ones((64, 8)), mx.full((8, 32), 2.0**-30)
+    assert (layer(mx.full((1, 64), 2.0**14, mx.float16)) == 20 * 2.0**-7).all()
+
+
+def test_the_embedding_adds_repeated_rows_in_float32(backend):
+    layer = nn.Embedding(5, 8)
+    layer.set_dtype(mx.bfloat16)
+    table = layer.weight
+    ax.patch(layer, unmeasured=True)
+    for index in [TOKENS % 5, mx.array(-1), mx.zeros((0, 3), mx.uint8), 2, slice(1, 3), [4, 0]]:
+        assert_identical(layer(index), table[index])
+    _, gradients = nn.value_and_grad(layer, lambda: layer(mx.full((4, 256), 3)).sum())()
+    assert gradients["weight"][:, 0].tolist() == [0, 0, 0, 1024, 0]
+
+
+def test_a_table_that_is_not_trained_is_left():
+    for layer in [nn.Embedding(4, 64).freeze(), nn.QuantizedEmbedding(4, 64)]:
+        assert ax.patch(layer).left == {"": "the table is frozen"}
+
+
+def test_a_subclass_is_its_parent_only_with_its_call():
+    class Named(LoRALinear):
+        pass
+
+    class Doubled(LoRALinear):
+        def __call__(self, x):
+            return 2 * super().__call__(x)
+
+    class Scaled(nn.Embedding):
+        def __call__(self, x):
+            return 2 * super().__call__(x)
+
+    model = nn.Sequential(lora_layer(cls=Named), lora_layer(cls=Doubled), Scaled(4, 4))
+    report = ax.patch(model)
+    assert report.swapped == {"lora": ["layers.0"]}
+    assert list(report.left) == ["layers.1", "layers.2"]
+    ax.unpatch(model)
+    assert list(map(type, model.layers)) == [Named, Doubled, Scaled]
+
+
+def test_a_replaced_call_is_left(monkeypatch):
+    call = LoRALinear.__call__
+    monkeypatch.setattr(LoRALinear, "__call__", functools.wraps(call)(lambda s, x: 2 * call(s, x)))
+    assert "has been replaced" in ax.patch(lora_layer()).left[""]
+
+
+@pytest.mark.parametrize("patched_first", [True, False])
+@pytest.mark.parametrize("checkpointed", ["block", "swapped layer"])
+def test_checkpointing_in_either_order(monkeypatch, patched_first, checkpointed):
+    model = adapted(mx.float32)
+    expected = loss_and_gradients(model)
+    block = model.layers[0]
+    layer, count = (block, 2) if checkpointed == "block" else (block.mlp.up_proj, 14)
+    if patched_first:
+        ax.patch(model)
+    monkeypatch.setattr(type(layer), "__call__", type(layer).__call__)  # so that it is restored
+    trainer.grad_checkpoint(layer)
+    report = ax.patch(model)
+    assert ("lora" in report.swapped) == (patched_first or checkpointed == "block")
+
+    checkpoints, checkpoint = [], mx.checkpoint
+    monkeypatch.setattr(mx, "checkpoint", lambda f: checkpoints.append(f) or checkpoint(f))
+    assert_close(loss_and_gradients(model), expected, 1e-5)
+    assert len(checkpoints) == count
+
+
+def test_metal_gets_only_what_moves_fewer_bytes(as_on_metal):
+    model = adapted()
+    report = ax.patch(model)
+    assert list(report.swapped) == ["lora"]
+    assert "Metal" in report.left["model.embed_tokens"]
+    assert not ax.patch(model, unmeasured=True).left
+
+
+def wrong_value(layer, x):
+    return _patch.LORA.call(layer, x) * 1.1
+
+
+def wrong_gradient(layer, x):
+    return _patch.LORA.call(layer, mx.stop_gradient(x))
+
+
+def wrong_dtype(layer, x):
+    return _patch.LORA.call(layer, x).astype(mx.float32)
+
+
+def no_adapter(layer, x):
+    return layer.linear(x)
+
+
+def not_a_number(layer, x):
+    return _patch.LORA.call(layer, x) * mx.nan
+
+
+def no_kernel(layer, x):
+    raise RuntimeError("no kernel")
+
+
+def use_for_lora(monkeypatch, **changes):
+    swaps = (dataclasses.replace(_patch.LORA, **changes), _patch.EMBEDDING)
+    monkeypatch.setattr(_patch, "SWAPS", swaps)
+
+
+@pytest.mark.parametrize(
+    "call", [wrong_value, wrong_gradient, wrong_dtype, no_adapter, not_a_number, no_kernel]
+)
+def test_a_swap_that_disagrees_is_left_with_one_warning(monkeypatch, call):
+    use_for_lora(monkeypatch, call=call)
+    model = adapted(trained=False)
+    with pytest.warns(RuntimeWarning, match=r"^\[patch\] LoRALinear is left") as warnings:
+        report = ax.patch(model)
+    assert [warning.filename for warning in warnings] == [__file__]
+    assert (list(report.swapped), len(report.left)) == (["embedding"], 14)
+    assert type(model.layers[0].mlp.up_proj) is LoRALinear
+
+
+def test_a_failure_while_deciding_changes_nothing(monkeypatch):
+    model = adapted()
+    before = classes(model)
+
+    def objection(layer):
+        if layer is model.layers[1].mlp.up_proj:
+            raise KeyboardInterrupt
+
+    use_for_lora(monkeypatch, objection=objection)
+    with pytest.raises(KeyboardInterrupt):
+        ax.patch(model)
+    assert classes(model) == before
+
+
+def test_a_failure_while_swapping_changes_nothing():
+    class Sealed(LoRALinear):
+        def __setattr__(self, name, value):
+            if name == "__class__":
+                raise AttributeError("sealed")
+            super().__setattr__(name, value)
+
+    model = nn.Sequential(lora_layer(), lora_layer(cls=Sealed), lora_layer())
+    before = classes(model)
+    with pytest.raises(AttributeError, match="sealed"):
+        ax.patch(model)
+    assert classes(model) == before
+
+
+def test_skip():
+    model = adapted()
+    before = classes(model)
+    names = "lora, norm, rope, mlp, embedding"
+    with pytest.raises(ValueError, match=rf"^\[patch\] skip has the unknown name 'lara'.*{names}"):
+        ax.patch(model, skip=["norm", "lara"])
+    with pytest.raises(TypeError, match=r"^\[patch\] skip must be"):
+        ax.patch(model, skip=3)
+    assert not ax.patch(model, skip=iter(names.split(", "))).swapped
+    assert classes(model) == before
+    assert list(ax.patch(model, skip="lora").swapped) == ["embedding"]
+
+
+@pytest.mark.parametrize("function", [ax.patch, ax.unpatch])
+def test_what_is_no_model_is_refused(function):
+    with pytest.raises(TypeError, match=rf"^\[{function.__name__}\] model must be .* got tuple"):
+        function((nn.Linear(2, 2), "tokenizer"))
