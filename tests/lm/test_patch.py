@@ -212,6 +212,14 @@ def test_a_subclass_is_its_parent_only_with_its_call():
     assert list(map(type, model.layers)) == [Named, Doubled, Scaled]
 
 
+def test_a_base_layer_that_may_mix_rows_is_left():
+    class Centred(nn.Linear):
+        def __call__(self, x):
+            return super().__call__(x - x.mean(1, keepdims=True))
+
+    assert "Centred" in ax.patch(LoRALinear.from_base(Centred(8, 8))).left[""]
+
+
 def test_a_replaced_call_is_left(monkeypatch):
     call = LoRALinear.__call__
     monkeypatch.setattr(LoRALinear, "__call__", functools.wraps(call)(lambda s, x: 2 * call(s, x)))

@@ -8,15 +8,19 @@ from mlx.nn.layers.base import Module
 from mlx_axpby._lora import factors
 from mlx_axpby._patch.swap import Specimen, Swap, foreign_call, noise
 
+#: Base layers that are known to treat each row alone.
+ROW_WISE = ["mlx.nn.layers.linear.Linear", "mlx.nn.layers.quantized.QuantizedLinear"]
+
 
 def call(layer: Module, x: mx.array) -> mx.array:
-    """`ax.lora`, with the sum made inside the second product."""
-    base = layer.linear(x)
-    rows = layer.dropout(x).reshape(-1, x.shape[-1])
-    down, up = factors(rows, layer.lora_a, layer.lora_b, layer.scale, base.dtype)
-    return (
-        mx.addmm(base.reshape(-1, base.shape[-1]), down, up).astype(base.dtype).reshape(base.shape)
-    )
+    """`ax.lora`, with the sum made inside the second product.
+
+    MLX would reshape around each product, and short steps are bound by the number of primitives.
+    """
+    rows = x.reshape(-1, x.shape[-1])
+    base = layer.linear(rows)
+    down, up = factors(layer.dropout(rows), layer.lora_a, layer.lora_b, layer.scale, base.dtype)
+    return mx.addmm(base, down, up).astype(base.dtype).reshape(*x.shape[:-1], base.shape[-1])
 
 
 def activations(layer: Module) -> mx.Dtype:
@@ -35,6 +39,8 @@ def concerns(layer: Module) -> bool:
 def objection(layer: Module) -> str | None:
     if reason := foreign_call(layer, "mlx_lm.tuner.lora.LoRALinear"):
         return reason
+    if all(foreign_call(layer.linear, known) for known in ROW_WISE):
+        return f"its base layer, {type(layer.linear).__name__}, has a __call__ of its own"
     if activations(layer) == mx.float16:
         return "float16 keeps float32 products, which leaves nothing to save"
     return None
