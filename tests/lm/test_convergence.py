@@ -16,6 +16,7 @@ from tools.lm import models
 
 WORDS = 24
 SHAPE = {"vocab_size": WORDS, "num_hidden_layers": 1, "hidden_size": 32, "intermediate_size": 32}
+ADAPTED = ["self_attn.q_proj", "self_attn.v_proj", "mlp.up_proj", "mlp.down_proj"]
 SEEDS = 3
 STEPS = 200
 
@@ -33,18 +34,19 @@ def held_out_loss(model):
 
 
 def build(dtype):
-    return models.build("qwen3", dtype, head_dim=16, **SHAPE)
+    return models.build("qwen3", dtype, head_dim=16, tie_word_embeddings=True, **SHAPE)
 
 
-def final_loss(kind, seed, dtype, patched=False):
+def final_loss(seed, dtype, patched=False):
+    """Adapters and the embedding are trained, so that every kind of swap takes part."""
     model = build(dtype)
     mx.random.seed(seed)
-    if kind == "lora":
-        models.add_adapters(model, trained=False)
+    models.add_adapters(model, trained=False, keys=ADAPTED, scale=4.0)
+    model.model.embed_tokens.unfreeze()
     if patched:
-        assert list(ax.patch(model).swapped) == [kind]
+        assert sorted(ax.patch(model).swapped) == ["embedding", "lora"]
     step = nn.value_and_grad(model, ax.lm.loss if patched else default_loss)
-    optimizer = optim.Adam(optim.cosine_decay(2e-3 if kind == "lora" else 1e-2, STEPS))
+    optimizer = optim.Adam(optim.cosine_decay(1e-2, STEPS))
     rng = np.random.default_rng(seed)
     for _ in range(STEPS):
         optimizer.update(model, step(model, *sentences(rng, 4))[1])
@@ -54,11 +56,9 @@ def final_loss(kind, seed, dtype, patched=False):
     return held_out_loss(model)
 
 
-@pytest.mark.parametrize("kind", ["lora", "embedding"])
-def test_patched_ends_as_near_to_float32_as_stock(uncompiled, kind):
-    """With "embedding", every weight is trained."""
+def test_patched_ends_as_near_to_float32_as_stock(uncompiled):
     exact, stock, ours = (
-        np.array([final_loss(kind, seed, *side) for seed in range(SEEDS)])
+        np.array([final_loss(seed, *side) for seed in range(SEEDS)])
         for side in [(mx.float32,), (mx.bfloat16,), (mx.bfloat16, True)]
     )
     print(f"float32 {exact}, stock {stock}, ours {ours}")

@@ -52,8 +52,9 @@ def import_lora() -> ModuleType:
         raise moved("there is no mlx_lm.lora")
     lora = importlib.import_module("mlx_lm.lora")
     for caller, callees in CALLS.items():
+        read = _globals_read(getattr(lora, caller, None))
         for callee in callees:
-            if callee not in _globals_read(getattr(lora, caller, None)):
+            if callee not in read or not hasattr(lora, callee):
                 raise moved(f"mlx_lm.lora.{caller} does not call {callee}")
     for name in ["train", "evaluate"]:
         parameters = inspect.signature(getattr(lora, name)).parameters

@@ -1,0 +1,314 @@
+"""`python -m mlx_axpby lora` beside `mlx_lm.lora`, on a tiny model of random weights."""
+
+import json
+import re
+import socket
+import subprocess
+import sys
+from pathlib import Path
+
+import mlx.core as mx
+import numpy as np
+import pytest
+from mlx.utils import tree_flatten
+
+from arrays import to_numpy
+from mlx_axpby._commands import lora as command
+from mlx_axpby.lm import _internals
+from processes import python
+
+pytest.importorskip("mlx_lm")
+
+import mlx_lm
+from mlx_lm import fuse, lora
+from mlx_lm.models import qwen3
+from mlx_lm.tuner import trainer
+from tokenizers import Tokenizer, pre_tokenizers
+from tokenizers.models import WordLevel
+from transformers import PreTrainedTokenizerFast
+
+from tools.lm import models
+from tools.lm.configs import tiny_config
+
+WORDS = ["<end>", *(f"w{i}" for i in range(31))]
+SHAPE = {"num_hidden_layers": 1, "vocab_size": len(WORDS)}
+TEMPLATE = "{% for message in messages %}{{ message.content }} {% endfor %}"
+FLAGS = "--data data --num-layers 1 --batch-size 2 --max-seq-length 9 --learning-rate 2e-4"
+TRAIN = "--train --iters 4 --steps-per-report 1"
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    """Holds data, and the same model in float32, in bfloat16 and in 4 bits."""
+    root = tmp_path_factory.mktemp("lora")
+    words = Tokenizer(WordLevel({word: i for i, word in enumerate(WORDS)}, "<end>"))
+    words.pre_tokenizer = pre_tokenizers.Whitespace()
+    tokenizer = PreTrainedTokenizerFast(
+        tokenizer_object=words, eos_token="<end>", chat_template=TEMPLATE
+    )
+    for name in ["float32", "bfloat16", "4bit"]:
+        with mx.stream(mx.cpu):
+            model = models.build("qwen3", getattr(mx, name, mx.bfloat16), **SHAPE)
+            config = tiny_config("qwen3") | SHAPE
+            if name == "4bit":
+                model, config = mlx_lm.utils.quantize_model(model, config, 32, 4)
+            tokenizer.save_pretrained(root / name)
+            (root / name / "config.json").write_text(json.dumps(config))
+            model.save_weights(str(root / name / "model.safetensors"))
+    rows = [
+        {"prompt": " ".join(WORDS[i : i + 3]), "completion": " ".join(WORDS[i + 3 : i + 5 + i % 3])}
+        for i in range(1, 9)
+    ]
+    (root / "data").mkdir()
+    for name, part in [("train", rows), ("valid", rows[:2]), ("test", rows[2:6])]:
+        (root / "data" / f"{name}.jsonl").write_text("\n".join(map(json.dumps, part)))
+    return root
+
+
+@pytest.fixture(autouse=True)
+def _contained(folder, tmp_path, monkeypatch, uncompiled):
+    """Runs in a folder of its own, and undoes what mlx-lm changes for the whole process."""
+    for path in folder.iterdir():
+        (tmp_path / path.name).symlink_to(path)
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("TOKENIZERS_PARALLELISM", "false")
+    monkeypatch.setattr(qwen3.TransformerBlock, "__call__", qwen3.TransformerBlock.__call__)
+
+
+@pytest.fixture
+def run(monkeypatch, capsys):
+    """Runs either command, with adapters in a folder named after it, and returns its output."""
+
+    def run(side, flags, model="bfloat16"):
+        argv = f"--model {model} --adapter-path {side} {FLAGS} {flags}".split()
+        if side == "stock":
+            monkeypatch.setattr(sys, "argv", ["mlx_lm.lora", *argv])
+            lora.main()
+        else:
+            assert command.main(argv) == 0
+        return re.sub(r"\x1b\[[\d;]*m", "", capsys.readouterr().out)
+
+    return run
+
+
+def losses(output):
+    """In the order printed: validation comes before the first step and before the last."""
+    found = re.findall(r"(?:val|Test loss) (\d+\.\d+)|(\d+\.\d+) [▲▼]", output)
+    assert found, output
+    return np.array([float(a or b) for a, b in found])
+
+
+def weights(side):
+    return {name: to_numpy(a) for name, a in mx.load(f"{side}/adapters.safetensors").items()}
+
+
+def assert_same_files(allowed, sides=("ours", "stock")):
+    ours, stock = map(weights, sides)
+    assert ours.keys() == stock.keys()
+    ours, stock = (np.concatenate([side[k].ravel() for k in stock]) for side in (ours, stock))
+    assert np.linalg.norm(ours - stock) <= allowed * np.linalg.norm(stock)
+    ours, stock = (json.loads(Path(side, "adapter_config.json").read_text()) for side in sides)
+    assert ours | {"adapter_path": ""} == stock | {"adapter_path": ""}
+
+
+@pytest.mark.parametrize(
+    "flags",
+    [
+        "--test --mask-prompt --save-every 2",
+        "--fine-tune-type dora --optimizer adamw",
+        "--fine-tune-type full --optimizer sgd",
+        "--optimizer muon --grad-checkpoint",
+        "--optimizer adafactor --grad-accumulation-steps 2",
+        "-c options.yaml",
+    ],
+)
+def test_float32_runs_are_the_same(run, flags):
+    Path("options.yaml").write_text(
+        "seed: 3\n"
+        "lora_parameters: {rank: 4, scale: 3.3, dropout: 0.3}\n"
+        "lr_schedule: {name: cosine_decay, warmup: 1, arguments: [1e-3, 4]}\n"
+    )
+    ours, stock = (run(side, f"{TRAIN} {flags}", "float32") for side in ["ours", "stock"])
+    assert ours.count("mlx-axpby\n") == ours.count("loss: swapped") == 1
+    assert ("lora: swapped 7 layers" in ours) == ("--fine-tune-type" not in flags)
+    np.testing.assert_allclose(losses(ours), losses(stock), rtol=0, atol=1.1e-3)  # the last digit
+    assert_same_files(1e-4)
+    assert sorted(p.name for p in Path("ours").iterdir()) == sorted(
+        p.name for p in Path("stock").iterdir()
+    )
+
+
+@pytest.mark.parametrize("model", ["bfloat16", "4bit"])
+def test_bfloat16_runs_are_the_same_up_to_rounding(run, model):
+    ours, stock = (run(side, f"{TRAIN} --test", model) for side in ["ours", "stock"])
+    assert "bfloat16 products" in ours
+    np.testing.assert_allclose(losses(ours), losses(stock), rtol=mx.finfo(mx.bfloat16).eps)
+    assert losses(ours)[-3] < losses(ours)[0] - 0.1
+    assert_same_files(2e-2)
+
+
+def test_adapters_pass_between_the_two(run, monkeypatch):
+    last_validation = {side: losses(run(side, TRAIN))[-2] for side in ["ours", "stock"]}
+    for tester, trained in [("ours", "stock"), ("stock", "ours")]:
+        tested, expected = (
+            losses(run(side, f"--test --adapter-path {trained}")) for side in (tester, trained)
+        )
+        assert tested == pytest.approx(expected, rel=1e-2)
+        resume = f"--resume-adapter-file {trained}/adapters.safetensors --adapter-path resumed"
+        assert losses(run(tester, f"{TRAIN} --iters 1 {resume}"))[0] < last_validation[trained]
+
+    monkeypatch.setattr(sys, "argv", ["fuse", "--model", "bfloat16", "--adapter-path", "ours"])
+    fuse.main()
+    (base, _), (fused, _) = mlx_lm.load("bfloat16"), mlx_lm.load("fused_model")
+    adapted, tokenizer = mlx_lm.load("bfloat16", adapter_path="ours")
+    tokens = mx.array([[1, 2, 3, 4]])
+    near, far = (mx.linalg.norm(model(tokens) - adapted(tokens)) for model in (fused, base))
+    assert near < far / 10
+    assert set(mlx_lm.generate(adapted, tokenizer, "w1 w2", max_tokens=3).split()) <= set(WORDS)
+    assert weights("ours").keys() <= dict(tree_flatten(adapted.parameters())).keys()
+
+
+def test_testing_alone_is_patched_too(run):
+    run("stock", f"{TRAIN} --iters 1")
+    assert run("ours", "--test --adapter-path stock").count("lora: swapped 7 layers") == 1
+
+
+def test_skipping_everything_gives_the_same_bits(run):
+    run("stock", TRAIN)
+    assert "swapped" not in run("ours", f"{TRAIN} --skip lora norm rope --skip mlp embedding loss")
+    assert_same_files(0)
+    output = run("ours", f"{TRAIN} --skip lora")
+    assert "lora: left 7 layers: skipped" in output
+    assert "loss: swapped" in output
+
+
+def test_our_options_in_yaml(run):
+    Path("options.yaml").write_text("skip: [loss]")
+    assert "loss: left" in run("ours", f"{TRAIN} --iters 1 -c options.yaml")
+    assert "skip" not in json.loads(Path("ours/adapter_config.json").read_text())
+    Path("options.yaml").write_text("skip: lara")
+    with pytest.raises(ValueError, match=r"unknown name 'lara'.* lora, .* loss"):
+        run("ours", f"{TRAIN} -c options.yaml")
+
+
+def test_metal_keeps_the_loss_unless_asked(run, as_on_metal):
+    output = run("ours", f"{TRAIN} --iters 1")
+    assert re.search("lora: swapped.*\n.*loss: left.*Metal", output)
+    assert "loss: swapped" in run("ours", f"{TRAIN} --iters 1 --unmeasured")
+
+
+def test_a_loss_that_disagrees_on_the_device_is_left(run, monkeypatch):
+    on_cpu_then_device = iter([None, "the mean is off by 9.0%"])
+    monkeypatch.setattr(_internals, "try_loss", lambda theirs: next(on_cpu_then_device))
+    with pytest.warns(RuntimeWarning, match="The loss is left as it is.*9.0%"):
+        run("ours", f"{TRAIN} --skip lora")
+    run("stock", TRAIN)
+    assert_same_files(0)
+
+
+def test_help_has_both_sets_of_flags(capsys):
+    with pytest.raises(SystemExit, match="0"):
+        command.main(["--help"])
+    assert re.search(
+        f"usage: {command.PROGRAM}.*--mask-prompt.*--skip", capsys.readouterr().out, re.S
+    )
+
+
+@pytest.mark.parametrize(
+    "flags",
+    [
+        "--train --no-such-flag",
+        "--train --optimizer lion",
+        "--train --model ./no/such/model",
+        "--train --data broken",
+        "--train --batch-size 64",
+        "--train --num-layers 9",
+        "--test --adapter-path nowhere",
+        "-c nowhere.yaml",
+        "",
+    ],
+)
+def test_errors_are_those_of_mlx_lm(run, capsys, flags):
+    Path("broken").mkdir()
+    Path("broken/train.jsonl").write_text('{"text": ')
+    before, outcomes = dict(vars(lora)), []
+    for side in ["ours", "stock"]:
+        with pytest.raises((Exception, SystemExit)) as caught:
+            run(side, flags)
+        outcomes.append(
+            (caught.type, str(caught.value), capsys.readouterr().err.partition("error:")[2])
+        )
+    assert outcomes[0] == outcomes[1]
+    assert vars(lora) == before
+
+
+def calls_through_the_module(args, model, train_set, valid_set, training_callback=None):
+    trainer.train(model, None, train_set)
+
+
+def excludes_the_last_position(model, batch, lengths):
+    return trainer.default_loss(model, batch, lengths - mx.array([0, 1]))
+
+
+def sums_the_losses(model, batch, lengths):
+    mean, count = trainer.default_loss(model, batch, lengths)
+    return mean * count, count
+
+
+def train_with(default):
+    def train(model, loss=default, **others):
+        raise AssertionError("it must not start")
+
+    return train
+
+
+@pytest.mark.parametrize(
+    ("name", "replacement"),
+    [
+        ("build_parser", None),
+        ("evaluate_model", None),
+        ("train", None),
+        ("train_model", calls_through_the_module),
+        ("train", lambda model, objective=None, **others: None),
+        ("train", train_with(excludes_the_last_position)),
+        ("train", train_with(sums_the_losses)),
+        ("train", train_with(lambda model, batch, lengths, weights: None)),
+    ],
+)
+def test_moved_internals_are_refused(monkeypatch, capsys, name, replacement):
+    monkeypatch.setattr(lora, name, replacement) if replacement else monkeypatch.delattr(lora, name)
+    assert command.main(f"--model float32 {FLAGS} {TRAIN}".split()) == 1
+    assert "known to work with mlx-lm 0.32.2" in capsys.readouterr().err
+    assert not Path("adapters/adapters.safetensors").exists()
+
+
+def test_without_mlx_lm():
+    hide = "import sys, runpy; sys.modules['mlx_lm'] = None; "
+    start = "runpy.run_module('mlx_axpby', run_name='__main__')"
+    done = python("-c", hide + start, "lora", "--train", check=False)
+    assert done.returncode == 1
+    assert done.stderr.endswith('run: pip install ".[lm]"\n')
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        return listener.getsockname()[1]
+
+
+def test_two_processes(run, monkeypatch):
+    """Each takes half of a batch of whole rows, so together they train as one process does."""
+    flags = f"{TRAIN} --max-seq-length 5"
+    run("stock", flags, "float32")
+    monkeypatch.setenv("MLX_DISABLE_COMPILE", "1")
+    launcher = Path(sys.executable).with_name("mlx.launch")
+    options = f"--backend ring -n 2 --starting-port {free_port()} --"
+    arguments = f"-m mlx_axpby lora --model float32 --adapter-path ours {FLAGS} {flags}"
+    done = subprocess.run(
+        [launcher, *options.split(), sys.executable, *arguments.split()],
+        capture_output=True,
+        text=True,
+        timeout=300,
+        check=True,
+    )
+    assert done.stdout.count("lora: swapped") == 1, done.stdout + done.stderr
+    assert_same_files(1e-4)
