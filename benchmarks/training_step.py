@@ -122,7 +122,7 @@ def sized(workload: Workload, args: argparse.Namespace) -> Workload:
 def table_row(name: str, workload: Workload, stock: Result, ours: Result) -> str:
     cells = [
         f"{name}, {workload.batch} x {workload.tokens}",
-        *(f"{1e3 * side.seconds:.1f}, {side.peak_bytes / 2**20:.0f}" for side in (stock, ours)),
+        *(f"{1e3 * side.seconds:.1f}, {side.peak_bytes / 2**30:.3g}" for side in (stock, ours)),
         f"{stock.seconds / ours.seconds:.2f}x, {ours.peak_bytes / stock.peak_bytes:.2f}x",
         "{}x, {}x".format(*workload.target),
         f"{stock.losses[-1]:.3f}, {ours.losses[-1]:.3f}",
@@ -153,7 +153,7 @@ def main() -> None:
     if args.clipping_only:
         policy_step.time_clipping(qwen.build("0.6b", args.layers))
         return
-    print("| workload | stock: ms, MiB | ours | speed, memory | H100's target | last losses |")
+    print("| workload | stock: ms, GiB | ours | speed, memory | H100's target | last losses |")
     print("|---|--:|--:|--:|--:|--:|")
     results = {}
     with ProcessPoolExecutor(1, max_tasks_per_child=1) as processes:

@@ -1,7 +1,8 @@
 """Fine-tune a language model with LoRA, through mlx-lm's own trainer.
 
-The loss is `ax.cross_entropy`, plus `ax.kl_div` to a teacher if there is one, and the optimizer
-clips with `ax.clip_grad_norm`. `--baseline` does the same in plain MLX. Needs the `lm` extra.
+The model is patched, the loss is `ax.cross_entropy`, plus `ax.kl_div` to a teacher if there is one,
+and the optimizer clips with `ax.clip_grad_norm`. `--baseline` does the same in plain MLX. Needs the
+`lm` extra.
 """
 
 import argparse
@@ -99,7 +100,7 @@ def parse_arguments() -> argparse.Namespace:
     add("--model", default="HuggingFaceTB/SmolLM2-135M-Instruct", help="a name or a folder")
     add("--teacher", metavar="MODEL", help="distil from this model, which has the same vocabulary")
     add("--data", type=Path, metavar="FILE", help="text, with one example on each line")
-    add("--baseline", action="store_true", help="use plain MLX for the loss and the clipping")
+    add("--baseline", action="store_true", help="use plain MLX throughout")
     add("--steps", type=int, default=10)
     add("--batch-size", type=int, default=2)
     add("--max-tokens", type=int, default=12, help="in one example")
@@ -117,6 +118,8 @@ def main() -> None:
     teacher = load(args.teacher)[0] if args.teacher else None
     model.freeze()
     linear_to_lora_layers(model, args.layers, LORA)
+    if not args.baseline:
+        print(ax.patch(model))
 
     lines = args.data.read_text(encoding="utf-8-sig").splitlines() if args.data else SENTENCES
     encoded = (tokenizer.encode(line)[: args.max_tokens] for line in lines)

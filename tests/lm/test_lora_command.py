@@ -282,6 +282,12 @@ def test_moved_internals_are_refused(monkeypatch, capsys, name, replacement):
     assert not Path("adapters/adapters.safetensors").exists()
 
 
+def test_another_loss_for_testing_is_refused(monkeypatch, capsys):
+    monkeypatch.setattr(lora, "evaluate", train_with(sums_the_losses))
+    assert command.main(f"--model float32 {FLAGS} {TRAIN} --iters 1 --test".split()) == 1
+    assert "its loss is not the one" in capsys.readouterr().err
+
+
 def test_without_mlx_lm():
     hide = "import sys, runpy; sys.modules['mlx_lm'] = None; "
     start = "runpy.run_module('mlx_axpby', run_name='__main__')"

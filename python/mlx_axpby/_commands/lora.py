@@ -69,6 +69,8 @@ class Changes:
             call.apply_defaults()
             if self.replaced is None:
                 self.replaced = self.prepare(call.arguments)
+            elif "loss" in self.replaced:
+                _internals.check_objective(call.arguments["loss"])
             call.arguments.update(self.replaced)
             return function(*call.args, **call.kwargs)
 
