@@ -3,8 +3,8 @@
 import json
 import re
 import socket
-import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import mlx.core as mx
@@ -296,25 +296,23 @@ def test_without_mlx_lm():
     assert done.stderr.endswith('run: pip install ".[lm]"\n')
 
 
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return listener.getsockname()[1]
+def test_two_processes(run):
+    """Each takes half of a batch of whole rows, so together they train as one process does.
 
-
-def test_two_processes(run, monkeypatch):
-    """Each takes half of a batch of whole rows, so together they train as one process does."""
+    They get the environment that `mlx.launch` would give them. That program spins while it waits.
+    """
     flags = f"{TRAIN} --max-seq-length 5"
     run("stock", flags, "float32")
-    monkeypatch.setenv("MLX_DISABLE_COMPILE", "1")
-    launcher = Path(sys.executable).with_name("mlx.launch")
-    options = f"--backend ring -n 2 --starting-port {free_port()} --"
-    arguments = f"-m mlx_axpby lora --model float32 --adapter-path ours {FLAGS} {flags}"
-    done = subprocess.run(
-        [launcher, *options.split(), sys.executable, *arguments.split()],
-        capture_output=True,
-        text=True,
-        timeout=300,
-        check=True,
-    )
-    assert done.stdout.count("lora: swapped") == 1, done.stdout + done.stderr
+    with socket.create_server(("127.0.0.1", 0)) as a, socket.create_server(("127.0.0.1", 0)) as b:
+        ring = [["{}:{}".format(*listener.getsockname())] for listener in (a, b)]
+    Path("ring.json").write_text(json.dumps(ring))
+    arguments = f"-m mlx_axpby lora --model float32 --adapter-path ours {FLAGS} {flags}".split()
+
+    def output_of(rank):
+        return python(
+            *arguments, MLX_HOSTFILE="ring.json", MLX_RANK=rank, MLX_DISABLE_COMPILE="1"
+        ).stdout
+
+    with ThreadPoolExecutor(2) as threads:
+        assert [text.count("lora: swapped") for text in threads.map(output_of, "01")] == [1, 0]
     assert_same_files(1e-4)
