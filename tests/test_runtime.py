@@ -75,6 +75,7 @@ def test_check_passes_and_covers_every_op():
     assert "FAILED" not in report
     ops = {name for name in dir(ax) if not name.startswith("_")}
     ops -= {"info", "get_num_threads", "set_num_threads", "conjugate"}
+    ops -= {"lm", "lora", "patch", "unpatch"}  # they have no kernels of their own
     assert [op for op in ops if f"\n{op}" not in report] == []
 
 
