@@ -52,8 +52,8 @@ def make_loss(
     def loss(model: nn.Module, batch: mx.array, spans: mx.array) -> tuple[mx.array, mx.array]:
         """The mean over the tokens within each row's span, and their number."""
         positions = mx.arange(1, batch.shape[1])
-        counted = (positions >= spans[:, :1]) & (positions < spans[:, 1:])
-        targets = mx.where(counted, batch[:, 1:], PADDING)
+        counted = (positions >= spans[:, :1]) & (positions <= spans[:, 1:])
+        targets = mx.where(counted, batch[:, 1:].astype(mx.int32), PADDING)
         logits = model(batch[:, :-1])
         if baseline:
             losses = plain_cross_entropy(logits, targets)

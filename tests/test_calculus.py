@@ -9,6 +9,7 @@ import numpy as np
 
 from arrays import HALVES, assert_ulps, from_numpy, is_inexact, to_numpy
 from op_table import dtypes_on, each_op
+from views import VIEWS
 
 SHAPE = (3, 2, 4)
 SMOOTH = (mx.float32, mx.complex64, mx.float64)
@@ -107,6 +108,24 @@ def test_vjp_is_the_transpose_of_jvp_and_of_finite_differences(backend, op):
                 f.assert_dots_agree(
                     gradients, u, cotangent, to_numpy(mx.jvp(f, f.primals, u)[1][0])
                 )
+
+
+@differentiable
+def test_derivatives_of_views_are_those_of_copies(backend, op):
+    f = Problem(op, dtypes_on(backend, op, SMOOTH)[0])
+
+    def derivatives(inputs, u, cotangent):
+        f.inputs, primals = inputs, [inputs[i] for i in f.moving]
+        return mx.vjp(f, primals, [cotangent])[1] + mx.jvp(f, primals, u)[1]
+
+    given = [f.inputs, f.direction(), [f.random_like(f(*f.primals))]]
+    for name in ["transposed_slice", "stepped", "reversed", "rows_repeated"]:
+        views = [[VIEWS[name](a) for a in arrays] for arrays in given]
+        copies = [[from_numpy(to_numpy(a), a.dtype) for a in arrays] for arrays in views]
+        found, expected = (derivatives(inputs, u, g) for inputs, u, (g,) in (views, copies))
+        for result, exact in zip(found, map(to_numpy, expected), strict=True):
+            # The layout may change the order of a sum.
+            assert_ulps(result, exact, 8, np.abs(exact).max())
 
 
 @differentiable

@@ -11,6 +11,13 @@ from processes import ROOT
 
 PUBLIC = [name for name in dir(ax) if not name.startswith("_")]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+#: The names that begin a call, or stand in a list of them, in the first cells of api.md's tables.
+LISTED = {
+    name
+    for cell in re.findall(r"^\| (`.*?`) \|", (ROOT / "docs/api.md").read_text(), re.MULTILINE)
+    for call in re.findall(r"`(?:ax\.)?([\w ]+)[^`]*`", cell)
+    for name in call.split()
+}
 
 
 def run_examples(text, name, scope):
@@ -23,7 +30,7 @@ def run_examples(text, name, scope):
 def test_docstring(name):
     doc = getattr(ax, name).__doc__
     assert len(doc.partition("\n\n")[2]) > 10
-    assert name in (ROOT / "docs/api.md").read_text()
+    assert name in LISTED
     run_examples(doc, name, {"ax": ax, "mx": mx})
 
 

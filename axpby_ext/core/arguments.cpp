@@ -1,5 +1,7 @@
 #include "core/arguments.h"
 
+#include <algorithm>
+
 namespace ax::bindings {
 namespace {
 
@@ -19,7 +21,9 @@ std::string text_of(nb::handle value) {
   const auto bytes = nb::steal<nb::bytes>(
       PyUnicode_AsEncodedString(nb::str(value).ptr(), "utf-8", "backslashreplace"));
   if (!bytes.is_valid()) throw nb::python_error();
-  return {bytes.c_str(), bytes.size()};
+  std::string text(bytes.c_str(), bytes.size());
+  std::ranges::replace(text, '\0', ' ');  // it would end a message
+  return text;
 }
 
 Arguments::Arguments(const char* op, nb::handle stream) : op_(op), stream_(to_stream(stream)) {}

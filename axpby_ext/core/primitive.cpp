@@ -11,8 +11,7 @@
 namespace ax {
 
 mx::array without_gradient(const mx::array& a, mx::Stream stream) {
-  return internals::is_constant(a) || internals::stops_gradient(a) ? a
-                                                                   : mx::stop_gradient(a, stream);
+  return internals::stops_gradient(a) ? a : mx::stop_gradient(a, stream);
 }
 
 Arrays Primitive::apply(Arrays inputs) {

@@ -33,7 +33,9 @@ bool has_fixed_shape(const mx::array& a, mx::Stream stream) {
   return !mx::number_of_elements(a, {}, false, mx::int32, stream).has_primitive();
 }
 
-bool stops_gradient(const mx::array& a) { return is_made_by(a, "StopGradient"); }
+bool stops_gradient(const mx::array& a) {
+  return is_constant(a) ? !a.is_tracer() : is_made_by(a, "StopGradient");
+}
 
 bool is_absent_cotangent(const mx::array& a) {
   if (!is_made_by(a, "Full")) return false;

@@ -11,9 +11,9 @@ namespace mx = mlx::core;
 
 namespace ax::internals {
 
-// Whether `a` already has its values, and no transform can replace it. Every traced array is a
-// placeholder or has a primitive; is_tracer is no help, being true of all during a backward pass.
-// A change shows as: gradients of 0 in test_calculus.py.
+// Whether `a` already has its values, so that neither vmap nor compile can replace it: they trace
+// with placeholders. It may still be a primal of jvp.
+// A change shows as: test_transforms.py failing under compile.
 inline bool is_constant(const mx::array& a) { return !a.has_primitive() && a.data_shared_ptr(); }
 
 // Whether the graph being built will only ever see the shape that `a` has now. MLX does not export
@@ -21,8 +21,9 @@ inline bool is_constant(const mx::array& a) { return !a.has_primitive() && a.dat
 // A change shows as: the tests of shapeless compilation failing.
 bool has_fixed_shape(const mx::array& a, mx::Stream stream);
 
-// Whether `a` is the result of stop_gradient. MLX exports its primitives' names, not their types.
-// A change shows as: more nodes in a graph, and no other harm.
+// Whether no derivative is known to reach `a`: it is the result of stop_gradient, or a constant
+// that is no tracer. During a backward pass every array counts as one. A change shows as: more
+// nodes in a graph, or tangents that are taken for indices in test_masks.py.
 bool stops_gradient(const mx::array& a);
 
 // Whether `a` is what MLX gives a vjp for an output that nothing used: a lazy zeros_like.

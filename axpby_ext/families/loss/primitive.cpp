@@ -237,10 +237,12 @@ class RowLoss final : public LossPrimitive {
     Arrays outputs = apply(moved);
     const int last = static_cast<int>(moved[mapped].ndim()) - 1;
     outputs[1] = batch_first(outputs[1], last, 0, s);
-    if (outputs.size() == 2) return {outputs, {-1, 0}};
-    outputs[2] =
-        broadcast_like_outer(outputs[2], outputs[1], last - static_cast<int>(outputs[2].ndim()), s);
-    return {outputs, {-1, 0, 0}};
+    // MLX misplaces a result that a rule calls unmapped, so the others are views with the batch.
+    const int pick_axes = last + 1 - static_cast<int>(outputs[0].ndim());
+    const mx::array like = insert_axes(outputs[1], {-1 - pick_axes}, s);
+    outputs[0] = broadcast_like_outer(outputs[0], like, pick_axes, s);
+    if (outputs.size() > 2) outputs[2] = broadcast_like_outer(outputs[2], outputs[1], pick_axes, s);
+    return {outputs, std::vector(outputs.size(), 0)};
   }
 
  private:

@@ -32,7 +32,10 @@ class TreeNorm final : public Primitive {
     const Decomposition norm = [this](const Arrays& leaves) -> Arrays {
       Arrays squares;
       for (const mx::array& leaf : leaves) squares.push_back(dot(leaf, leaf));
-      return {unary(Map::sqrt, sum(squares), stream())};
+      // The slope at the origin is 0, as in over_norm.
+      const Arithmetic m(dtype_, stream());
+      const mx::array total = sum(squares);
+      return {m.select(total, unary(Map::sqrt, m.select(total, total, 1.0), stream()), 0.0)};
     };
     return {mx::vmap(norm, axes)(inputs), {0}};
   }

@@ -109,6 +109,8 @@ def test_clipping_replaces_that_of_mlx(backend):
 
 def test_the_gradient_of_a_zero_norm_is_zero(backend):
     assert mx.grad(ax.global_norm)([mx.zeros(2)])[0].tolist() == [0, 0]
+    of_rows = mx.grad(lambda rows: mx.vmap(ax.global_norm)(rows).sum())
+    assert of_rows(mx.array([[0.0, 0.0], [2.0, 0.0]])).tolist() == [[0, 0], [1, 0]]
 
 
 def test_some_leaves_mapped_and_some_broadcast(backend):

@@ -1,0 +1,73 @@
+"""`stream=` takes effect, in every op and in its derivatives.
+
+MLX refuses to evaluate on a stream of another thread, which shows where each node was put.
+"""
+
+from concurrent.futures import ThreadPoolExecutor
+
+import mlx.core as mx
+import pytest
+from mlx.utils import tree_flatten
+
+import mlx_axpby as ax
+from mlx_axpby import _ext
+
+INDICES = mx.array([[0], [2]])
+TARGETS, WEIGHTS, NUMBER = mx.array([0, 2]), mx.array([1.0, 0.0]), mx.array(0.5)
+#: The arguments of the ops that take more than one array, or options that add nodes.
+ARGUMENTS = {
+    "affine": lambda x: ([x, NUMBER, 1], {}),
+    "axpby": lambda x: ([x, x, NUMBER, 2], {}),
+    "clip_grad_norm": lambda x: ([[x, x], NUMBER], {}),
+    "cross_entropy": lambda x: ([x, TARGETS, WEIGHTS, -1, 0.1, "mean"], {"ignore_index": 2}),
+    "global_norm": lambda x: ([[x, x]], {}),
+    "kl_div": lambda x: ([x, x, 0], {"temperature": NUMBER}),
+    "logprobs": lambda x: ([x, INDICES], {"return_entropy": True, "ignore_index": 2}),
+    "lora": lambda x: ([x, x, x, x, 2.0], {}),
+    "powf": lambda x: ([x, 1.5], {}),
+    "scatter_add_along_axis": lambda x: ([x, INDICES, NUMBER], {}),
+    "take_along_axis": lambda x: ([x, INDICES], {}),
+    "tree_axpby": lambda x: ([[x, x], [x, x], NUMBER, 2], {}),
+    "vecdot": lambda x: ([x, x], {}),
+}
+NAMES = ["lora", *(n for n in dir(_ext) if "stream:" in (getattr(_ext, n).__doc__ or ""))]
+
+
+@pytest.fixture(scope="module")
+def foreign():
+    with ThreadPoolExecutor(1) as pool:
+        yield pool.submit(mx.new_stream, mx.cpu).result()
+
+
+def outputs(name, x, stream):
+    arguments, options = ARGUMENTS.get(name, lambda x: ([x], {}))(x)
+    return [a for _, a in tree_flatten(getattr(ax, name)(*arguments, **options, stream=stream))]
+
+
+def sample(name):
+    if name.startswith("conj"):  # a real array would come back as it is
+        return mx.array([1j])
+    return mx.array([[0.5, 0.25], [0.75, 0.5]] if name == "lora" else [[0.5, 0.25, 0.75]] * 2)
+
+
+def test_every_op_is_here():
+    assert set(NAMES) >= {*ARGUMENTS, "exp", "sum", "moments", "entropy"}
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_the_op_runs_on_the_given_stream(name, foreign):
+    with pytest.raises(RuntimeError, match="There is no Stream"):
+        mx.eval(outputs(name, sample(name), foreign))
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_nothing_runs_on_the_default_stream(name, foreign):
+    x, own = sample(name), mx.default_stream(mx.cpu)
+    values = outputs(name, x, own)
+    with mx.stream(foreign):
+        results = outputs(name, x, own)
+        if values[0].dtype == x.dtype:
+            results += mx.vjp(lambda a: outputs(name, a, own), [x], values)[1]
+            results += mx.jvp(lambda a: outputs(name, a, own), [x], [x])[1]
+    mx.eval(results)
+    assert all(mx.array_equal(a, b, equal_nan=True) for a, b in zip(values, results, strict=False))
