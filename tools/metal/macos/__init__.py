@@ -6,6 +6,7 @@ import json
 import os
 import shlex
 import sys
+import sysconfig
 from pathlib import Path
 
 from tools.metal.toolchain import ROOT, cached, llvm, program, run
@@ -64,6 +65,8 @@ class Build:
             "CMAKE_PROJECT_INCLUDE": Path(__file__).with_name("faster.cmake"),
             "MLX_DIR": mlx_for_macos() / "share/cmake/MLX",
             "Python_EXECUTABLE": sys.executable,
+            # For another system, CMake looks for the headers only in the usual folders.
+            "Python_INCLUDE_DIR": sysconfig.get_path("include"),
         }
         options = [f"-D{name}={value}" for name, value in settings.items()]
         return self._cmake("-S", ROOT, "-B", self.folder, "-G", "Ninja", *options)
