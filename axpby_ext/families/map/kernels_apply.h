@@ -1,4 +1,4 @@
-// Calls the functions of math/maps.h by their number.
+// Calls the function of math/maps.h that spec::function() names.
 #pragma once
 
 #include "families/map/params.h"
@@ -10,40 +10,34 @@
 #include "runtime/gpu/kernels/memory.h"
 
 #define AX_APPLY_CASE(name, ...) \
-  case Map::name: return __VA_ARGS__;
+  case Map::name: AX_ONLY_IF(spec::function() == Map::name) return __VA_ARGS__;
 
 namespace ax {
 namespace gpu {
 
-AX_SWITCH float apply(Map map, float a, float b, float c, float d) {
-  switch (map) {
+// These are templates so that AX_ONLY_IF can drop what a kernel does not call.
+template <class V>
+AX_SWITCH V apply_to_floats(V a, V b, V c, V d) {
+  switch (spec::function()) {
     AX_REAL_MAPS(AX_APPLY_CASE)
     default: return a;
   }
 }
 
-AX_SWITCH Complex<float> apply(Map map, Complex<float> a, Complex<float> b, Complex<float> c,
-                               Complex<float> d) {
-  switch (map) {
+template <class V>
+AX_SWITCH V apply_to_pairs(V a, V b, V c, V d) {
+  switch (spec::function()) {
     AX_COMPLEX_MAPS(AX_APPLY_CASE)
     default: return a;
   }
 }
 
 template <class T>
-AX_FN T apply_to_integers(Map map, T a, T b) {
-  switch (map) {
+AX_SWITCH T apply_to_integers(T a, T b) {
+  switch (spec::function()) {
     AX_INTEGER_MAPS(AX_APPLY_CASE)
     default: return a;
   }
-}
-
-AX_SWITCH int64_t apply(Map map, int64_t a, int64_t b, int64_t /*c*/, int64_t /*d*/) {
-  return apply_to_integers(map, a, b);
-}
-
-AX_SWITCH uint64_t apply(Map map, uint64_t a, uint64_t b, uint64_t /*c*/, uint64_t /*d*/) {
-  return apply_to_integers(map, a, b);
 }
 
 // A number reaches a kernel as float32, whatever the domain.
@@ -64,22 +58,21 @@ AX_FN Bits bits_for(float x, Type type) {
 // One element of the output, ready to store, from one of each operand. Narrow integers are computed
 // in 64 bits and cut short by the store; the compiler drops the unused halves.
 AX_SWITCH Bits map_element(Bits a, Bits b, Bits c, Bits d) {
-  const Map map = spec::function();
   const Type domain = spec::domain();
   const Type result = type_at(kMaxOperands);
   if (is_integer(domain)) {
     const int64_t m = integer_operand(a, 0);
     const int64_t n = integer_operand(b, 1);
-    if (domain != Type::u64) return bits_of(apply(map, m, n, n, n));
-    return bits_of(int64_t(apply(map, uint64_t(m), uint64_t(n), uint64_t(n), uint64_t(n))));
+    if (domain != Type::u64) return bits_of(apply_to_integers(m, n));
+    return bits_of(int64_t(apply_to_integers(uint64_t(m), uint64_t(n))));
   }
   if (domain == Type::c64) {
-    const Complex<float> z = apply(map, to_complex(a, type_at(0)), to_complex(b, type_at(1)),
-                                   to_complex(c, type_at(2)), to_complex(d, type_at(3)));
+    const Complex<float> z = apply_to_pairs(to_complex(a, type_at(0)), to_complex(b, type_at(1)),
+                                            to_complex(c, type_at(2)), to_complex(d, type_at(3)));
     return result == Type::c64 ? bits_of(z) : bits_for(z.re, result);
   }
-  return bits_for(apply(map, to_float(a, type_at(0)), to_float(b, type_at(1)),
-                        to_float(c, type_at(2)), to_float(d, type_at(3))),
+  return bits_for(apply_to_floats(to_float(a, type_at(0)), to_float(b, type_at(1)),
+                                  to_float(c, type_at(2)), to_float(d, type_at(3))),
                   result);
 }
 

@@ -23,6 +23,12 @@
 #define AX_IN_USE(used, most) (most)
 #endif
 
+// Before a statement that only a kernel with such constants can reach. Where they are known to the
+// compiler's front end, it then instantiates no template for the others.
+#if !defined(AX_ONLY_IF)
+#define AX_ONLY_IF(condition)
+#endif
+
 namespace ax {
 namespace gpu {
 
