@@ -1,8 +1,10 @@
 cmake_minimum_required(VERSION 3.27)
 
-# The oldest macOS that MLX runs on. A metallib built for a newer one would not load there.
+# The oldest macOS that MLX runs on. pyproject.toml repeats it, for the wheel's tag.
 if(NOT CMAKE_OSX_DEPLOYMENT_TARGET)
   set(CMAKE_OSX_DEPLOYMENT_TARGET 14.0 CACHE STRING "" FORCE)
+elseif(CMAKE_OSX_DEPLOYMENT_TARGET VERSION_LESS 14.0)
+  message(FATAL_ERROR "MLX and the Metal kernels need macOS 14.0, not ${CMAKE_OSX_DEPLOYMENT_TARGET}")
 endif()
 
 project(mlx_axpby LANGUAGES CXX)

@@ -22,30 +22,18 @@ if(APPLE)
   ax_add_launcher(metal)
   target_link_libraries(axpby_metal PRIVATE objc)
 
-  execute_process(COMMAND xcrun -sdk macosx metal --version
-                  RESULT_VARIABLE no_metal_compiler OUTPUT_QUIET ERROR_QUIET)
-  if(no_metal_compiler)
-    message(STATUS "No Metal compiler: the kernels will be compiled at run time")
-    target_compile_definitions(axpby_metal PRIVATE AX_METALLIB="")
-  else()
-    foreach(family IN LISTS AX_FAMILIES)
-      file(CONFIGURE OUTPUT ${family}.metal CONTENT
-           "#include \"runtime/metal/dialect.h\"\n#include \"families/${family}/kernels.h\"\n")
-      list(APPEND kernels ${PROJECT_BINARY_DIR}/${family}.metal)
-    endforeach()
-    mlx_build_metallib(
-      TARGET axpby_metallib
-      TITLE mlx_axpby
-      SOURCES ${kernels}
-      INCLUDE_DIRS ${AX_SOURCE}
-      DEPS ${kernel_headers}
-      COMPILE_OPTIONS -ffp-contract=off
-      DEPLOYMENT_TARGET 14.0
-      OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
-    add_dependencies(axpby_metal axpby_metallib)
-    target_compile_definitions(axpby_metal PRIVATE AX_METALLIB="mlx_axpby.metallib")
-    install(FILES ${PROJECT_BINARY_DIR}/mlx_axpby.metallib DESTINATION ${AX_PACKAGE})
-  endif()
+  option(AXPBY_REQUIRE_METALLIB "Stop if the Metal compiler is missing or fails" OFF)
+  set(metallib ${PROJECT_BINARY_DIR}/mlx_axpby.metallib)
+  set(header ${PROJECT_BINARY_DIR}/metallib.h)
+  add_custom_command(
+    OUTPUT ${header}
+    COMMAND ${Python_EXECUTABLE} -B ${PROJECT_SOURCE_DIR}/cmake/metallib.py ${metallib} ${header}
+            $<$<BOOL:${AXPBY_REQUIRE_METALLIB}>:--required>
+    DEPENDS ${PROJECT_SOURCE_DIR}/cmake/metallib.py ${AX_SOURCE}/families/list.inc ${kernel_headers}
+    COMMAND_EXPAND_LISTS VERBATIM)
+  target_sources(axpby_metal PRIVATE ${header})
+  target_compile_options(axpby_metal PRIVATE -include ${header})
+  install(FILES ${metallib} DESTINATION ${AX_PACKAGE} OPTIONAL)
 else()
   # The headers come from PyPI, or from a toolkit. The driver and NVRTC are not linked: MLX's CUDA
   # build has loaded them by the time this library is.

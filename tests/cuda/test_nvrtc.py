@@ -31,9 +31,11 @@ def compile_kernel(tmp_path_factory):
 
 
 def test_every_kernel_compiles(compile_kernel):
+    """For an H100 and the newest card; and one of each family for the oldest and the others."""
     entries = [(family, name) for family in FAMILIES for name in entry_points(family)]
-    # The oldest architecture that CUDA 13 serves has conversions of its own.
-    jobs = [("90", *entry) for entry in entries] + [("75", *entries[0])]
+    jobs = [(architecture, *entry) for architecture in ("90", "121") for entry in entries]
+    firsts = [(family, entry_points(family)[0]) for family in FAMILIES]
+    jobs += [(each, *entry) for each in ("75", "100", "103", "110", "120") for entry in firsts]
     with ThreadPoolExecutor(os.cpu_count()) as pool:
         assert all(image.startswith(ELF) for image in pool.map(lambda j: compile_kernel(*j), jobs))
 

@@ -1,6 +1,7 @@
 """CMake's macOS branch builds the whole extension for arm64, against the real libmlx.dylib."""
 
 import json
+import re
 from pathlib import Path
 
 import pytest
@@ -26,7 +27,6 @@ def package(build, tmp_path_factory):
     """The installed folder. A symbol that no library exports fails the link."""
     prefix = tmp_path_factory.mktemp("installed")
     build.configure()
-    build.forget_metallib()
     build.install(prefix)
     return prefix / "mlx_axpby"
 
@@ -83,7 +83,7 @@ def test_flags_of_the_host_compiler(build):
 
 
 @pytest.mark.usefixtures("package")
-@pytest.mark.parametrize("target", [METALLIB, "metal_source.cpp"])
+@pytest.mark.parametrize("target", ["metallib.h", "metal_source.cpp"])
 def test_a_change_to_any_header_rebuilds(build, target):
     for root in [SOURCE / "runtime/metal/dialect.h", *map(kernels_of, FAMILIES)]:
         assert set(with_headers(root, [SOURCE])) <= build.inputs_of(target)
@@ -99,10 +99,23 @@ def test_symbol_that_mlx_does_not_export(build, tmp_path):
 
 
 @pytest.mark.usefixtures("package")
-def test_without_a_metal_compiler(build, tmp_path):
-    assert "compiled at run time" in build.configure(has_metal_compiler=False)
-    build.install(tmp_path)
+@pytest.mark.parametrize(
+    ("metal", "said"),
+    [
+        ("fails", r"a complaint\s+warning: The Metal compiler failed"),
+        ("missing", "no Metal compiler"),
+    ],
+    ids=["fails", "missing"],
+)
+def test_without_a_working_metal_compiler(build, tmp_path, metal, said):
+    """The folder still holds the metallib of the build before, which must not be installed."""
+    build.configure(metal)
+    assert re.search(f"{said}.* compiled at run time", build.install(tmp_path))
     assert not list(tmp_path.rglob("*.metallib"))
     launcher = (tmp_path / "mlx_axpby" / LAUNCHER).read_bytes()
     assert METALLIB.encode() not in launcher
     assert b"#include <metal_stdlib>" in launcher
+
+    build.configure(metal, requires_metallib=True)
+    with pytest.raises(CompileError, match=f"{said}.* the build stops"):
+        build.install(tmp_path)

@@ -32,9 +32,9 @@ class Build:
         self.compiler = self.folder / "bin" / "c++"
         self._log = self.folder / "xcrun.jsonl"
 
-    def _write_stand_ins(self, has_metal_compiler: bool) -> None:
+    def _write_stand_ins(self, metal: str) -> None:
         self.compiler.parent.mkdir(parents=True, exist_ok=True)
-        xcrun = ["--log", str(self._log), *([] if has_metal_compiler else ["--without-metal"])]
+        xcrun = ["--log", str(self._log), f"--metal={metal}"]
         for name, arguments in {"c++": ["compiler"], "xcrun": ["xcrun", *xcrun]}.items():
             module, *options = arguments
             command = shlex.join([sys.executable, "-m", f"{__name__}.{module}", *options])
@@ -49,9 +49,12 @@ class Build:
         path = f"PATH=path_list_prepend:{self.compiler.parent}"
         return run(cmake, "-E", "env", "--modify", path, cmake, *arguments)
 
-    def configure(self, has_metal_compiler: bool = True) -> str:
-        self._write_stand_ins(has_metal_compiler)
+    def configure(self, metal: str = "works", requires_metallib: bool = False) -> str:
+        """`metal` is what becomes of a call to Apple's compiler: see xcrun.py."""
+        self._write_stand_ins(metal)
+        self._forget_metallib()
         settings = {
+            "AXPBY_REQUIRE_METALLIB": requires_metallib,
             "CMAKE_SYSTEM_NAME": "Darwin",
             "CMAKE_SYSTEM_VERSION": "23.0",
             "CMAKE_SYSTEM_PROCESSOR": "arm64",
@@ -71,13 +74,15 @@ class Build:
         options = [f"-D{name}={value}" for name, value in settings.items()]
         return self._cmake("-S", ROOT, "-B", self.folder, "-G", "Ninja", *options)
 
-    def install(self, prefix: Path) -> None:
-        self._cmake("--build", self.folder, "--parallel", str(os.cpu_count()))
+    def install(self, prefix: Path) -> str:
+        """Returns what the build printed."""
+        printed = self._cmake("--build", self.folder, "--parallel", str(os.cpu_count()))
         self._cmake("--install", self.folder, "--prefix", prefix)
+        return printed
 
-    def forget_metallib(self) -> None:
+    def _forget_metallib(self) -> None:
         """So that the next build calls xcrun, and the record holds that build's calls alone."""
-        for made in [self._log, *self.folder.glob("*.air"), *self.folder.glob("*.metallib")]:
+        for made in [self._log, self.folder / "metallib.h"]:
             made.unlink(missing_ok=True)
 
     def metal_calls(self) -> list[list[str]]:
