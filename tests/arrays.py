@@ -4,6 +4,8 @@ import ml_dtypes
 import mlx.core as mx
 import numpy as np
 
+import subnormals
+
 HALVES = (mx.float16, mx.bfloat16)
 FLOATS = (mx.float32, *HALVES)
 SIGNED = (mx.int8, mx.int16, mx.int32, mx.int64)
@@ -62,6 +64,16 @@ def assert_identical(a, b):
         raise AssertionError("the signs of zeros differ")
 
 
+def assert_as_on_the_cpu(result, on_cpu, *inputs):
+    """The same bits, but in elements that a GPU which flushes subnormals may change."""
+    assert (result.shape, result.dtype) == (on_cpu.shape, on_cpu.dtype)
+    if subnormals.may_flush and is_inexact(result.dtype):
+        alike = [to_numpy(a) for a in (on_cpu, *inputs) if a.shape == result.shape]
+        kept = mx.array(subnormals.out_of_reach(*alike))
+        result, on_cpu = (mx.where(kept, a, 0, stream=mx.cpu) for a in (result, on_cpu))
+    assert_identical(result, on_cpu)
+
+
 def ulps(result, expected, magnitude=None):
     """Each element's error, in the spacing of the result's type at the expected value.
 
@@ -70,6 +82,8 @@ def ulps(result, expected, magnitude=None):
     """
     limits = ml_dtypes.finfo(numpy_type(result.dtype))
     got = to_numpy(result)
+    if result.dtype != mx.float64:
+        expected = subnormals.allowing_for_a_flushed_result(got, expected)
     with np.errstate(all="ignore"):
         size = np.fmax(np.abs(expected), float(limits.smallest_normal))
         if magnitude is not None:

@@ -1,11 +1,16 @@
 """Every test that takes `backend` runs once on each back end."""
 
+import os
+
 import mlx.core as mx
 import pytest
 from hypothesis import HealthCheck, settings
 
 import mlx_axpby as ax
+import subnormals
 from mlx_axpby import _ext
+
+KEEPS_SUBNORMALS = "AXPBY_EMULATOR_KEEPS_SUBNORMALS"
 
 settings.register_profile(
     "quick",
@@ -69,10 +74,13 @@ def emulator_library(request):
 
 
 @pytest.fixture
-def backend(request):
+def backend(request, monkeypatch):
     """Makes a back end the default, and gives its name."""
     if request.param == "emulator":
         _ext._emulate_gpu(request.getfixturevalue("emulator_library"))
+        monkeypatch.setattr(subnormals, "may_flush", KEEPS_SUBNORMALS not in os.environ)
+    elif request.param == "gpu":
+        monkeypatch.setattr(subnormals, "may_flush", ax.info()["gpu"] == "metal")
     with mx.stream(mx.gpu if request.param == "gpu" else mx.cpu):
         yield request.param
         mx.synchronize()

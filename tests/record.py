@@ -8,6 +8,7 @@ import numpy as np
 
 from arrays import FLOATS, HALVES, assert_ulps, from_numpy, is_inexact, to_numpy
 from mlx_axpby._families._case import HALF_ULPS
+from subnormals import allowing_for_flushed_inputs
 
 
 @dataclass(frozen=True)
@@ -84,7 +85,7 @@ class Op:
         result = self.call(*inputs)
         values = [to_numpy(a) for a in inputs]
         with np.errstate(all="ignore"):
-            expected = self.reference(*values)
+            expected = allowing_for_flushed_inputs(to_numpy(result), self.reference, *values)
             magnitude = self.magnitude and self.magnitude(*values)
         assert_ulps(result, expected, self.allowed(result.dtype), magnitude, values)
         return result

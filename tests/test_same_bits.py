@@ -7,7 +7,7 @@ import platform
 import mlx.core as mx
 import pytest
 
-from arrays import assert_identical
+from arrays import assert_as_on_the_cpu, assert_identical
 from digests import outcomes
 from op_table import dtypes_on, each_op
 from processes import ROOT, python
@@ -39,7 +39,7 @@ def test_every_back_end_agrees_with_the_cpu(backend, on_cpu, op):
     for dtype in dtypes_on(backend, op):
         for function, inputs in outcomes(op, dtype):
             mx.eval(inputs)
-            assert_identical(function(*inputs), on_cpu(function, *inputs))
+            assert_as_on_the_cpu(function(*inputs), on_cpu(function, *inputs), *inputs)
 
 
 @functools.cache

@@ -4,6 +4,8 @@ import mlx.core as mx
 import numpy as np
 from hypothesis import strategies as st
 
+from mlx_axpby import _ext
+
 
 def lay_out(a, order=None, steps=None, margin=0):
     """The values of `a`, with its axes in `order` in memory, `steps` apart, inside a margin.
@@ -31,6 +33,20 @@ def unaligned(a):
     return lay_out(a.reshape(-1), margin=1).reshape(a.shape)
 
 
+def foreign(a):
+    """In a buffer that itself starts off a vector's boundary, as NumPy's memory may.
+
+    MLX wraps that without a copy only on a Mac. Where it has no GPU, we make such a buffer.
+    """
+    if a.size == 0:
+        return a
+    if not mx.is_available(mx.gpu):
+        return _ext._as_foreign(unaligned(a))
+    octets = np.array(a.reshape(-1).view(mx.uint8, stream=mx.cpu))
+    longer = np.concatenate([np.zeros(a.itemsize, np.uint8), octets])
+    return mx.asarray(longer[a.itemsize :]).view(a.dtype).reshape(a.shape)
+
+
 def broadcast_along(axis):
     """Unlike the others, this changes the values: it repeats the first slice."""
 
@@ -45,6 +61,7 @@ def broadcast_along(axis):
 VIEWS = {
     "contiguous": lambda a: a,
     "unaligned": unaligned,
+    "foreign": foreign,
     "transposed": lambda a: lay_out(a, order=range(a.ndim)[::-1]),
     "transposed_slice": lambda a: lay_out(a, order=range(a.ndim)[::-1], margin=1),
     "aligned_slice": lambda a: lay_out(a, margin=8),

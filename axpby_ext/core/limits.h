@@ -4,7 +4,8 @@
 
 #include <cstdint>
 
-// Defines `limits::name`, in namespace ax. Only tests change it, while nothing is being evaluated.
+// Defines `limits::name`, in namespace ax. Only the tests and `check` change it, while nothing is
+// being evaluated.
 #define AX_LIMIT(name, value)                                 \
   namespace limits {                                          \
   inline int64_t name = (value);                              \
@@ -25,6 +26,13 @@ struct NamedLimit {
   int64_t* value;
   const NamedLimit* next;
 };
+
+// The value of a limit that follows the GPU unless it has been set.
+constexpr int64_t kFromHardware = 0;
+
+constexpr int64_t limit_or(int64_t limit, int64_t from_hardware) {
+  return limit != kFromHardware ? limit : from_hardware;
+}
 
 // Elements that repay waking one more CPU thread.
 AX_LIMIT(thread_grain, 1 << 16)

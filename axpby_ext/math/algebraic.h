@@ -19,7 +19,7 @@ AX_FN V negative_grad(V, V g) {
 // +0 for both zeros, and NaN for NaN.
 template <class V>
 AX_FN V sign(V x) {
-  return where(x > 0.0f, 1.0f, where(x < 0.0f, -1.0f, abs(x)));
+  return where(equals_zero(x) || is_nan(x), abs(x), with_sign(V{} + 1.0f, x));
 }
 
 template <class V>

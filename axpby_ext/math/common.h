@@ -42,6 +42,12 @@ AX_FN V clamp(V x, float low, float high) {
   return at_least(at_most(x, high), low);
 }
 
+// By its bits: to a GPU that flushes subnormals, they compare equal to 0.
+template <class V>
+AX_FN auto equals_zero(V x) {
+  return (to_bits(x) << 1) == 0u;
+}
+
 // y, negated if x has its sign bit set.
 template <class V>
 AX_FN V times_sign(V y, V x) {

@@ -44,7 +44,7 @@ AX_FN Complex<V> conj_product(Complex<V> x, Complex<V> y) {
 
 template <class V>
 AX_FN V is_zero(V x) {
-  return where(x == 0.0f, 1.0f, 0.0f);
+  return where(equals_zero(x), 1.0f, 0.0f);
 }
 
 template <class V>

@@ -85,6 +85,14 @@ AX_FN Results<W> finish(IntegerExtreme<W, kGreatest, kSigned> s, Reduction, V) {
   return only(flip_order<kGreatest, kSigned>(s.key));
 }
 
+// Of a float or a 64-bit integer. A GPU thread's float may be a subnormal that it would flush.
+template <class V>
+AX_FN auto is_false(V x) {
+  return x == V{};
+}
+
+AX_FN bool is_false(float x) { return equals_zero(x); }
+
 // 1 once a term has had the truth value kSought, which settles `any` (true) or `all` (false).
 template <class V, bool kSought>
 struct Logical {
@@ -100,7 +108,8 @@ template <class V, bool kSought>
 AX_FN Logical<V, kSought> step(Logical<V, kSought> s, Terms<V> x) {
   AX_UNROLL
   for (int i = 0; i < kStepTerms; ++i) {
-    if (i < x.count) s.found = (kSought ? x.at[i] != V{} : x.at[i] == V{}) ? V{} + 1 : s.found;
+    if (i < x.count)
+      s.found = (kSought ? !is_false(x.at[i]) : is_false(x.at[i])) ? V{} + 1 : s.found;
   }
   return s;
 }

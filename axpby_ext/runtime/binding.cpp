@@ -1,11 +1,15 @@
-// Threads and introspection, and the hooks that tests use.
+// Threads and introspection, and the hooks that `check` and the tests use.
+#include <nanobind/stl/array.h>
 #include <nanobind/stl/string.h>
+#include <nanobind/stl/vector.h>
 
 #include "core/arguments.h"
+#include "core/internals/cpu_buffers.h"
 #include "core/limits.h"
 #include "runtime/cpu/isa.h"
 #include "runtime/cpu/pool.h"
 #include "runtime/gpu/loader.h"
+#include "runtime/gpu/recorder.h"
 
 namespace ax::bindings {
 namespace {
@@ -35,6 +39,40 @@ nb::object gpu_name() {
   return name != nullptr ? nb::object(nb::str(name)) : nb::none();
 }
 
+gpu::Launcher& launcher() {
+  return gpu::emulator() != nullptr ? *gpu::emulator() : gpu::launcher();
+}
+
+nb::dict describe_gpu() {
+  const gpu::Hardware hardware = launcher().hardware(mx::Device::gpu);
+  nb::dict facts;
+  facts["kernels"] = launcher().origin();
+  facts["cores"] = hardware.cores;
+  facts["core_memory_bytes"] = hardware.core_memory_bytes;
+  facts["cache_bytes"] = hardware.cache_bytes;
+  return facts;
+}
+
+mx::array as_foreign(mx::array view) {
+  if (gpu::backend_name() != nullptr) fail("_as_foreign", "It needs MLX's CPU build.");
+  view.eval();
+  return internals::as_foreign(view);
+}
+
+void bind_kernels(nb::module_& m) {
+  using Kernel = gpu::Specialisation;
+  nb::class_<Kernel>(m, "_Kernel")
+      .def_prop_ro("name", &Kernel::name)
+      .def_prop_ro("family", [](const Kernel& kernel) { return kernel.entry->family; })
+      .def_prop_ro("entry_point", [](const Kernel& kernel) { return kernel.entry->name; })
+      .def_ro("constants", &Kernel::constants)
+      .def(
+          "prepare", [](const Kernel& kernel) { launcher().prepare(kernel, mx::Device::gpu); },
+          nb::call_guard<nb::gil_scoped_release>());
+  m.def("_start_recording", gpu::start_recording, nb::arg("dry_run"));
+  m.def("_stop_recording", gpu::stop_recording);
+}
+
 }  // namespace
 
 void bind_runtime(nb::module_& m) {
@@ -49,10 +87,13 @@ number of processors that the process may run on.)");
 
   m.def("_cpu_isa", [] { return cpu::kIsaNames[cpu::chosen_isa()]; });
   m.def("_gpu", gpu_name, nb::sig("def _gpu() -> str | None"));
-  m.def("_load_gpu",
-        [] { return (gpu::emulator() != nullptr ? *gpu::emulator() : gpu::launcher()).warning(); });
+  m.def("_load_gpu", [] { return launcher().warning(); });
+  m.def("_describe_gpu", describe_gpu, nb::sig("def _describe_gpu() -> dict[str, Any]"));
+  bind_kernels(m);
 
   m.def("_emulate_gpu", gpu::emulate, nb::arg("library"));
+  m.def("_as_foreign", as_foreign, nb::arg("view"),
+        nb::sig("def _as_foreign(view: array) -> array"));
   m.def("_limit", [](const std::string& name) { return limit(name); }, nb::arg("name"));
   m.def(
       "_set_limit", [](const std::string& name, int64_t value) { limit(name) = value; },

@@ -2,13 +2,17 @@
 
 import pytest
 
-from tools.families import FAMILIES, entry_points, flatten, kernels_of
+from tools.families import FAMILIES, entry_points, kernels_of
 from tools.metal import names
-from tools.metal.compiler import compile_kernels
+from tools.metal.compiler import compile_kernels, inlined_size
+from tools.metal.emulator import run_time_source
 from tools.metal.lint import lint
 from tools.metal.toolchain import CompileError
 
 pytestmark = pytest.mark.toolchain
+
+#: Of one entry point with its constants unknown.
+MOST_INSTRUCTIONS = 60_000
 
 each_family = pytest.mark.parametrize("family", FAMILIES)
 
@@ -20,10 +24,20 @@ def test_names_in_the_metallib(family):
 
 @each_family
 def test_embedded_source_stands_alone(family):
-    embedded = flatten("metal", family)
+    embedded = run_time_source(family, entry_points(family))
+    assert embedded.isascii()  # MLX hands it to Metal as ASCII
     assert names.defined(embedded) == set(entry_points(family))
     # Objects are cached by their tokens, so this is also the code that the suite runs.
     assert compile_kernels(embedded) == compile_kernels(kernels_of(family))
+
+
+@each_family
+def test_a_first_launch_compiles_one_kernel_of_a_bounded_size(family):
+    """The compiler's time follows the size of the code once it has obeyed the hints to inline."""
+    for name in entry_points(family):
+        source = run_time_source(family, [name])
+        assert names.defined(source) == {name}
+        assert 0 < inlined_size(source) < MOST_INSTRUCTIONS, name
 
 
 @each_family
@@ -95,7 +109,12 @@ TRAPS = [
     ("", "out[0] = metal::exp2(c);", "no member named 'exp2'"),
     ("", "out[0] = simd_sum(long(c));", "take float, int or uint"),
     ("", "out[0] = simd_shuffle(c > 0, 0);", "take float, int or uint"),
-    ("", "threadgroup atomic<ulong> total;", "atomics are int or uint"),
+    ("", "threadgroup atomic<ulong> total;", "atomics are int, uint or float"),
+    (
+        "",
+        "threadgroup atomic_float a; atomic_fetch_add_explicit(&a, c, memory_order_relaxed);",
+        "no matching function",
+    ),
     ("constant uint n [[function_constant(0)]];", "float a[n];", "array size is not a constant"),
     ("[[kernel]] void j(device float* a [[buffer(31)]]) {}", "", "taken or out of range"),
 ]

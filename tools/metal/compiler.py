@@ -20,6 +20,7 @@ _FRONT_END = (
     *("-Xclang", "-ffake-address-space-map", "-Xclang", "-disable-llvm-passes"),
     *(f"-fsanitize={_UNDEFINED}", f"-fsanitize-trap={_UNDEFINED}", "-fstrict-flex-arrays=3"),
     *("-ftrap-function=emulator_trap", "-Werror=unknown-attributes", "-fno-strict-aliasing"),
+    "-fdenormal-fp-math=dynamic",  # or clang turns a test of bits into a comparison with 0
 )
 # The runtime tells one barrier from another by the chain of return addresses.
 _CODE = ("-O1", "-march=native", "-fPIC", "-fno-omit-frame-pointer", "-fno-optimize-sibling-calls")
@@ -61,6 +62,13 @@ def _manifest(translation: Translation) -> str:
     lines += ["extern char __ehdr_start, _end;"]
     lines += [f"{shared} char* library_image[] = {{&__ehdr_start, &_end}};"]
     return "\n".join(lines)
+
+
+def inlined_size(source: str) -> int:
+    """The instructions that clang makes of the source with its hints left in."""
+    flags = ("-Xclang", "-ffake-address-space-map", "-O1", "-S", "-emit-llvm", "-o", "-")
+    ir = front_end(translate(preprocess(source)).text, *flags).stdout
+    return len(re.findall(r"^  \S", ir, re.MULTILINE))
 
 
 def compile_kernels(source: Path | str, sanitize: bool = False) -> Path:

@@ -11,7 +11,7 @@ from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from tools.families import FAMILIES, embed, flatten, kernels_of
+from tools.families import FAMILIES, embed, entry_points, flatten, kernels_of
 from tools.metal.compiler import SANITIZE, compile_kernels
 from tools.metal.toolchain import (
     HERE,
@@ -78,11 +78,17 @@ def build_host(
     return _link("host.so", *objects, f"-L{mlx}", "-lmlx", f"-Wl,-rpath,{mlx}")
 
 
+def run_time_source(family: str, kernels: Iterable[str] = (), source: Path = SOURCE) -> str:
+    """What the launcher gives the run-time compiler, if `kernels` is one entry point."""
+    instances = "".join(f"AX_INSTANTIATE({name})\n" for name in kernels)
+    return f"#define AX_ONE_KERNEL\n{flatten('metal', family, source)}{instances}"
+
+
 def build(sanitize: bool = False, source: Path = SOURCE, metallib: str = METALLIB) -> Path:
     """The emulator's library, for the sources under `source`.
 
     With `sanitize`, only a process that tools.sanitize has started can load it. An
-    empty `metallib` is the build of a Mac without a Metal compiler.
+    empty `metallib` is the build of a Mac without a working Metal compiler.
     """
     definition = embed("metal", source)
     embedded = cached("source.cpp", [definition], lambda out: out.write_text(definition, "utf-8"))
@@ -91,9 +97,11 @@ def build(sanitize: bool = False, source: Path = SOURCE, metallib: str = METALLI
         host = pool.submit(build_host, files, sanitize, source, metallib)
         kernels = [kernels_of(family, source) for family in FAMILIES]
         parts = {metallib: build_metallib(*kernels, sanitize=sanitize)} if metallib else {}
-    # What the run-time compiler will be given, and what it makes of that.
-    texts = {f"embedded_{family}": flatten("metal", family, source) for family in FAMILIES}
-    parts |= {f"{name}.so": build_metallib(text, sanitize=sanitize) for name, text in texts.items()}
+    # What the run-time compiler will be given, but for the last line, and all that it may make.
+    texts = {f"embedded_{family}": run_time_source(family, (), source) for family in FAMILIES}
+    for family in FAMILIES:
+        whole = run_time_source(family, entry_points(family, source), source)
+        parts[f"embedded_{family}.so"] = build_metallib(whole, sanitize=sanitize)
     parts["emulator.so"] = host.result()
 
     def gather(library: Path) -> None:

@@ -13,8 +13,12 @@ BUFFER_SLOTS = 31
 
 _ATTRIBUTE = r"\[\[(\w+)(?:\((\d+)\))?\]\]"
 _KERNEL = re.compile(
+    r"(?P<template>template\s*<int>\s*)?"
     r"\[\[kernel\]\]\s*(?:\[\[max_total_threads_per_threadgroup\((?P<threads>\d+)\)\]\])?"
     r"\s*void\s+(?P<name>\w+)\s*\((?P<parameters>[^{;]*)\)\s*\{"
+)
+_INSTANTIATION = re.compile(
+    r'template \[\[host_name\("(\w+)"\)\]\] \[\[kernel\]\] decltype\(\1<0>\) \1<0>;'
 )
 _PARAMETER = re.compile(rf"\s*(.*\W)(\w+)\s*{_ATTRIBUTE}\s*", re.DOTALL)
 _FUNCTION_CONSTANT = re.compile(r"__constant\s+uint\s+(\w+)\s*\[\[function_constant\((\d+)\)\]\]")
@@ -51,6 +55,8 @@ def _bind(kernel: str, parameters: str) -> str:
                 raise CompileError(f"{kernel}: buffer({index}) is taken or out of range")
             slots.add(int(index))
             value = f"emulator::Buffer<{type_}>::at({index})"
+        elif (attribute, index) == ("__local", "0"):  # [[threadgroup(0)]]
+            value = f"({type_})emulator_group_array()"
         else:
             value = f"emulator::builtin<{type_}>(emulator::Builtin::{attribute})"
         variables.append(f"{type_} {name} = {value};")
@@ -78,10 +84,16 @@ def translate(text: str) -> Translation:
     kernels: dict[str, int | None] = {}
     pieces = []
     done = 0
+    instantiated = _INSTANTIATION.findall(text)
+    text = _INSTANTIATION.sub("", text)
     for match in _KERNEL.finditer(text):
         name = match["name"]
-        kernels[name] = int(match["threads"]) if match["threads"] else None
         end = _end_of_block(text, match.end())
+        if match["template"] and name not in instantiated:
+            pieces += [text[done : match.start()], "\n" * text.count("\n", match.start(), end)]
+            done = end
+            continue
+        kernels[name] = int(match["threads"]) if match["threads"] else None
         pieces += [
             text[done : match.start()],
             f'extern "C" void kernel_{name}() {{ {_bind(name, match["parameters"])}',

@@ -20,9 +20,9 @@ Type word_of_size(size_t bytes) {
   return bytes == 1 ? Type::u8 : bytes == 2 ? Type::u16 : bytes == 4 ? Type::u32 : Type::u64;
 }
 
-bool is_worth_staging(const GatherJob& job, int cell_bytes) {
+bool is_worth_staging(const GatherJob& job, int cell_bytes, const Hardware& hardware) {
   const int64_t cells = job.slab_cells();
-  return cells <= stage_room(cell_bytes) && cells * cell_bytes >= kMinStagedBytes &&
+  return cells <= stage_bytes(hardware) / cell_bytes && cells * cell_bytes >= kMinStagedBytes &&
          cells <= job.slab_picks() * kCellsPerPick && !picks_whole_rows(job.picks) &&
          job.picks_by_slab[0].stride[kListSlot] == 1;
 }
@@ -51,9 +51,9 @@ void run(const GatherJob& job, const Queue& queue) {
   IndexingLaunch launch(job, queue);
   launch.constants.sum_type = word;
   std::memcpy(launch.params.fill, &job.fill, sizeof(job.fill));
-  const bool staged = is_worth_staging(job, size_of(word));
+  const bool staged = is_worth_staging(job, size_of(word), queue.hardware());
   if (staged) {
-    launch.walk_tiles(tile_slabs(job, size_of(word)));
+    launch.walk_tiles(tile_slabs(job, size_of(word), queue.hardware()), size_of(word));
     launch.bind(kTableSlot, *job.table, word, kCellWalk);
   } else {
     launch.walk_picks_in_strips(kTableSlot, size_of(word), true);

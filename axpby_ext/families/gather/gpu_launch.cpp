@@ -11,17 +11,36 @@ constexpr int64_t kTilePicks = 1 << 13;
 // A strip's width is a multiple of this: one load for a SIMD group.
 constexpr int64_t kStripColumns = 32;
 
-}  // namespace
+constexpr int64_t kPlentyPerCore = 8;
 
-int64_t stage_room(int cell_bytes) {
-  return std::min<int64_t>(limits::table_stage_bytes, kStageBytes) / cell_bytes;
+// Threadgroups that a core's memory should hold, so that one loads while another waits at a
+// barrier.
+constexpr int64_t kStagesPerCore = 2;
+
+// A strip takes this share of the last cache at most: the indices and the list pass through it too.
+constexpr int64_t kStripsPerCache = 4;
+
+int64_t strip_bytes(const Hardware& hardware) {
+  return limit_or(limits::table_strip_bytes, power_at_most(hardware.cache_bytes / kStripsPerCache));
 }
 
-Tiling tile_slabs(const Indexing& job, int cell_bytes) {
+}  // namespace
+
+int64_t plenty_of_groups(const Hardware& hardware) {
+  return power_at_most(kPlentyPerCore * hardware.cores);
+}
+
+int64_t stage_bytes(const Hardware& hardware) {
+  const int64_t share = hardware.core_memory_bytes / kStagesPerCore;
+  return std::min<int64_t>(limit_or(limits::table_stage_bytes, share), kStageBytes);
+}
+
+Tiling tile_slabs(const Indexing& job, int cell_bytes, const Hardware& hardware) {
+  const int64_t room = stage_bytes(hardware) / cell_bytes;
   const int64_t picks = job.slab_picks();
-  int64_t slabs = std::min(stage_room(cell_bytes) / job.slab_cells(), ceil_div(kTilePicks, picks));
+  int64_t slabs = std::min(room / job.slab_cells(), ceil_div(kTilePicks, picks));
   if (slabs > kPickRun) slabs -= slabs % kPickRun;  // so that tiles start on a run
-  const bool plenty = job.slabs >= kPlentyOfGroups;
+  const bool plenty = job.slabs >= plenty_of_groups(hardware);
   return {slabs * job.slab_cells(), plenty || slabs > 1 ? 1 : ceil_div(picks, kMaxGroupPicks)};
 }
 
@@ -50,7 +69,7 @@ void IndexingLaunch::walk_picks_in_strips(int slot, int cell_bytes, bool in_runs
   Dims dims = job_.picks;
   const int64_t columns = dims[0].size;
   const int64_t fitting =
-      limits::table_strip_bytes / std::max<int64_t>(job_.length * cell_bytes, 1);
+      strip_bytes(queue_.hardware()) / std::max<int64_t>(job_.length * cell_bytes, 1);
   // Whole rows are read in order, unless the table is transposed.
   const bool scattered = dims[0].stride[kCellSlot] == 1 &&
                          (dims[0].stride[kIndexSlot] != 0 || std::abs(dims[0].stride[slot]) > 1);
@@ -71,7 +90,8 @@ void IndexingLaunch::walk_picks_in_strips(int slot, int cell_bytes, bool in_runs
   walk_in_rounds(kPickWalk, dims, in_runs && columns % kPickRun == 0);
 }
 
-void IndexingLaunch::walk_tiles(Tiling tiling) {
+void IndexingLaunch::walk_tiles(Tiling tiling, int cell_bytes) {
+  staged_bytes = tiling.cells * cell_bytes;
   params.tile_cells = tiling.cells;
   params.slab_cells = divisor(job_.slab_cells());
   params.slab_picks = job_.slab_picks();
@@ -104,7 +124,7 @@ void IndexingLaunch::launch(const EntryPoint& kernel_32, const EntryPoint& kerne
   const bool narrow = fits_32_bits(job_.cells) && std::ranges::all_of(dims_, fits_32_bits);
   const std::span buffers(arrays);
   queue_.launch(narrow ? kernel_32 : kernel_64, constants, buffers.first(output_slot),
-                buffers.subspan(output_slot, 1), params, params.groups);
+                buffers.subspan(output_slot, 1), params, params.groups, staged_bytes);
 }
 
 }  // namespace ax::gpu

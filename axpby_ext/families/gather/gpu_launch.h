@@ -14,14 +14,14 @@ struct Tiling {
 // The most picks that a threadgroup should go through alone.
 constexpr int64_t kMaxGroupPicks = 1 << 15;
 
-// Enough threadgroups to fill a large GPU.
-constexpr int64_t kPlentyOfGroups = 1024;
+// Enough threadgroups to fill the GPU.
+int64_t plenty_of_groups(const Hardware& hardware);
 
-// Cells of this size that fit in threadgroup memory.
-int64_t stage_room(int cell_bytes);
+// The threadgroup memory that a kernel should take.
+int64_t stage_bytes(const Hardware& hardware);
 
 // Tiles of whole slabs, of which at least one must fit.
-Tiling tile_slabs(const Indexing& job, int cell_bytes);
+Tiling tile_slabs(const Indexing& job, int cell_bytes, const Hardware& hardware);
 
 // One launch, put together step by step.
 class IndexingLaunch {
@@ -37,8 +37,8 @@ class IndexingLaunch {
   // Rounds of the picks, in an order that keeps what is in use of `slot` in the GPU's last cache.
   void walk_picks_in_strips(int slot, int cell_bytes, bool in_runs);
 
-  // Sets both walks and the threadgroups.
-  void walk_tiles(Tiling tiling);
+  // Sets both walks, the threadgroups and their memory.
+  void walk_tiles(Tiling tiling, int cell_bytes);
 
   // Describes a buffer that is read or written along a walk.
   void bind(int slot, const mx::array& array, Type type, int along);
@@ -53,6 +53,7 @@ class IndexingLaunch {
   GatherConstants constants;
   IndexingParams params{};
   Slots arrays{};
+  int64_t staged_bytes = 0;
 
  private:
   const Indexing& job_;

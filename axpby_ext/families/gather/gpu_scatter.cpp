@@ -52,10 +52,16 @@ class ScatterPlan {
 
   // Nothing if the picks are too many and their slab too large.
   [[nodiscard]] std::optional<Tiling> choose_tiling() const {
-    const int64_t room = stage_room(sum_bytes_);
-    if (job_.slab_cells() <= room) return tile_slabs(job_, sum_bytes_);
+    const int64_t room = stage_bytes(queue_.hardware()) / sum_bytes_;
+    if (job_.slab_cells() <= room) return tile_slabs(job_, sum_bytes_, queue_.hardware());
     if (job_.slab_picks() <= kMaxSkippedPicks * room) return Tiling{room};
     return {};
+  }
+
+  // The queue may take more than is left, but only of a stage too small to matter.
+  [[nodiscard]] int64_t band_bytes() const {
+    const int64_t stage = stage_bytes(queue_.hardware());
+    return std::max(stage - kQueueBytes, stage / 2);
   }
 
   [[nodiscard]] bool bands_pay() const {
@@ -63,9 +69,9 @@ class ScatterPlan {
     if (!picks_whole_rows(picks) || picks[0].size != job_.pitch || job_.pitch < kBandThreads)
       return false;
     const int64_t rows = job_.slab_picks() / job_.pitch;
-    const int64_t bands = ceil_div(job_.slab_cells() * sum_bytes_, kBandBytes);
-    const bool spread =
-        bands * job_.slabs >= kPlentyOfGroups || job_.slab_picks() <= bands * kMaxGroupPicks;
+    const int64_t bands = ceil_div(job_.slab_cells() * sum_bytes_, band_bytes());
+    const bool spread = bands * job_.slabs >= plenty_of_groups(queue_.hardware()) ||
+                        job_.slab_picks() <= bands * kMaxGroupPicks;
     // Passing over an index costs less than moving a byte. Sums in device memory are read and
     // written for every pick, and once more for every cell if they are not the output.
     const int64_t saved =
@@ -94,7 +100,7 @@ class ScatterPlan {
   void add(const mx::array& to, const std::optional<Tiling>& tiling) const {
     IndexingLaunch launch = new_launch();
     if (tiling) {
-      launch.walk_tiles(*tiling);
+      launch.walk_tiles(*tiling, sum_bytes_);
       bind_cells(launch, *job_.table, to);
     } else {
       // Neighbouring threads should add to neighbouring cells.
@@ -114,8 +120,8 @@ class ScatterPlan {
     launch.walk(kPickWalk, job_.picks_by_slab, in_runs);
     launch.walk(kCellWalk, job_.cells, in_runs);
     const int64_t columns = kBandThreads * launch.width(kCellWalk);
-    const int64_t room = std::min<int64_t>(stage_room(sum_bytes_), kBandBytes / sum_bytes_);
-    const int64_t places = std::max<int64_t>(room / columns, 1);
+    const int64_t places = std::max<int64_t>(band_bytes() / sum_bytes_ / columns, 1);
+    launch.staged_bytes = places * columns * sum_bytes_;
     const int64_t strips = ceil_div(job_.pitch, columns);
     const int64_t bands = ceil_div(job_.length, places);
     launch.params.rows = {divisor(strips), divisor(bands), static_cast<int32_t>(places),

@@ -98,13 +98,13 @@ AX_FN void scatter_direct(ScatterBuffers buffers, AX_PARAM IndexingParams& p, Po
 }
 
 template <class Index>
-AX_FN void store_stage(Output out, Steps<Index> cells, AX_GROUP Stage& stage, Position at) {
+AX_FN void store_stage(Output out, Steps<Index> cells, Stage stage, Position at) {
   const int width = spec::cell_width();
   for (int first = at.member * width; first < cells.end - cells.begin; first += kThreads * width) {
     PickRun run;
     AX_UNROLL
     for (int i = 0; i < kPickRun; ++i) {
-      run.at[i] = i < width ? staged(stage.quads, sum_bytes(), first + i) : Bits{0u, 0u};
+      run.at[i] = i < width ? staged(stage, sum_bytes(), first + i) : Bits{0u, 0u};
     }
     store_cells(out, cells.begin + first, run);
   }
@@ -113,7 +113,7 @@ AX_FN void store_stage(Output out, Steps<Index> cells, AX_GROUP Stage& stage, Po
 // Sums a tile in threadgroup memory. If the threadgroup has it to itself, it goes from the table to
 // the output in this one pass. If not, it starts empty and is added to sums in device memory.
 template <class Index>
-AX_FN void scatter_staged(ScatterBuffers buffers, AX_PARAM IndexingParams& p, AX_GROUP Stage& stage,
+AX_FN void scatter_staged(ScatterBuffers buffers, AX_PARAM IndexingParams& p, Stage stage,
                           Position at) {
   if (int64_t(at.group) >= p.groups) return;
   const TileWork<Index> work = tile_work<Index>(p, at);
@@ -121,18 +121,17 @@ AX_FN void scatter_staged(ScatterBuffers buffers, AX_PARAM IndexingParams& p, AX
   const uint32_t nothing = is_integer(spec::sum_type()) ? 0u : math::to_bits(-0.0f);
   if (spec::shares_tiles()) {
     for (int i = at.member; i < count; i += kThreads) {
-      set_staged(stage.quads, sum_bytes(), i, Bits{nothing, nothing});
+      set_staged(stage, sum_bytes(), i, Bits{nothing, nothing});
     }
   } else {
     stage_cells(buffers.table, p, work.cells, stage, sum_bytes(), at);
   }
   barrier();
-  add_picks(buffers, p, work.picks, reinterpret_cast<AX_GROUP uint32_t*>(stage.quads), work.cells,
-            at);
+  add_picks(buffers, p, work.picks, reinterpret_cast<AX_GROUP uint32_t*>(stage), work.cells, at);
   barrier();
   if (!spec::shares_tiles()) return store_stage(buffers.out, work.cells, stage, at);
   for (int i = at.member; i < count; i += kThreads) {
-    const Bits sum = staged(stage.quads, sum_bytes(), i);
+    const Bits sum = staged(stage, sum_bytes(), i);
     if (sum.low == nothing && (sum_bytes() == 4 || sum.high == nothing)) continue;
     add_term(reinterpret_cast<AX_DEVICE uint32_t*>(buffers.out), work.cells.begin + i, sum);
   }

@@ -12,15 +12,11 @@ namespace gpu {
 // A queued row is its number in the slab and, in these low bits, its place in the band.
 AX_CONST int kBandBits = 8;
 AX_CONST int kBandLines = kThreads / kBandThreads;
-AX_CONST int kQueuedRows = (kStageBytes - kBandBytes) / 4 - kPickRun;
+AX_CONST int kQueuedRows = kQueueBytes / 4 - kPickRun;
 
 struct RowQueue {
   uint32_t count;  // may pass kQueuedRows, and then the rest are lost
   uint32_t rows[kQueuedRows];
-};
-
-struct BandSums {
-  uint2 pairs[kBandBytes / 8];
 };
 
 template <class Index>
@@ -56,8 +52,8 @@ AX_FN int band_cell(int place, int i, Position at) {
 }
 
 template <class Index>
-AX_FN void start_band(Readable table, AX_PARAM IndexingParams& p, Band<Index> band,
-                      AX_GROUP BandSums& sums, Position at) {
+AX_FN void start_band(Readable table, AX_PARAM IndexingParams& p, Band<Index> band, Stage sums,
+                      Position at) {
   for (int place = at.member / kBandThreads; place < band.places; place += kBandLines) {
     const Offsets<Index> offset = offsets_at(dims_of(p, kCellWalk), spec::cell_rank(),
                                              band.first_cell + place * Index(p.stride));
@@ -65,7 +61,7 @@ AX_FN void start_band(Readable table, AX_PARAM IndexingParams& p, Band<Index> ba
     AX_UNROLL
     for (int i = 0; i < kPickRun; ++i) {
       if (i >= spec::cell_width()) continue;
-      set_staged(sums.pairs, sum_bytes(), band_cell(place, i, at),
+      set_staged(sums, sum_bytes(), band_cell(place, i, at),
                  as_term(run.at[i], type_at(kTableSlot)));
     }
   }
@@ -120,8 +116,7 @@ AX_FN void queue_rows(Input indices, AX_PARAM IndexingParams& p, Band<Index> ban
 
 template <class Index>
 AX_FN void add_queued_rows(Readable list, AX_PARAM IndexingParams& p, Band<Index> band,
-                           AX_GROUP RowQueue& queue, int count, AX_GROUP BandSums& sums,
-                           Position at) {
+                           AX_GROUP RowQueue& queue, int count, Stage sums, Position at) {
   for (int first = at.member / kBandThreads; first < count; first += kPickRuns * kBandLines) {
     uint32_t queued[kPickRuns];
     PickRun values[kPickRuns];
@@ -137,7 +132,7 @@ AX_FN void add_queued_rows(Readable list, AX_PARAM IndexingParams& p, Band<Index
       const int r = k / kPickRun;
       const int i = k % kPickRun;
       if (first + r * kBandLines >= count || i >= spec::cell_width()) continue;
-      add_term(reinterpret_cast<AX_GROUP uint32_t*>(sums.pairs),
+      add_term(reinterpret_cast<AX_GROUP uint32_t*>(sums),
                band_cell(queued[r] & ((1u << kBandBits) - 1u), i, at),
                as_term(values[r].at[i], type_at(kListSlot)));
     }
@@ -145,21 +140,21 @@ AX_FN void add_queued_rows(Readable list, AX_PARAM IndexingParams& p, Band<Index
 }
 
 template <class Index>
-AX_FN void store_band(Output out, AX_PARAM IndexingParams& p, Band<Index> band,
-                      AX_GROUP BandSums& sums, Position at) {
+AX_FN void store_band(Output out, AX_PARAM IndexingParams& p, Band<Index> band, Stage sums,
+                      Position at) {
   for (int place = at.member / kBandThreads; place < band.places; place += kBandLines) {
     PickRun run = {};
     AX_UNROLL
     for (int i = 0; i < kPickRun; ++i) {
       if (i >= spec::cell_width()) continue;
-      run.at[i] = staged(sums.pairs, sum_bytes(), band_cell(place, i, at));
+      run.at[i] = staged(sums, sum_bytes(), band_cell(place, i, at));
     }
     store_cells(out, band.first_cell + place * Index(p.stride), run);
   }
 }
 
 template <class Index>
-AX_FN void scatter_rows(ScatterBuffers buffers, AX_PARAM IndexingParams& p, AX_GROUP BandSums& sums,
+AX_FN void scatter_rows(ScatterBuffers buffers, AX_PARAM IndexingParams& p, Stage sums,
                         AX_GROUP RowQueue& queue, Position at) {
   if (int64_t(at.group) >= p.groups) return;
   const Band<Index> band = own_band<Index>(p, at);

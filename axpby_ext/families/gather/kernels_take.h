@@ -85,7 +85,7 @@ AX_FN void gather_direct(GatherBuffers buffers, AX_PARAM IndexingParams& p, Posi
 
 // Copies whole slabs to threadgroup memory, which takes scattered reads at many times the rate.
 template <class Index>
-AX_FN void gather_staged(GatherBuffers buffers, AX_PARAM IndexingParams& p, AX_GROUP Stage& stage,
+AX_FN void gather_staged(GatherBuffers buffers, AX_PARAM IndexingParams& p, Stage stage,
                          Position at) {
   if (int64_t(at.group) >= p.groups) return;
   const int size = size_of(type_at(kTableSlot));
@@ -102,7 +102,7 @@ AX_FN void gather_staged(GatherBuffers buffers, AX_PARAM IndexingParams& p, AX_G
         if (i >= spec::pick_width()) continue;
         const Target<Index> to = target_of(p, kCellSlot, picks.spot[r], i, picks.index[r].at[i]);
         if (picks.spot[r].live && to.inside) {
-          run.at[i] = staged(stage.quads, size, int(to.offset - work.cells.begin));
+          run.at[i] = staged(stage, size, int(to.offset - work.cells.begin));
         }
       }
       store_picks(buffers.list, picks.spot[r], run);

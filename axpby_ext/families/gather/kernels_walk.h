@@ -10,9 +10,8 @@ namespace gpu {
 
 typedef Run<Bits, kPickRun> PickRun;
 
-struct Stage {
-  uint4 quads[kStageBytes / kVectorBytes];
-};
+// Cells in threadgroup memory. Vectors are only its unit.
+typedef AX_GROUP uint4* Stage;
 
 AX_FN int width_of_walk(int walk) {
   return walk == kPickWalk ? spec::pick_width() : spec::cell_width();
@@ -142,8 +141,7 @@ AX_FN TileWork<Index> tile_work(AX_PARAM IndexingParams& p, Position at) {
   return {{first, end}, picks};
 }
 
-template <class Memory>
-AX_FN Bits staged(AX_GROUP Memory* stage, int size, int index) {
+AX_FN Bits staged(Stage stage, int size, int index) {
   if (size == 1) return {reinterpret_cast<AX_GROUP uint8_t*>(stage)[index], 0u};
   if (size == 2) return {reinterpret_cast<AX_GROUP uint16_t*>(stage)[index], 0u};
   if (size == 4) return {reinterpret_cast<AX_GROUP uint32_t*>(stage)[index], 0u};
@@ -151,8 +149,7 @@ AX_FN Bits staged(AX_GROUP Memory* stage, int size, int index) {
   return {words.x, words.y};
 }
 
-template <class Memory>
-AX_FN void set_staged(AX_GROUP Memory* stage, int size, int index, Bits x) {
+AX_FN void set_staged(Stage stage, int size, int index, Bits x) {
   if (size == 1) reinterpret_cast<AX_GROUP uint8_t*>(stage)[index] = uint8_t(x.low);
   if (size == 2) reinterpret_cast<AX_GROUP uint16_t*>(stage)[index] = uint16_t(x.low);
   if (size == 4) reinterpret_cast<AX_GROUP uint32_t*>(stage)[index] = x.low;
@@ -167,8 +164,8 @@ AX_FN Bits as_term(Bits x, Type type) {
 
 // Copies cells of the table to the stage, where each takes `size` bytes.
 template <class Index>
-AX_FN void stage_cells(Readable table, AX_PARAM IndexingParams& p, Steps<Index> cells,
-                       AX_GROUP Stage& stage, int size, Position at) {
+AX_FN void stage_cells(Readable table, AX_PARAM IndexingParams& p, Steps<Index> cells, Stage stage,
+                       int size, Position at) {
   const int width = spec::cell_width();
   const int count = int(cells.end - cells.begin);
   for (int round = 0; round < count; round += round_of_walk(kCellWalk)) {
@@ -185,7 +182,7 @@ AX_FN void stage_cells(Readable table, AX_PARAM IndexingParams& p, Steps<Index> 
       AX_UNROLL
       for (int i = 0; i < kPickRun; ++i) {
         if (i >= width) continue;
-        set_staged(stage.quads, size, first + i, as_term(values[r].at[i], type_at(kTableSlot)));
+        set_staged(stage, size, first + i, as_term(values[r].at[i], type_at(kTableSlot)));
       }
     }
   }

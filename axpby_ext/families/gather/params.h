@@ -38,12 +38,12 @@ AX_CONST int kCellWalk = 1;
 AX_CONST int kPickRun = 4;
 AX_CONST int kPickRuns = 4;
 
-// All the threadgroup memory that Metal has.
+// The most threadgroup memory that a kernel takes: all that Metal allows one.
 AX_CONST int kStageBytes = 32768;
 
-// A scatter of whole rows gives this much of that to a band's sums, and the rest to its queue. This
+// A scatter of whole rows gives this much of that to its queue, and the rest to a band's sums. This
 // many threads take one row of the band, a run each.
-AX_CONST int kBandBytes = 28672;
+AX_CONST int kQueueBytes = 4096;
 AX_CONST int kBandThreads = 32;
 
 struct BandParams {

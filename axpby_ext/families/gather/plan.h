@@ -11,10 +11,10 @@ namespace ax {
 
 // Bytes of a gathered or scattered array that a CPU thread works on at once, in its cache.
 AX_LIMIT(table_cache_bytes, 1 << 18)
-// The same for a GPU threadgroup. All of Metal's threadgroup memory, and the most allowed.
-AX_LIMIT(table_stage_bytes, 1 << 15)
+// The same for a GPU threadgroup, in its memory.
+AX_LIMIT(table_stage_bytes, kFromHardware)
 // The same for a whole GPU, in its last cache.
-AX_LIMIT(table_strip_bytes, 1 << 23)
+AX_LIMIT(table_strip_bytes, kFromHardware)
 
 struct Indexing {
   const mx::array* table;

@@ -48,7 +48,7 @@ AX_FN int64_t integer_operand(Bits x, int slot) {
 // A float as an output of this type takes it.
 AX_FN Bits bits_for(float x, Type type) {
   switch (type) {
-    case Type::b8: return {x != 0.0f ? 1u : 0u, 0u};
+    case Type::b8: return {math::equals_zero(x) ? 0u : 1u, 0u};
     case Type::u8: return {math::integer::saturate(x, 0xffu), 0u};
     case Type::u32: return {math::integer::saturate(x, 0xffffffffu), 0u};
     default: return bits_of(x);

@@ -18,6 +18,9 @@ constexpr int64_t kPartialsAcross = kSectorBytes / sizeof(uint32_t);
 // Batches of loads that make a thread's share of merging small.
 constexpr int64_t kThriftyBatches = 4;
 
+// Threadgroups that keep a core's loads in flight.
+constexpr int64_t kGroupsPerCore = 4;
+
 // Rounds of threadgroups after which a last, partly idle one costs little.
 constexpr int64_t kWaves = 4;
 
@@ -33,7 +36,7 @@ int64_t power_at_least(int64_t n) {
 
 // A team is a thread alone, part of a SIMD group, or the whole threadgroup. Wide ones read longer
 // runs of memory but have more to merge, which for short loads outweighs two batches of them.
-Team choose_shape(const Workload& work) {
+Team choose_shape(const Workload& work, int64_t groups) {
   const int64_t across = power_at_least(std::min<int64_t>(work.neighbours, kSimdWidth));
   const auto small_team = [&](int64_t batches, int64_t run_bytes) {
     const int64_t to_coalesce =
@@ -45,7 +48,7 @@ Team choose_shape(const Workload& work) {
   const Team busy = work.costly                      ? small_team(kThriftyBatches, kSectorBytes)
                     : work.load_bytes < kVectorBytes ? small_team(2, kLineBytes)
                                                      : quick;
-  if (busy.tiles(work.units) >= 2 * limits::reduce_groups) return busy;
+  if (busy.tiles(work.units) >= 2 * groups) return busy;
   return work.steps <= 2 * kStepTerms * quick.rows ? quick : Team{across, kThreads / across};
 }
 
@@ -60,20 +63,19 @@ std::optional<Team> team_for_one_launch(Team team, int64_t steps, int64_t load_b
 }
 
 // Threadgroups should either all run at once, or be so many that the last ones do not matter.
-int64_t choose_parts(Team team, int64_t units, int64_t steps) {
+int64_t choose_parts(Team team, int64_t units, int64_t steps, int64_t groups) {
   if (!team.is_whole_group()) return 1;
   const int64_t tiles = team.tiles(units);
-  const int64_t wanted = tiles <= limits::reduce_groups
-                             ? limits::reduce_groups / tiles
-                             : ceil_div(kWaves * limits::reduce_groups, tiles);
+  const int64_t wanted = tiles <= groups ? groups / tiles : ceil_div(kWaves * groups, tiles);
   return std::max<int64_t>(std::min(wanted, steps / (team.rows * limits::min_thread_terms)), 1);
 }
 
 }  // namespace
 
-Team choose_team(const Workload& work) {
-  Team team = choose_shape(work);
-  team.parts = choose_parts(team, work.units, work.steps);
+Team choose_team(const Workload& work, const Hardware& hardware) {
+  const int64_t groups = limit_or(limits::reduce_groups, kGroupsPerCore * hardware.cores);
+  Team team = choose_shape(work, groups);
+  team.parts = choose_parts(team, work.units, work.steps, groups);
   if (team.parts == 1 || work.folded || work.units * work.steps > kSmallLoads) return team;
   return team_for_one_launch({team.across, team.rows}, work.steps, work.load_bytes).value_or(team);
 }

@@ -1,9 +1,10 @@
-// How a GPU's threads share a reduction. That depends on the arrays alone and not on the GPU, so
-// neither do the results' bits.
+// How a GPU's threads share a reduction. That depends on the arrays and on the number of the GPU's
+// cores, and so do the results' last bits.
 #pragma once
 
 #include "families/reduce/params.h"
 #include "families/reduce/plan.h"
+#include "runtime/gpu/launcher.h"
 
 namespace ax::gpu {
 
@@ -26,7 +27,7 @@ struct Workload {
   bool folded;  // then a second launch follows in any case
 };
 
-Team choose_team(const Workload& work);
+Team choose_team(const Workload& work, const Hardware& hardware);
 
 // For the second launch, which merges the partial states.
 Team choose_merging_team(int64_t results, int64_t parts);

@@ -8,9 +8,8 @@
 
 namespace ax {
 
-// Threadgroups that a reduction aims for. More even out the load, but leave more to merge. These
-// are four for each of an H100's multiprocessors.
-AX_LIMIT(reduce_groups, 528)
+// Threadgroups that a reduction aims for. More even out the load, but leave more to merge.
+AX_LIMIT(reduce_groups, kFromHardware)
 // The fewest terms that repay a partial result: of a GPU thread, and of a lane on the CPU.
 AX_LIMIT(min_thread_terms, 32)
 AX_LIMIT(min_lane_terms, 512)

@@ -35,6 +35,7 @@ AX_FN double at_most(double x, double bound) { return bound < x ? bound : x; }
 AX_FN double at_least(double x, double bound) { return bound > x ? bound : x; }
 AX_FN double reciprocal(double b) { return 1 / b; }
 AX_FN double root(double x) { return sqrt(x); }
+AX_FN bool equals_zero(double x) { return x == 0; }
 AX_FN double with_sign(double y, double x) { return __builtin_copysign(y, x); }
 AX_FN double binary_exponent(double x) { return __builtin_logb(x); }
 

@@ -30,8 +30,7 @@ namespace {
 
 void check(int result) {
   if (result != 0) {
-    throw std::runtime_error(std::string("[mlx_axpby] NVRTC failed: ") +
-                             nvrtcGetErrorString(result));
+    throw std::runtime_error(std::string("NVRTC failed: ") + nvrtcGetErrorString(result));
   }
 }
 
@@ -75,7 +74,7 @@ Binary compile(const gpu::Specialisation& specialisation, int architecture, bool
   pointers.reserve(options.size());
   for (const std::string& option : options) pointers.push_back(option.c_str());
   if (nvrtcCompileProgram(program, static_cast<int>(pointers.size()), pointers.data()) != 0) {
-    throw std::runtime_error("[mlx_axpby] NVRTC cannot compile " + specialisation.name() + ":\n" +
+    throw std::runtime_error("NVRTC cannot compile " + specialisation.name() + ":\n" +
                              fetch(program, nvrtcGetProgramLogSize, nvrtcGetProgramLog));
   }
   const char* symbol = nullptr;

@@ -47,6 +47,8 @@ typedef unsigned long long uint64_t;
 #define AX_INPUT(name, slot) const uint8_t* name
 #define AX_OUTPUT(name, slot) uint8_t* name
 #define AX_PARAMS(Params, slot) const __grid_constant__ Params params
+#define AX_GROUP_ARRAY_PARAMETER(T, name)
+#define AX_GROUP_ARRAY(T, name, most_bytes) __shared__ T name[(most_bytes) / sizeof(T)]
 #define AX_POSITION (Position{blockIdx.y * gridDim.x + blockIdx.x, int(threadIdx.x)})
 
 namespace ax {

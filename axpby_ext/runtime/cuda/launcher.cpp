@@ -1,12 +1,12 @@
 // Runs the kernels on MLX's CUDA streams.
 #include "runtime/gpu/launcher.h"
 
-#include <map>
-#include <mutex>
 #include <stdexcept>
+#include <vector>
 
 #include "core/internals/cuda_backend.h"
 #include "runtime/cuda/compiler.h"
+#include "runtime/gpu/kernel_cache.h"
 
 namespace ax::gpu {
 namespace {
@@ -14,21 +14,50 @@ namespace {
 // As many as Metal allows.
 constexpr size_t kMaxArguments = 31;
 
-void check(CUresult result, const Specialisation& specialisation) {
+void check(CUresult result) {
   if (result == CUDA_SUCCESS) return;
   const char* reason = "unknown error";
   cuGetErrorString(result, &reason);
-  throw std::runtime_error("[mlx_axpby] Cannot load " + specialisation.name() + ": " + reason);
+  throw std::runtime_error(std::string("[mlx_axpby] The CUDA driver failed: ") + reason);
+}
+
+// In the order of MLX's devices.
+std::vector<Hardware> measure_devices() {
+  check(cuInit(0));
+  std::vector<Hardware> all;
+  for (int index = 0; index < mx::device_count(mx::Device::gpu); ++index) {
+    CUdevice device = 0;
+    check(cuDeviceGet(&device, index));
+    const auto ask = [device](CUdevice_attribute attribute) {
+      int value = 0;
+      check(cuDeviceGetAttribute(&value, attribute, device));
+      return value;
+    };
+    all.push_back({ask(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT),
+                   ask(CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_MULTIPROCESSOR),
+                   ask(CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE)});
+  }
+  return all;
 }
 
 class CudaLauncher final : public Launcher {
  public:
   [[nodiscard]] const char* name() const override { return "cuda"; }
 
+  [[nodiscard]] const char* origin() const override { return "NVRTC"; }
+
+  [[nodiscard]] Hardware hardware(mx::Device device) const override {
+    return hardware_.at(device.index);
+  }
+
   void allocate(mx::array& out, mx::Stream stream) override { allocator_.allocate(out, stream); }
 
   [[nodiscard]] uint64_t address(const mx::array& array) const override {
     return reinterpret_cast<uintptr_t>(mx::gpu_ptr<void>(array));
+  }
+
+  void prepare(const Specialisation& specialisation, mx::Device device) override {
+    function(specialisation, mx::cu::device(device));
   }
 
   void launch(const Launch& launch, mx::Stream stream) override {
@@ -60,23 +89,22 @@ class CudaLauncher final : public Launcher {
 
  private:
   CUfunction function(const Specialisation& specialisation, mx::cu::Device& device) {
-    const std::scoped_lock lock(mutex_);
-    CUfunction& cached = functions_[{device.cuda_device(), specialisation}];
-    if (cached == nullptr) {
+    return functions_.get(specialisation, device.cuda_device(), [&] {
       const cuda::Binary binary =
           cuda::compile_cached(specialisation, device.compute_capability_major() * 10 +
                                                    device.compute_capability_minor());
       device.make_current();
       CUmodule module = nullptr;
-      check(cuModuleLoadData(&module, binary.image.data()), specialisation);
-      check(cuModuleGetFunction(&cached, module, binary.symbol.c_str()), specialisation);
-    }
-    return cached;
+      CUfunction loaded = nullptr;
+      check(cuModuleLoadData(&module, binary.image.data()));
+      check(cuModuleGetFunction(&loaded, module, binary.symbol.c_str()));
+      return loaded;
+    });
   }
 
   internals::DeviceAllocator allocator_;
-  std::mutex mutex_;
-  std::map<std::pair<int, Specialisation>, CUfunction> functions_;
+  KernelCache<CUfunction> functions_;
+  const std::vector<Hardware> hardware_ = measure_devices();
 };
 
 }  // namespace

@@ -19,8 +19,16 @@ struct Launch {
   std::span<const mx::array* const> inputs;   // null where the kernel reads nothing
   std::span<const mx::array* const> outputs;  // null where it writes nothing
   std::span<const std::byte> params;
-  uint32_t grid_width;  // in groups of kThreads; never 0
+  uint32_t group_array_bytes;  // that the kernel uses of its AX_GROUP_ARRAY, or 0 if it has none
+  uint32_t grid_width;         // in groups of kThreads; never 0
   uint32_t grid_height;
+};
+
+// What launch plans know of a GPU.
+struct Hardware {
+  int64_t cores;              // each runs whole threadgroups: CUDA's multiprocessors
+  int64_t core_memory_bytes;  // of threadgroup memory, for all the groups that run on one at once
+  int64_t cache_bytes;        // of the last cache, which they all share
 };
 
 class Launcher {
@@ -32,11 +40,19 @@ class Launcher {
   // What went wrong, short of failing, while the launcher started. Usually empty.
   [[nodiscard]] virtual std::string warning() const { return {}; }
 
+  // Where the kernels come from, for a report.
+  [[nodiscard]] virtual const char* origin() const = 0;
+
+  [[nodiscard]] virtual Hardware hardware(mx::Device device) const = 0;
+
   // Gives a non-empty array row-major device memory.
   virtual void allocate(mx::array& out, mx::Stream stream) = 0;
 
   // A number congruent to the device address of the first element, modulo kVectorBytes.
   [[nodiscard]] virtual uint64_t address(const mx::array& array) const = 0;
+
+  // Compiles or loads a kernel, as its first launch would. Several threads may call it at once.
+  virtual void prepare(const Specialisation& specialisation, mx::Device device) = 0;
 
   virtual void launch(const Launch& launch, mx::Stream stream) = 0;
 

@@ -3,7 +3,9 @@
 #include <algorithm>
 #include <bit>
 
+#include "core/checks.h"
 #include "core/limits.h"
+#include "runtime/gpu/recorder.h"
 
 namespace ax::gpu {
 
@@ -21,9 +23,22 @@ mx::array Queue::scratch(mx::Shape shape, mx::Dtype dtype) const {
 }
 
 void Queue::launch_grid(Launch launch, int64_t groups) const {
+  // Bytes viewed as a wider type may start anywhere. CUDA would end the process over them, and
+  // Metal would read their neighbours.
+  for (const mx::array* input : launch.inputs) {
+    if (input != nullptr && !is_aligned(*input, 1)) {
+      fail("mlx_axpby", "A GPU cannot read an array of ", input->dtype(),
+           " whose address is not a multiple of ", input->itemsize(),
+           ". Copy its bytes before you view them as that type, or pass stream=mx.cpu.");
+    }
+  }
   launch.grid_height = static_cast<uint32_t>(ceil_div(groups, limits::max_grid_width));
   launch.grid_width = static_cast<uint32_t>(ceil_div(groups, launch.grid_height));
-  launcher.launch(launch, stream);
+  if (record(launch.specialisation)) launcher.launch(launch, stream);
+}
+
+int64_t power_at_most(int64_t n) {
+  return static_cast<int64_t>(std::bit_floor(static_cast<uint64_t>(n)));
 }
 
 // Granlund and Montgomery's division. With s = ceil(log2(d)), n / d = (n * m) >> (32 + s) for the

@@ -11,6 +11,8 @@ struct Queue {
   Launcher& launcher;
   mx::Stream stream;
 
+  [[nodiscard]] Hardware hardware() const { return launcher.hardware(stream.device); }
+
   // Whether every run of `width` elements that starts at a multiple of `width` is a vector.
   [[nodiscard]] bool is_aligned(const mx::array& array, int width) const;
 
@@ -20,15 +22,18 @@ struct Queue {
   template <class FamilyConstants, class Params>
   void launch(const EntryPoint& entry, const FamilyConstants& constants,
               std::span<const mx::array* const> inputs, std::span<const mx::array* const> outputs,
-              const Params& params, int64_t groups) const {
+              const Params& params, int64_t groups, int64_t group_array_bytes = 0) const {
     static_assert(sizeof(Params) <= 4096, "Metal's limit for set_bytes");
-    launch_grid(
-        {{&entry, constants.values()}, inputs, outputs, std::as_bytes(std::span(&params, 1)), 0, 0},
-        groups);
+    const auto bytes = static_cast<uint32_t>(round_up(group_array_bytes, kVectorBytes));
+    const auto values = std::as_bytes(std::span(&params, 1));
+    launch_grid({{&entry, constants.values()}, inputs, outputs, values, bytes, 0, 0}, groups);
   }
 
   void launch_grid(Launch launch, int64_t groups) const;
 };
+
+// The greatest power of two that is no more than `n`, which is positive.
+int64_t power_at_most(int64_t n);
 
 Divisor divisor(int64_t value);
 

@@ -28,15 +28,28 @@
 // A big switch on a constant. Not forced inline: the metallib would hold a copy for every call.
 #define AX_SWITCH static inline
 
-#define AX_KERNEL [[kernel]] [[max_total_threads_per_threadgroup(256)]] void
+#define AX_ENTRY [[kernel]] [[max_total_threads_per_threadgroup(256)]]
+// At run time the entry points are templates, so that only the one asked for is compiled.
+#if defined(AX_ONE_KERNEL)
+#define AX_KERNEL \
+  template <int>  \
+  AX_ENTRY void
+#define AX_INSTANTIATE(name) template [[host_name(#name)]] [[kernel]] decltype(name<0>) name<0>;
+#else
+#define AX_KERNEL AX_ENTRY void
+#endif
 #define AX_INPUT(name, slot) const device uint8_t* name [[buffer(slot)]]
 #define AX_OUTPUT(name, slot) device uint8_t* name [[buffer(slot)]]
 #define AX_PARAMS(Params, slot)                                                                 \
   const constant Params &params [[buffer(slot)]], uint3 group [[threadgroup_position_in_grid]], \
       uint3 groups [[threadgroups_per_grid]], uint member [[thread_index_in_threadgroup]]
+// Threadgroup memory whose length the launch gives, so that a core can hold several groups. The
+// first follows AX_PARAMS, with no comma between them, and the second stands in the body.
+#define AX_GROUP_ARRAY_PARAMETER(T, name) , threadgroup T* name [[threadgroup(0)]]
+#define AX_GROUP_ARRAY(T, name, most_bytes) (void)name
 #define AX_POSITION (Position{group.y * groups.x + group.x, int(member)})
 
-static_assert(ax::gpu::kThreads == 256, "AX_KERNEL repeats it");
+static_assert(ax::gpu::kThreads == 256, "AX_ENTRY repeats it");
 
 namespace ax {
 namespace gpu {

@@ -3,18 +3,30 @@
 
 #include <algorithm>
 #include <functional>
-#include <map>
-#include <mutex>
 #include <stdexcept>
 
 #include "core/internals/metal_backend.h"
+#include "runtime/gpu/kernel_cache.h"
 #include "runtime/gpu/source.h"
 
 namespace ax::gpu {
 namespace {
 
-// The metallib's file name, or nothing if the build had no Metal compiler.
+// The metallib's file name, or nothing if the build could not make one.
 constexpr std::string_view kMetallib = AX_METALLIB;
+
+// Metal tells neither the number of cores nor the size of the last cache, so they are judged by the
+// chip's class. Chips of one class then also share their plans, and so their results' bits.
+Hardware measure_device() {
+  constexpr int64_t kCachePerCore = 1 << 20;
+  MTL::Device* device = internals::metal_device().mtl_device();
+  const std::string_view chip = device->name()->utf8String();
+  const int64_t cores = chip.ends_with("Ultra") ? 64
+                        : chip.ends_with("Max") ? 32
+                        : chip.ends_with("Pro") ? 16
+                                                : 8;
+  return {cores, static_cast<int64_t>(device->maxThreadgroupMemoryLength()), cores * kCachePerCore};
+}
 
 class MetalLauncher final : public Launcher {
  public:
@@ -33,12 +45,23 @@ class MetalLauncher final : public Launcher {
 
   [[nodiscard]] std::string warning() const override { return warning_; }
 
+  [[nodiscard]] const char* origin() const override {
+    return metallib_ != nullptr ? "metallib" : "embedded source";
+  }
+
+  [[nodiscard]] Hardware hardware(mx::Device /*device*/) const override { return hardware_; }
+
   void allocate(mx::array& out, mx::Stream /*stream*/) override {
     out.set_data(mx::allocator::malloc(out.nbytes()));
   }
 
-  // A Metal buffer starts on a boundary wider than any vector.
-  [[nodiscard]] uint64_t address(const mx::array& array) const override { return array.offset(); }
+  [[nodiscard]] uint64_t address(const mx::array& array) const override {
+    return internals::metal_address(array);
+  }
+
+  void prepare(const Specialisation& specialisation, mx::Device /*device*/) override {
+    pipeline(specialisation);
+  }
 
   void launch(const Launch& launch, mx::Stream stream) override {
     auto& encoder = mx::metal::get_command_encoder(stream);
@@ -57,6 +80,9 @@ class MetalLauncher final : public Launcher {
       ++slot;
     }
     encoder.set_bytes(launch.params.data(), static_cast<int>(launch.params.size()), slot);
+    if (launch.group_array_bytes != 0) {
+      encoder.set_threadgroup_memory_length(launch.group_array_bytes, 0);
+    }
     encoder.dispatch_threadgroups(MTL::Size(launch.grid_width, launch.grid_height, 1),
                                   MTL::Size(kThreads, 1, 1));
   }
@@ -67,17 +93,17 @@ class MetalLauncher final : public Launcher {
 
  private:
   MTL::ComputePipelineState* pipeline(const Specialisation& specialisation) {
-    const std::scoped_lock lock(mutex_);
-    MTL::ComputePipelineState*& cached = pipelines_[specialisation];
-    if (cached == nullptr) cached = build_pipeline(specialisation);
-    return cached;
+    return pipelines_.get(specialisation, 0, [&] { return build_pipeline(specialisation); });
   }
 
   // MLX keeps the libraries that it has compiled, by name.
-  MTL::Library* library_of(const std::string& family) {
+  [[nodiscard]] MTL::Library* library_of(const EntryPoint& entry) const {
     if (metallib_ != nullptr) return metallib_;
-    return internals::metal_device().get_library(
-        "mlx_axpby_source_" + family, [&] { return std::string(kernel_source(family)); });
+    const std::string name = entry.name;
+    return internals::metal_device().get_library("mlx_axpby_" + name, [&] {
+      return std::string("#define AX_ONE_KERNEL\n") + kernel_source(entry.family) +
+             "AX_INSTANTIATE(" + name + ")\n";
+    });
   }
 
   MTL::ComputePipelineState* build_pipeline(const Specialisation& specialisation) {
@@ -87,18 +113,18 @@ class MetalLauncher final : public Launcher {
       constants.emplace_back(&values[i], MTL::DataTypeUInt, i);
     }
     MTL::ComputePipelineState* state = internals::metal_device().get_kernel(
-        specialisation.entry->name, library_of(specialisation.entry->family), specialisation.name(),
+        specialisation.entry->name, library_of(*specialisation.entry), specialisation.name(),
         constants);
     if (state->maxTotalThreadsPerThreadgroup() < kThreads) {
-      throw std::runtime_error("[mlx_axpby] This GPU cannot run " + std::to_string(kThreads) +
-                               " threads of " + specialisation.name() + " in a threadgroup.");
+      throw std::runtime_error("This GPU cannot run " + std::to_string(kThreads) +
+                               " threads of it in a threadgroup.");
     }
     return state;
   }
 
-  std::mutex mutex_;
+  const Hardware hardware_ = measure_device();
   MTL::Library* metallib_ = nullptr;
-  std::map<Specialisation, MTL::ComputePipelineState*> pipelines_;
+  KernelCache<MTL::ComputePipelineState*> pipelines_;
   std::string warning_;
 };
 

@@ -7,6 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import mlx_axpby as ax
+import subnormals
 from arrays import (
     FLOATS,
     HALVES,
@@ -256,9 +257,10 @@ def test_sums_at_the_ends_of_their_types(backend, set_limits, limits):
     assert_identical(total(-0.0, -0.0, mx.float32), mx.array([-0.0, -0.0]))
     assert_identical(total(-0.0, 0.0, mx.float32), mx.array([0.0, -0.0]))
     assert_identical(total(np.inf, -np.inf, mx.float32), mx.array([np.nan, np.inf]))
-    if backend != "gpu" or ax.info()["gpu"] == "cuda":  # Metal may flush subnormals
-        tiny = 2.0**-149
-        assert total(tiny, tiny, mx.float32).view(mx.int32).tolist() == [601, 1]
+    tiny = 2.0**-149
+    summed, left_alone = total(tiny, tiny, mx.float32).view(mx.int32).tolist()
+    assert summed in ((601, 0) if subnormals.may_flush else (601,))
+    assert left_alone == 1
 
 
 def test_values_keep_their_precision(backend):

@@ -12,9 +12,10 @@ import numpy as np
 import pytest
 
 import mlx_axpby as ax
-from arrays import FLOATS, HALVES, assert_identical, assert_ulps, from_numpy, name_of, to_numpy
+from arrays import FLOATS, HALVES, assert_as_on_the_cpu, assert_ulps, from_numpy, name_of, to_numpy
 from families.map.records_unary import SMOOTH, power
 from op_table import OPS
+from subnormals import allowing_for_flushed_inputs
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 
@@ -74,11 +75,11 @@ def test_first_derivatives(backend, op):
     for dtype in FLOATS:
         x = patterns(op, dtype)
         values = to_numpy(x)
-        slope = op.slope(values)
+        ours = to_numpy(gradient(op, x))
+        slope = allowing_for_flushed_inputs(ours, op.slope, values)
         limits = mx.finfo(dtype)
         normal = (np.abs(slope) >= limits.smallest_normal) & (np.abs(slope) <= limits.max)
         inside = ~np.isnan(op.reference(values))
-        ours = to_numpy(gradient(op, x))
         allowed = op.slope_ulps if dtype == mx.float32 else 1
         kept = normal & inside
         assert_ulps(from_numpy(ours[kept], dtype), slope[kept], allowed, inputs=[values[kept]])
@@ -89,8 +90,8 @@ def test_first_derivatives(backend, op):
 def test_the_same_bits_as_on_the_cpu(backend, on_cpu, op):
     for dtype in FLOATS:
         x = patterns(op, dtype)
-        assert_identical(op.call(x), on_cpu(op.call, x))
-        assert_identical(gradient(op, x), on_cpu(lambda a: gradient(op, a), x))
+        assert_as_on_the_cpu(op.call(x), on_cpu(op.call, x), x)
+        assert_as_on_the_cpu(gradient(op, x), on_cpu(lambda a: gradient(op, a), x), x)
 
 
 @pytest.mark.parametrize("op", SMOOTH, ids=name_of)

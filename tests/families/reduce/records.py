@@ -1,4 +1,5 @@
 import mlx.core as mx
+import mpmath
 import numpy as np
 
 import mlx_axpby as ax
@@ -20,17 +21,11 @@ MOSTLY_ZERO = Input(lambda rng, shape: 1.0 * (rng.random(shape) < 0.05))
 ROW = Input(lambda rng, shape: rng.uniform(0.5, 1, shape[-1:]))
 
 
-def extended(x):
-    """With more bits than float64, where the platform has them, so that float64 can be judged."""
-    return x.astype(np.result_type(x, np.longdouble)) if x.dtype.kind in "fc" else x
-
-
-def exactly(function):
-    def reference(*inputs):
-        result = np.asarray(function(*map(extended, inputs)))
-        return result.astype({"f": float, "c": complex}.get(result.dtype.kind, result.dtype))
-
-    return reference
+def prod(x, axis, keepdims):
+    """Rounded once, so that float64 can be judged. `long double` is no wider on Apple silicon."""
+    with mpmath.workprec(100):
+        exact = np.frompyfunc(mpmath.mpf, 1, 1)(x).prod(axis, keepdims=keepdims)
+    return np.asarray(exact, float)
 
 
 def mean(x, axis=None, keepdims=False):
@@ -60,7 +55,7 @@ def reduction(name, reference, source=POSITIVE, axis=0, keepdims=False, map=None
     return Op(
         name,
         lambda x: getattr(ax, op)(x, axis, keepdims, **options),
-        exactly(lambda x: reference(mapped(np, x), axis=axis, keepdims=keepdims)),
+        lambda x: reference(mapped(np, x), axis=axis, keepdims=keepdims),
         (source,),
         **(defaults | record),
     )
@@ -70,7 +65,7 @@ def vecdot(name, inputs, axis, dtypes):
     return Op(
         name,
         lambda a, b: ax.vecdot(a, b, axis),
-        exactly(lambda a, b: (np.conj(a) * b).sum(axis)),
+        lambda a, b: (np.conj(a) * b).sum(axis),
         inputs,
         dtypes,
         ulps=ULPS["vecdot"],
@@ -82,7 +77,7 @@ def vecdot(name, inputs, axis, dtypes):
 
 
 def logsumexp(x, axis, keepdims):
-    return np.log(np.exp(x.astype(np.longdouble)).sum(axis, keepdims=keepdims))
+    return np.log(np.exp(x.astype(float)).sum(axis, keepdims=keepdims))
 
 
 OPS = [
@@ -91,7 +86,7 @@ OPS = [
     reduction("sum-square", np.sum, ANY, (0, -1), True, "square"),
     reduction("mean", mean, WHOLE, None, dtypes=(*REALS, mx.complex64, *SOME_INTEGERS)),
     reduction("mean-abs", mean, FACTORS, map="abs", dtypes=(*REALS, mx.complex64)),
-    reduction("prod", np.prod, FACTORS),
+    reduction("prod", prod, FACTORS),
     reduction("min", np.min, DISTINCT, -1, dtypes=(*REALS, *SOME_INTEGERS), takes_empty=False),
     reduction("max-abs", np.max, DISTINCT, map="abs", takes_empty=False),
     reduction("all", np.all, WHOLE, dtypes=(*REALS, *SOME_INTEGERS), differentiable=False),
@@ -104,7 +99,7 @@ OPS = [
     Op(
         "moments",
         lambda x: ax.axpby(*ax.moments(x, 0), 1, 1),
-        exactly(lambda x: mean(x, 0) + var(x, 0)),
+        lambda x: mean(x, 0) + var(x, 0),
         (POSITIVE,),
         (mx.float32, mx.float64),
         ulps=ULPS["moments"],

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 import mlx_axpby as ax
+import subnormals
 from arrays import HALVES, INTEGERS, assert_identical, assert_ulps, from_numpy, name_of, to_numpy
 from families.reduce.terms import NAMES, random
 from processes import ROOT, python
@@ -122,7 +123,7 @@ def test_logsumexp_keeps_small_terms_and_takes_large_ones(backend, many_parts):
         (
             ax.prod,
             1.0,
-            [([2.0**100] * 3 + [2.0**-149] * 2, 4), ([1e30] * 2, INF), ([1e-30] * 2, 0)],
+            [([2.0**120] * 2 + [2.0**-119] * 2, 4), ([1e30] * 2, INF), ([1e-30] * 2, 0)],
         ),
         (ax.any, -0.0, [([0, NAN], True), ([0, 0], False), ([0, 2.0**-149], True)]),
         (ax.all, NAN, [([1, -0.0], False), ([INF, -1], True)]),
@@ -132,6 +133,12 @@ def test_special_values(backend, many_parts, function, filler, rows):
     for values, expected in rows:
         for column in spread_out([float(x) for x in values], filler):
             assert_everywhere(function, column, expected, 0)
+
+
+def test_subnormal_factors(backend, many_parts):
+    for column in spread_out([2.0**100] * 3 + [2.0**-149] * 2, 1.0):
+        for x, axis in layouts(column):
+            assert {*ax.prod(x, axis).tolist()} in ([{4}, {0}] if subnormals.may_flush else [{4}])
 
 
 def test_a_product_keeps_the_sign_of_zero(backend):

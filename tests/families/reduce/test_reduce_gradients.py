@@ -9,6 +9,7 @@ import pytest
 
 import mlx_axpby as ax
 from arrays import assert_ulps, from_numpy, to_numpy
+from subnormals import allowing_for_flushed_inputs
 
 INF, NAN = math.inf, math.nan
 
@@ -91,7 +92,11 @@ def test_mean_of_many_half_values(backend):
 )
 def test_gradient_of_prod_is_the_product_of_the_others(backend, values):
     x = to_numpy(from_numpy(values, mx.float32)).tolist()
-    assert_ulps(gradient(ax.prod, x), [others(x, i) for i in range(len(x))], 2)
+    ours = gradient(ax.prod, x)
+    expected = allowing_for_flushed_inputs(
+        to_numpy(ours), lambda v: np.array([others(list(v), i) for i in range(len(v))]), x
+    )
+    assert_ulps(ours, expected, 2)
 
 
 @pytest.mark.parametrize(

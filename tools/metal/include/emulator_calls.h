@@ -29,6 +29,9 @@ unsigned emulator_builtin(emulator::Builtin which, int axis);
 // The same memory for every thread of a group that asks for this variable.
 unsigned long emulator_allocate(int variable, unsigned long size);
 
+// The memory of the parameter [[threadgroup(0)]].
+unsigned long emulator_group_array();
+
 void emulator_barrier(bool orders_threadgroup_memory);
 
 // Waits for the SIMD-group's other threads. Returns the address of a word from each.

@@ -1,7 +1,10 @@
 // Runs a kernel, a threadgroup at a time, with a fiber for each thread.
 #include "runtime/dispatch.h"
 
+#include <pmmintrin.h>
+
 #include <algorithm>
+#include <cstdlib>
 #include <mutex>
 
 #include "include/emulator_calls.h"
@@ -14,6 +17,27 @@ namespace {
 
 // One in this many weak compare-and-exchanges fails, so that the loops around them are run.
 constexpr int kSpuriousPeriod = 3;
+
+// Threadgroup variables are numbered by their place in the source, which this is not.
+constexpr int kGroupArray = -1;
+
+// While it lives, this thread and the fibers that it starts take subnormal operands and results
+// for 0, as Metal allows a GPU to. Conversions to and from half keep them, as Metal requires.
+class FlushSubnormals {
+ public:
+  FlushSubnormals() {
+    if (std::getenv("AXPBY_EMULATOR_KEEPS_SUBNORMALS") != nullptr) return;
+    _mm_setcsr(before_ | _MM_FLUSH_ZERO_ON | _MM_DENORMALS_ZERO_ON);
+  }
+
+  FlushSubnormals(const FlushSubnormals&) = delete;
+  FlushSubnormals& operator=(const FlushSubnormals&) = delete;
+
+  ~FlushSubnormals() { _mm_setcsr(before_); }
+
+ private:
+  unsigned before_ = _mm_getcsr();
+};
 
 enum class Wait : uint8_t { nothing, barrier, simd };
 
@@ -63,6 +87,11 @@ class Execution {
   [[nodiscard]] const DeviceMemory& device_memory() const { return device_; }
 
   GroupMemory& group_memory() { return shared_; }
+
+  uintptr_t group_array() {
+    if (dispatch_.group_array_bytes == 0) stop("takes threadgroup memory that was given no length");
+    return shared_.allocate(kGroupArray, dispatch_.group_array_bytes);
+  }
 
   [[nodiscard]] size_t builtin(Builtin which, int axis) const {
     switch (which) {
@@ -206,6 +235,7 @@ void emulator_run(emulator::Dispatch& dispatch) {
   for (const auto& [variable, value] : dispatch.pipeline->constants) *variable = value;
   Execution execution(dispatch);
   running = &execution;
+  const FlushSubnormals flushing;
   execution.run();
 }
 
@@ -220,6 +250,8 @@ unsigned emulator_builtin(emulator::Builtin which, int axis) {
 unsigned long emulator_allocate(int variable, unsigned long size) {
   return running->group_memory().allocate(variable, size);
 }
+
+unsigned long emulator_group_array() { return running->group_array(); }
 
 void emulator_barrier(bool orders_threadgroup_memory) {
   running->barrier(orders_threadgroup_memory);

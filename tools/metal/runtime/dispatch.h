@@ -10,6 +10,8 @@
 
 namespace emulator {
 
+constexpr size_t kMaxGroupMemory = 32 << 10;
+
 struct Dispatch;
 
 // A kernel with values for its function constants.
@@ -29,6 +31,7 @@ struct Binding {
 
   std::byte* buffer = nullptr;  // null for bytes
   std::weak_ptr<const void> owner;
+  int64_t misalignment = 0;  // of the buffer's start, as the GPU sees it
   // Offsets in the buffer: of the first element, and around all that the array's strides reach.
   int64_t first = 0;
   int64_t begin = 0;
@@ -42,8 +45,9 @@ using Extent = std::array<size_t, 3>;
 struct Dispatch {
   const Pipeline* pipeline = nullptr;
   std::vector<Binding> bindings;
-  Extent grid{};   // in threadgroups
-  Extent group{};  // in threads
+  Extent grid{};                 // in threadgroups
+  Extent group{};                // in threads
+  size_t group_array_bytes = 0;  // of the parameter [[threadgroup(0)]]
 };
 
 }  // namespace emulator

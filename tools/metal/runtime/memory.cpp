@@ -9,7 +9,6 @@ namespace emulator {
 namespace {
 
 constexpr int64_t kBufferAlignment = 256;
-constexpr size_t kMaxGroupMemory = 32 << 10;
 // Metal rounds each threadgroup variable up to this.
 constexpr size_t kGroupGranule = 16;
 constexpr int kPoison = 0xff;
@@ -44,7 +43,8 @@ void DeviceMemory::copy_in(std::span<const Binding> sharing) {
     begin = std::min(begin, binding.begin / kBufferAlignment * kBufferAlignment);
     end = std::max(end, binding.end);
   }
-  std::byte* block = blocks_.emplace_back(allocate_block(end - begin)).get();
+  const int64_t shift = sharing[0].misalignment;
+  std::byte* block = blocks_.emplace_back(allocate_block(shift + end - begin)).get() + shift;
   for (const Binding& binding : sharing) {
     std::byte* start = block + (binding.begin - begin);
     const auto size = static_cast<size_t>(binding.end - binding.begin);

@@ -31,7 +31,7 @@ struct Free {
 // Aligned as Metal's buffers are, and no longer than asked.
 using Block = std::unique_ptr<std::byte, Free>;
 
-// Copies of the bound buffers, since those of MLX's CPU allocator are not aligned as Metal's are.
+// Copies of the bound buffers, each as far from a vector's boundary as it would be on a Mac.
 // Slots that share a buffer share its copy.
 class DeviceMemory {
  public:

@@ -2,10 +2,17 @@
 #include "mlx/backend/metal/device.h"
 
 #include <algorithm>
+#include <cstdlib>
 #include <utility>
 
 #include "mlx/backend/cpu/encoder.h"
 #include "runtime/fault.h"
+
+NS::String* MTL::Device::name() {
+  const char* chip = std::getenv("AXPBY_EMULATOR_CHIP");
+  name_.text = chip != nullptr ? chip : "Apple M1";
+  return &name_;
+}
 
 namespace mlx::core::metal {
 namespace {
@@ -16,6 +23,7 @@ using emulator::text;
 
 constexpr int kBufferSlots = 31;
 constexpr size_t kMaxSetBytes = 4096;
+constexpr size_t kVectorBytes = 16;
 
 Binding& take_slot(emulator::Dispatch& dispatch, int slot) {
   if (slot < 0 || slot >= kBufferSlots) throw Fault(text("There is no buffer slot ", slot, "."));
@@ -49,6 +57,8 @@ void CommandEncoder::bind(const array& a, int slot, bool writable) {
   // A strong reference would hide a missing add_temporary, and prevent donation.
   binding.owner = a.data_shared_ptr();
   binding.buffer = static_cast<std::byte*>(allocator::Buffer(a.buffer()).raw_ptr());
+  binding.misalignment =
+      static_cast<int64_t>(reinterpret_cast<uintptr_t>(a.buffer().ptr()) % kVectorBytes);
   binding.first = binding.begin = binding.end = a.offset();
   if (a.size() == 0) return;
   const auto itemsize = static_cast<int64_t>(a.itemsize());
@@ -67,6 +77,13 @@ void CommandEncoder::bind(std::span<const std::byte> bytes, int slot) {
   binding.end = std::ssize(bytes);
 }
 
+void CommandEncoder::set_threadgroup_memory_length(size_t length, int index) {
+  if (index != 0 || length % kVectorBytes != 0) {
+    throw Fault(text("Threadgroup memory ", index, " cannot have ", length, " bytes."));
+  }
+  next_.group_array_bytes = length;
+}
+
 void CommandEncoder::add_temporary(array a) {
   cpu::get_command_encoder(stream_).add_temporary(std::move(a));
 }
@@ -82,11 +99,13 @@ void CommandEncoder::dispatch_threadgroups(MTL::Size grid, MTL::Size group) {
 }
 
 MTL::Library* Device::get_library(const std::string& name, const std::string& path) {
+  const std::scoped_lock lock(mutex_);
   return &libraries_.try_emplace(name, path).first->second;
 }
 
 MTL::Library* Device::get_library(const std::string& name,
                                   const std::function<std::string()>& builder) {
+  const std::scoped_lock lock(mutex_);
   return &libraries_.try_emplace(name, MTL::Library::from_source(builder())).first->second;
 }
 
@@ -97,6 +116,7 @@ MTL::ComputePipelineState* Device::get_kernel(const std::string& base_name, MTL:
   for (const auto& [value, type, index] : constants) {
     values[index] = *static_cast<const uint32_t*>(value);
   }
+  const std::scoped_lock lock(mutex_);
   const MTL::ComputePipelineState state{library->specialise(base_name, hash_name, values)};
   return &pipelines_.try_emplace({library, hash_name}, state).first->second;
 }

@@ -38,12 +38,17 @@ Library::Library(const std::filesystem::path& path)
 }
 
 Library Library::from_source(const std::string& source) {
+  constexpr std::string_view kInstantiate = "AX_INSTANTIATE(";
+  const size_t last_line = source.rfind(kInstantiate);
+  const size_t name = last_line + kInstantiate.size();
   const std::filesystem::path folder = std::filesystem::path(own_path()).parent_path();
   for (std::filesystem::path path : std::filesystem::directory_iterator(folder)) {
     if (path.extension() != ".metal") continue;
     std::ifstream compiled(path);
-    if (source == std::string(std::istreambuf_iterator<char>(compiled), {})) {
-      return Library(path.replace_extension(".so"));
+    if (source.substr(0, last_line) == std::string(std::istreambuf_iterator<char>(compiled), {})) {
+      Library library(path.replace_extension(".so"));
+      library.only_kernel_ = source.substr(name, source.find(")\n", name) - name);
+      return library;
     }
   }
   throw Fault("The source is none of those that emulator.py compiled in advance.");
@@ -59,7 +64,9 @@ Pipeline Library::specialise(const std::string& kernel, const std::string& name,
   Pipeline pipeline;
   pipeline.name = name;
   pipeline.entry = find<void()>("kernel_" + kernel);
-  if (pipeline.entry == nullptr) throw Fault(text("The library has no kernel ", kernel, "."));
+  if (pipeline.entry == nullptr || (!only_kernel_.empty() && kernel != only_kernel_)) {
+    throw Fault(text("The library has no kernel ", kernel, "."));
+  }
 
   const int* asked = find<int>("max_threads_" + kernel);
   pipeline.max_threads = std::min(kMaxThreads, asked != nullptr ? *asked : kMaxThreads);

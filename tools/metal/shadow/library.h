@@ -14,7 +14,8 @@ class Library {
  public:
   explicit Library(const std::filesystem::path& path);
 
-  // What Metal's run-time compiler would make of a string.
+  // What Metal's run-time compiler would make of a family's source and a last line that
+  // instantiates one entry point.
   static Library from_source(const std::string& source);
 
   [[nodiscard]] Pipeline specialise(const std::string& kernel, const std::string& name,
@@ -25,6 +26,7 @@ class Library {
   T* find(const std::string& symbol) const;
 
   void* handle_;
+  std::string only_kernel_;  // if not empty, the others were not asked for
 };
 
 }  // namespace emulator

@@ -1,5 +1,5 @@
-// Relaxed atomics on device or threadgroup memory. All are built from those on 32-bit integers, the
-// only ones that every Metal GPU has. A `Word` is a pointer to uint32_t.
+// Relaxed atomics on device or threadgroup memory. What a GPU lacks is built from those on 32-bit
+// integers. A `Word` is a pointer to uint32_t.
 #pragma once
 
 #include "runtime/gpu/kernels/memory.h"
@@ -48,24 +48,38 @@ AX_FN bool atomic_replace(Word word, AX_THREAD uint32_t& seen, uint32_t value) {
       (seen = atomicCAS(word, expected, value)) == expected, );
 }
 
-// CUDA's own addition flushes subnormals in device memory. With a term this large, a subnormal
-// would be rounded away in any case, and the result cannot be one.
-AX_CONST float kSmallestUnflushedTerm = 0x1p-100f;
-
 template <class Word>
-AX_FN void atomic_add_float(Word word, float term) {
-#if !defined(__METAL_VERSION__)
-  if (__isShared(word) || !(math::abs(term) < kSmallestUnflushedTerm)) {
-    atomicAdd(reinterpret_cast<float*>(word), term);
-    return;
-  }
-#endif
+AX_FN void add_float_by_replacing(Word word, float term) {
   uint32_t seen = atomic_read(word);
   uint32_t sum;
   do {
     sum = math::to_bits(math::from_bits(seen) + term);
   } while (sum != seen && !atomic_replace(word, seen, sum));
 }
+
+#if defined(__METAL_VERSION__)
+// Metal has float atomics for device memory alone.
+AX_FN void atomic_add_float(device uint32_t* word, float term) {
+  metal::atomic_fetch_add_explicit(reinterpret_cast<device metal::atomic_float*>(word), term,
+                                   metal::memory_order_relaxed);
+}
+
+AX_FN void atomic_add_float(threadgroup uint32_t* word, float term) {
+  add_float_by_replacing(word, term);
+}
+#else
+// CUDA's own addition flushes subnormals in device memory. With a term this large, a subnormal
+// would be rounded away in any case, and the result cannot be one.
+AX_CONST float kSmallestUnflushedTerm = 0x1p-100f;
+
+AX_FN void atomic_add_float(uint32_t* word, float term) {
+  if (__isShared(word) || !(math::abs(term) < kSmallestUnflushedTerm)) {
+    atomicAdd(reinterpret_cast<float*>(word), term);
+    return;
+  }
+  add_float_by_replacing(word, term);
+}
+#endif
 
 // Adds to a 64-bit integer, low word first. It is right once all additions are done.
 template <class Word>

@@ -4,6 +4,7 @@
 
 #include <functional>
 #include <map>
+#include <mutex>
 #include <span>
 #include <string>
 #include <tuple>
@@ -13,7 +14,35 @@
 #include "mlx/stream.h"
 #include "shadow/library.h"
 
+namespace NS {
+
+struct String {
+  [[nodiscard]] const char* utf8String() const { return text.c_str(); }
+
+  std::string text;
+};
+
+}  // namespace NS
+
 namespace MTL {
+
+// It stands where MLX's CPU allocator has the header of a buffer, 8 bytes before the bytes. That is
+// aligned as a Metal buffer is, so the emulated GPU takes the buffer to start there. A buffer that
+// is not the allocator's keeps its misalignment.
+struct Buffer {
+  void* contents() { return this; }
+};
+
+// The chip that AXPBY_EMULATOR_CHIP names, or else the smallest.
+class Device {
+ public:
+  NS::String* name();
+
+  [[nodiscard]] size_t maxThreadgroupMemoryLength() const { return emulator::kMaxGroupMemory; }
+
+ private:
+  NS::String name_;
+};
 
 struct Size {
   Size(size_t width, size_t height, size_t depth) : width(width), height(height), depth(depth) {}
@@ -57,6 +86,8 @@ class CommandEncoder {
     set_bytes(&value, 1, slot);
   }
 
+  void set_threadgroup_memory_length(size_t length, int index);
+
   void add_temporary(array a);
 
   // Queues the kernel on the CPU stream, and forgets the bindings so that a missing one shows.
@@ -73,6 +104,8 @@ class CommandEncoder {
 // Like MLX's, it caches libraries and pipelines by name alone.
 class Device {
  public:
+  MTL::Device* mtl_device() { return &device_; }
+
   MTL::Library* get_library(const std::string& name, const std::string& path);
 
   MTL::Library* get_library(const std::string& name, const std::function<std::string()>& builder);
@@ -81,6 +114,8 @@ class Device {
                                         const std::string& hash_name, const MTLFCList& constants);
 
  private:
+  MTL::Device device_;
+  std::mutex mutex_;
   std::map<std::string, MTL::Library> libraries_;
   std::map<std::pair<MTL::Library*, std::string>, MTL::ComputePipelineState> pipelines_;
 };
