@@ -70,15 +70,6 @@ import mlx_axpby
     assert "pip install" in last
 
 
-def test_check_passes_and_covers_every_op():
-    report = python("-m", "mlx_axpby", "check").stdout
-    assert "FAILED" not in report
-    ops = {name for name in dir(ax) if not name.startswith("_")}
-    ops -= {"info", "get_num_threads", "set_num_threads", "conjugate"}
-    ops -= {"lm", "lora", "patch", "unpatch"}  # they have no kernels of their own
-    assert [op for op in ops if f"\n{op}" not in report] == []
-
-
 def test_bench_writes_its_rows(tmp_path):
     options = ["--only=^axpby$", "--sizes=8", "--dtypes=float32", "--layouts=transposed"]
     python("-m", "mlx_axpby", "bench", *options, "--json", tmp_path / "rows.json")

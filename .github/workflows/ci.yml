@@ -32,9 +32,11 @@ jobs:
     strategy:
       fail-fast: false
       matrix:
-        runner: [macos-15, macos-latest]
+        runner: [macos-14, macos-15, macos-latest]
     runs-on: ${{ matrix.runner }}
     timeout-minutes: 60
+    env:
+      AXPBY_REQUIRE_METALLIB: "ON"
     steps:
       - uses: actions/checkout@v5
       - uses: actions/setup-python@v6
@@ -47,7 +49,7 @@ jobs:
       - name: Check with the metallib
         # A metallib that does not load is a warning.
         run: |
-          python -W error::RuntimeWarning -c "import mlx_axpby as ax; assert ax.info()['gpu'] == 'metal'"
+          python -W error::RuntimeWarning -c "import mlx_axpby as ax; assert ax._ext._describe_gpu()['kernels'] == 'metallib'"
           python -m mlx_axpby check
       - name: Check with the embedded source
         run: |

@@ -45,7 +45,9 @@ def _along(formula: Formula, axis: Any) -> Formula:
 
 def formulas(library: str) -> dict[str, Formula]:
     known = _by_name(library)
-    shaped = [(case.name, *case.name.split("/")) for case in CASES if "/" in case.name]
+    shaped = [
+        (case.name, *case.name.split("/")) for case in CASES if case.timed and "/" in case.name
+    ]
     return {
         full: _along(known[name], AXES[kind.rstrip("0123456789M")]) for full, name, kind in shaped
     }

@@ -1,8 +1,10 @@
 """The command line."""
 
 import argparse
+import signal
 import sys
 
+from mlx_axpby._built import MLX_VERSION, VERSION
 from mlx_axpby._commands import bench, check
 
 
@@ -11,13 +13,21 @@ def main() -> int:
         from mlx_axpby._commands import lora
 
         return lora.main(sys.argv[2:])
-    parser = argparse.ArgumentParser(prog="python -m mlx_axpby")
+    signal.signal(signal.SIGPIPE, signal.SIG_DFL)  # end in silence if the reader has gone
+    shared = argparse.ArgumentParser(add_help=False)
+    shared.add_argument(
+        "--version", action="version", version=f"mlx-axpby {VERSION}, for MLX {MLX_VERSION}"
+    )
+    parser = argparse.ArgumentParser(prog="python -m mlx_axpby", parents=[shared])
     commands = parser.add_subparsers(dest="command", required=True)
-    commands.add_parser("check", help="run every op on every device against float64")
-    bench.add_arguments(commands.add_parser("bench", help="time every op beside MLX's"))
+    for name, command, summary in [
+        ("check", check, "run every op on every device against float64"),
+        ("bench", bench, "time every op beside MLX's"),
+    ]:
+        command.add_arguments(commands.add_parser(name, parents=[shared], help=summary))
     commands.add_parser("lora", help="mlx_lm.lora, with our ops")
     args = parser.parse_args()
-    return check.run() if args.command == "check" else bench.run(args)
+    return check.run(args) if args.command == "check" else bench.run(args)
 
 
 if __name__ == "__main__":

@@ -1,13 +1,17 @@
 """Without a metallib that loads, the launcher compiles the embedded source."""
 
+import json
+import re
 import shutil
 
 import mlx.core as mx
 import pytest
 
 import mlx_axpby as ax
+from checking import run_check
 from mlx_axpby import _load
 from processes import ROOT, python
+from tools.families import FAMILIES
 from tools.metal import emulator
 
 pytestmark = pytest.mark.toolchain
@@ -67,6 +71,27 @@ def test_check_command_reports_a_missing_metallib(install):
         f"import runpy, mlx_axpby; mlx_axpby._ext._emulate_gpu({library!r}); "
         "runpy.run_module('mlx_axpby', run_name='__main__')"
     )
-    report = python("-c", script, "check", cwd=ROOT).stdout
-    assert f"Cannot load {metallib}," in report
-    assert "checks passed" in report
+    report = json.loads(python("-c", script, "check", "--json", "--only=^axpby$", cwd=ROOT).stdout)
+    assert f"Cannot load {metallib}," in report["warning"]
+    assert (report["passed"], report["kernels"]) == (True, "embedded source")
+
+
+def test_only_the_family_in_use_is_compiled(install):
+    metallib = install(metallib="")
+    for family in set(FAMILIES) - {"map"}:
+        metallib.with_name(f"embedded_{family}.so").unlink()
+    start(metallib)
+    assert_kernels_run()
+
+
+def test_a_kernel_that_does_not_compile_is_named(install, capsys):
+    metallib = install(metallib="")
+    metallib.with_name("embedded_loss.so").unlink()
+    start(metallib)
+    said = r"the GPU kernel loss_rows_\S+ Please report .* check --json(?s:.*)embedded_loss.so"
+    with pytest.raises(RuntimeError, match=said):
+        mx.eval(ax.entropy(mx.ones(4)))
+    assert_kernels_run()
+    status, report = run_check(capsys, "--only=^(entropy|affine)$")
+    assert (status, report["devices"]["emulated metal"]["failed"]) == (1, ["entropy"])
+    assert re.search(said, report["failures"][0]["error"])

@@ -11,10 +11,12 @@ import mlx.core as mx
 import pytest
 
 import mlx_axpby as ax
+from checking import run_check
 from tools.families import entry_points, kernels_of
 from tools.metal import emulator, names
 from tools.metal.lint import lint
 from tools.metal.toolchain import SOURCE, CompileError
+from views import foreign
 
 pytestmark = pytest.mark.toolchain
 
@@ -57,6 +59,48 @@ def test_host_and_kernel_structs_differ(source):
     assert sum(edit(header, r"(?s)(struct \w*Params \{.*?)\n\};", longer) for header in headers)
     with pytest.raises(RuntimeError, match=r"takes \d+ bytes in buffer \d+, but is given"):
         run(source)
+
+
+#: Each touches other ops than the rest, so that one build serves them all.
+QUIET_FAULTS = [
+    # A buffer is taken to start on a vector's boundary.
+    ("core/internals/metal_backend.h", r"reinterpret_cast<uintptr_t>\(buffer->contents\(\)\)", "0"),
+    # A truth is a comparison with 0.
+    ("math/common.h", r"\(to_bits\(x\) << 1\) == 0u", "x == 0.0f"),
+    # A formula.
+    ("math/algebraic.h", r"-4\.0f / ", "-4.0001f / "),
+    # One plan: a scatter of whole rows loses one of them.
+    ("families/gather/kernels_scatter_rows.h", r"int\(queue\.count\)", r"\g<0> - 1"),
+    # One output: the ninth leaf of a launch reads the eighth's second operand.
+    ("families/tree/kernels.h", r"choose\(leaf, (?=AX_LEAF_NAMES\(b)", "choose(leaf - leaf / 8, "),
+]
+
+
+@pytest.fixture
+def _quietly_wrong(source):
+    for name, pattern, replacement in QUIET_FAULTS:
+        assert edit(source / name, pattern, replacement) == 1
+    ax._ext._emulate_gpu(str(emulator.build(source=source)))
+    yield
+    ax._ext._emulate_gpu("")
+
+
+@pytest.mark.usefixtures("_quietly_wrong")
+def test_a_buffer_taken_to_be_aligned():
+    with pytest.raises(RuntimeError, match="misaligned access of 16 bytes"):
+        mx.eval(ax.negative(foreign(mx.arange(4096.0))))
+
+
+@pytest.mark.usefixtures("_quietly_wrong")
+def test_check_finds_wrong_kernels(capsys):
+    status, report = run_check(capsys, "--only=subnormal|sqrt|^scatter|^tree|norm$")
+    assert status == 1
+    failed = set(report["devices"]["emulated metal"]["failed"])
+    truths = {f"{op}/subnormal" for op in ("any", "all", "sign", "logical_not")}
+    assert failed == {*truths, "rsqrt", "scatter_add/rows", "tree_axpby"}
+    assert {f["result"] for f in report["failures"] if f["case"] == "rsqrt"} == {
+        "gradient of input 0"
+    }
 
 
 def test_misspelt_kernel_name(source):

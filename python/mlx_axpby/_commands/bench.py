@@ -5,7 +5,6 @@ import functools
 import itertools
 import json
 import math
-import re
 import statistics
 from collections.abc import Callable
 from dataclasses import asdict, dataclass
@@ -14,9 +13,10 @@ from pathlib import Path
 import mlx.core as mx
 
 import mlx_axpby as ax
+from mlx_axpby._commands import common
 from mlx_axpby._commands.timing import Runner, copy_runner, mlx_runner, on_gpu, race
-from mlx_axpby._families import cases, families
-from mlx_axpby._families._case import Case, Shape
+from mlx_axpby._commands.trial import Problem
+from mlx_axpby._families._case import Case, Shape, Trial
 
 #: More runners for a case, its inputs, and whether the first of those is transposed.
 Rivals = Callable[[Case, list[mx.array], bool], dict[str, Runner]]
@@ -52,9 +52,7 @@ class Row:
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--device", choices=["cpu", "gpu"], help="default: MLX's default device")
-    parser.add_argument("--families", nargs="+", choices=families(), default=families())
-    parser.add_argument("--only", default="", metavar="REGEX", help="the ops to time")
+    common.add_choice_of_ops(parser, "MLX's default device")
     parser.add_argument(
         "--sizes",
         type=int,
@@ -75,8 +73,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 @functools.cache
 def check(case: Case, dtype: str, layout: str) -> None:
-    error, allowed = case.error(case.inputs((96, 160), getattr(mx, dtype), layout == "transposed"))
-    if error > allowed:
+    trial = Trial((96, 160), getattr(mx, dtype), layout)
+    if Problem(case, trial).run(mx.default_device()).failures:
         raise SystemExit(f"{case.name} is wrong in {dtype}. Run: python -m mlx_axpby check")
 
 
@@ -89,7 +87,7 @@ def measure(
     rivals: Rivals | None,
     args: argparse.Namespace,
 ) -> Row:
-    check(case, dtype, layout)
+    check(case.forward or case, dtype, layout)
     rows, columns = case.shape(1 << size)
     shape = (args.rows or rows, columns)
     inputs = case.inputs(shape, getattr(mx, dtype), layout == "transposed")
@@ -101,7 +99,7 @@ def measure(
         try:
             runners[name] = mlx_runner(function, inputs)
         except RuntimeError as error:  # some of MLX's CUDA kernels refuse very tall arrays
-            print(f"{name} cannot run {case.name} on {shape}: {error}")
+            common.say(f"{name} cannot run {case.name} on {shape}: {error}")
     runners |= rivals(case, inputs, layout == "transposed") if rivals else {}
     moved = case.bytes_moved(inputs)
     seconds = race({**runners, "copy": copy_runner(moved // 2)}, args.turns)
@@ -110,29 +108,24 @@ def measure(
 
 
 def run(args: argparse.Namespace, rivals: Rivals | None = None) -> int:
-    if args.device == "gpu" and not mx.is_available(mx.Device(mx.gpu)):
-        raise SystemExit("This build of MLX has no GPU.")
+    chosen = common.chosen_cases(args, Case.timed_passes)
     if args.device:
         mx.set_default_device(getattr(mx, args.device))
-    known = [(f, case) for f in args.families for case in cases(f) if case.moves_memory]
-    chosen = [(family, case) for family, case in known if re.search(args.only, case.name)]
-    if not chosen:
-        raise SystemExit(f"No op matches {args.only!r}: {', '.join(c.name for _, c in known)}")
     on_cuda = ax.info()["gpu"] == "cuda" and on_gpu()
     device = mx.device_info().get("device_name", "cpu")
-    print(f"{device}, {ax.info()}")
+    print(f"{device}, {common.machine()}")
     print("Our speed, our speedup over the fastest rival, and milliseconds a call:")
     rows = []
-    for (family, case), size, dtype, layout in itertools.product(
-        chosen, args.sizes or [27 if on_cuda else 24], args.dtypes, args.layouts
-    ):
+    sizes = args.sizes or [27 if on_cuda else 24]
+    runs = list(itertools.product(chosen, sizes, args.dtypes, args.layouts))
+    for (family, case), size, dtype, layout in common.with_progress(runs, len(runs), "Timing"):
         rows.append(measure(family, case, size, dtype, layout, rivals, args))
-        print(rows[-1], flush=True)
+        common.say(str(rows[-1]))
         mx.clear_cache()
     if speedups := [row.speedup() for row in rows if len(row.seconds) > 1]:
         print(f"speedup: geometric mean {statistics.geometric_mean(speedups):.2f}x", end=", ")
         print(f"least {min(speedups):.2f}x")
     if args.json:
-        report = {"device": device, **ax.info(), "rows": [asdict(row) for row in rows]}
+        report = {"device": device, **common.machine(), "rows": [asdict(row) for row in rows]}
         args.json.write_text(json.dumps(report, indent=1))
     return 0

@@ -17,6 +17,5 @@ def families() -> list[str]:
 
 
 def cases(family: str) -> list[Case]:
-    """Each call, followed by its backward pass if it has one."""
-    forward: list[Case] = importlib.import_module(_MODULES[family]).CASES
-    return [each for case in forward for each in [case, *case.backward()]]
+    found: list[Case] = importlib.import_module(_MODULES[family]).CASES
+    return found

@@ -1,5 +1,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
+from types import SimpleNamespace
 
 import mlx.core as mx
 import numpy as np
@@ -7,6 +9,7 @@ from scipy import special
 
 import mlx_axpby as ax
 from arrays import FLOATS, INTEGERS
+from mlx_axpby._families.map import unary
 from mlx_axpby._families.map.unary import GRADIENT_ULPS, ULPS
 from record import Input, Op, between
 
@@ -14,8 +17,6 @@ REAL = (*FLOATS, mx.float64, mx.int16)
 COMPLEX = (*REAL, mx.complex64)
 WHOLE = (*FLOATS, mx.float64, *INTEGERS, mx.bool_)
 
-ANY = between(-4, 4)
-UNIT = between(-0.9, 0.9)
 POSITIVE = between(0.6, 9)
 #: Away from every whole number and half, where the steps and kinks are.
 OFF_STEPS = Input(lambda rng, s: rng.integers(-100, 100, s) / 2 + rng.uniform(0.1, 0.4, s))
@@ -65,37 +66,22 @@ def unless_whole(function):
     return lambda x: x if x.dtype.kind in "biu" else function(x)
 
 
-HALF_ROOT_PI = np.sqrt(np.pi) / 2
+NUMPY = SimpleNamespace(
+    **vars(np), erf=special.erf, erfinv=lambda x: np.copysign(special.erfinv(x), x)
+)
+WITH_COMPLEX_KERNELS = {"cos", "cosh", "exp", "sin", "sinh", "tan", "tanh"}
 
 SMOOTH = [
-    smooth("arccos", np.arccos, lambda x: -1 / np.sqrt(1 - x * x), UNIT),
-    smooth("arccosh", np.arccosh, lambda x: 1 / np.sqrt(x * x - 1), between(1.2, 9)),
-    smooth("arcsin", np.arcsin, lambda x: 1 / np.sqrt(1 - x * x), UNIT),
-    smooth("arcsinh", np.arcsinh, lambda x: 1 / np.sqrt(x * x + 1), ANY),
-    smooth("arctan", np.arctan, lambda x: 1 / (1 + x * x), ANY),
-    smooth("arctanh", np.arctanh, lambda x: 1 / (1 - x * x), UNIT),
-    smooth("cos", np.cos, lambda x: -np.sin(x), ANY, COMPLEX),
-    smooth("cosh", np.cosh, np.sinh, ANY, COMPLEX),
-    smooth("erf", special.erf, lambda x: np.exp(-x * x) / HALF_ROOT_PI, between(-2, 2)),
-    smooth(
-        "erfinv",
-        lambda x: np.copysign(special.erfinv(x), x),
-        lambda x: HALF_ROOT_PI * np.exp(special.erfinv(x) ** 2),
-        UNIT,
+    *(
+        smooth(
+            name,
+            partial(row.value, NUMPY),
+            partial(row.slope, NUMPY),
+            between(*row.gentle),
+            COMPLEX if name in WITH_COMPLEX_KERNELS else REAL,
+        )
+        for name, row in unary.SMOOTH.items()
     ),
-    smooth("exp", np.exp, np.exp, ANY, COMPLEX),
-    smooth("expm1", np.expm1, np.exp, ANY),
-    smooth("log", np.log, lambda x: 1 / x, POSITIVE),
-    smooth("log2", np.log2, lambda x: 1 / (x * np.log(2)), POSITIVE),
-    smooth("log10", np.log10, lambda x: 1 / (x * np.log(10)), POSITIVE),
-    smooth("log1p", np.log1p, lambda x: 1 / (1 + x), between(-0.4, 9)),
-    smooth("rsqrt", lambda x: 1 / np.sqrt(x), lambda x: -0.5 * x**-1.5, POSITIVE),
-    smooth("sigmoid", special.expit, lambda x: 0.25 / np.cosh(x / 2) ** 2, ANY),
-    smooth("sin", np.sin, np.cos, ANY, COMPLEX),
-    smooth("sinh", np.sinh, np.cosh, ANY, COMPLEX),
-    smooth("sqrt", np.sqrt, lambda x: 0.5 / np.sqrt(x), POSITIVE),
-    smooth("tan", np.tan, lambda x: np.cos(x) ** -2, between(-1.3, 1.3), COMPLEX),
-    smooth("tanh", np.tanh, lambda x: np.cosh(x) ** -2, between(-1.3, 1.3), COMPLEX),
     smooth(
         "elu",
         lambda x: np.where(x > 0, x, 1.5 * np.expm1(x)),
