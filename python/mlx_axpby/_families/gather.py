@@ -139,7 +139,7 @@ CASES = [
         "rows",
         0,
         lambda shape: (2500, 1),
-        *_in_both_widths((300, 32), mx.float32, {}),
+        *_in_both_widths((300, 32), mx.float32, {"table_stage_bytes": 1 << 14}),
         Trial((300, 35), mx.bfloat16, limits=SMALL),
     ),
     _scatter("columns", 0, lambda shape: (24, shape[1]), Trial((20, 148), limits=SMALL)),
