@@ -184,12 +184,12 @@ AX_FN RowStatistics<V> finish(Divergence<V> s) {
 template <class V>
 AX_FN V divergence_gradient(RowCoefficients<V> coefs, V x, V y, bool of_target, bool halves) {
   const RowStatistics<V> row = coefs.row;
-  const V q = scaled_exp(log_probability(y, row.target_max, row.target_log_sum_exp, coefs.scale));
+  const V q = probability(log_probability(y, row.target_max, row.target_log_sum_exp, coefs.scale));
   const V u = fmadd(gap(x, y, difference(row.max, row.target_max, halves), halves), coefs.scale,
                     -row.extra);
   const V factor = coefs.scale * coefs.dsummary;
   if (of_target) return where(q == 0.0f, V{}, -factor * q * (u + row.summary));
-  const V p = scaled_exp(log_probability(x, row.max, row.log_sum_exp, coefs.scale));
+  const V p = probability(log_probability(x, row.max, row.log_sum_exp, coefs.scale));
   return factor * where(abs(u) < kSeriesReach, q * fmadd(u * u, exp_remainder(u), u), p - q);
 }
 

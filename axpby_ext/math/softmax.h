@@ -37,11 +37,26 @@ AX_FN float scaled_exp<float>(float x, float scale) {
   asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(x) : "f"(x * (scale * kLog2E)));
   return x;
 }
+#elif defined(__METAL_VERSION__)
+// Metal allows its own exp2 4 ULPs, which is too much for a sum over few classes. This is exp
+// without the steps for overflow and for subnormals: the scale is 0 at the bound.
+AX_FN float scaled_exp(float x, float scale) {
+  const RangeReduction<float> o = reduce_range(at_least(x * scale, -88.0f));
+  const float s = power_of_two(o.rounded, 0);
+  return fmadd(s, expm1_reduced(o.r), s);
+}
 #endif
 
 template <class V>
 AX_FN V scaled_exp(V x) {
   return scaled_exp(x, V{} + 1.0f);
+}
+
+// For a gradient, where the rounding of log_p already costs more than any GPU's exp2 does. The
+// error of Metal's fast one may grow by 2 ULPs for each unit of its argument, so this is the other.
+template <class V>
+AX_FN V probability(V log_p) {
+  return AX_PER_DIALECT(metal::precise::exp2(log_p * kLog2E), scaled_exp(log_p), scaled_exp(log_p));
 }
 
 template <class V>
@@ -205,7 +220,7 @@ AX_FN auto has_no_cotangent(RowCoefficients<V> coefs) {
 // The gradient of a logit that was not picked, from its log-probability and its weight.
 template <class V>
 AX_FN V softmax_gradient(Loss loss, RowCoefficients<V> coefs, V log_p, V weight) {
-  const V p = scaled_exp(log_p);
+  const V p = probability(log_p);
   if (loss == Loss::entropy) {
     const V surprise = p * (bounded(log_p) + coefs.row.summary);
     return fmadd(surprise, -coefs.scale * coefs.dsummary, p * (-coefs.scale * coefs.dpicks));

@@ -130,7 +130,9 @@ class LossLaunch {
     // The gradient's parts need no merging, so there they are as many as can be.
     int64_t parts = ceil_div(classes, shortest);
     if (lead_ != Role::gradient) {
-      const int64_t enough = limits::min_loss_groups * kThreads / (params_.rows * params_.span);
+      const int64_t groups = limit_or(limits::min_loss_groups,
+                                      power_at_most(kGroupsPerCore * queue_.hardware().cores));
+      const int64_t enough = groups * kThreads / (params_.rows * params_.span);
       parts =
           parts <= kPartsPerLaunch ? 1 : std::clamp<int64_t>(enough, 1, std::min(parts, kMaxParts));
     }

@@ -8,7 +8,7 @@
 namespace ax {
 
 // A GPU splits the rows of a loss until it has this many threadgroups...
-AX_LIMIT(min_loss_groups, 512)
+AX_LIMIT(min_loss_groups, kFromHardware)
 // ...but into no parts shorter than this. The CPU's parts are this long.
 AX_LIMIT(min_loss_part, 1 << 14)
 

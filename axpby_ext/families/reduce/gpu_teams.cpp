@@ -18,9 +18,6 @@ constexpr int64_t kPartialsAcross = kSectorBytes / sizeof(uint32_t);
 // Batches of loads that make a thread's share of merging small.
 constexpr int64_t kThriftyBatches = 4;
 
-// Threadgroups that keep a core's loads in flight.
-constexpr int64_t kGroupsPerCore = 4;
-
 // Rounds of threadgroups after which a last, partly idle one costs little.
 constexpr int64_t kWaves = 4;
 

@@ -4,7 +4,7 @@
 
 #include "families/reduce/params.h"
 #include "families/reduce/plan.h"
-#include "runtime/gpu/launcher.h"
+#include "runtime/gpu/queue.h"
 
 namespace ax::gpu {
 

@@ -6,6 +6,9 @@
 
 namespace ax::gpu {
 
+// Threadgroups that keep a core's loads in flight.
+constexpr int64_t kGroupsPerCore = 4;
+
 // A launcher and the stream that it is working on.
 struct Queue {
   Launcher& launcher;

@@ -125,6 +125,15 @@ CASES = [
         timed=False,
     ),
     _case("entropy", ax.entropy, _entropy, gradient_cancels=True),
+    _case(
+        "entropy/temperature",
+        lambda x, t: ax.entropy(x, temperature=t),
+        lambda x, t: _entropy(x / t),
+        lambda _, __, key: mx.array(2.0),
+        gradient_cancels=True,
+        trials=EACH_DTYPE,
+        timed=False,
+    ),
     _case("kl_div", ax.kl_div, _kl_div, LOGITS, gradient_cancels=True),
     _cross_entropy(
         "cross_entropy",
