@@ -16,6 +16,7 @@
 #define AX_ENTRY_POINT(name) inline constexpr EntryPoint name{kFamily, #name};
 
 // A struct with a field for each constant of a list, beside those of `Base`.
+// NOLINTBEGIN(bugprone-derived-method-shadowing-base-method): no call goes through a base.
 #define AX_DECLARE_CONSTANTS(Name, Base, LIST) \
   struct Name : Base {                         \
     LIST(AX_CONSTANT_FIELD)                    \
@@ -25,6 +26,7 @@
       return all;                              \
     }                                          \
   };
+// NOLINTEND(bugprone-derived-method-shadowing-base-method)
 #define AX_CONSTANT_FIELD(type, name, index) type name{};
 #define AX_CONSTANT_VALUE(type, name, index) std::get<index>(all) = static_cast<uint32_t>(name);
 
