@@ -10,13 +10,18 @@ BUILD := build/$(BACKEND)
 BUILD_INPUTS := CMakeLists.txt $(shell find axpby_ext cmake -not -name '*.pyc' -not -name __pycache__)
 CXX_FILES := $(shell find axpby_ext tests tools -name '*.h' -o -name '*.cpp' -o -name '*.cu' -o -name '*.metal')
 
-.PHONY: demo test lint format stubs cuda-check bench fuzz sanitize pool-check install-check install
+.PHONY: demo test torch lint format stubs cuda-check bench fuzz sanitize pool-check install-check install
 
 demo: $(VENV)/.examples
 	$(BIN)/python examples/train_digits.py
 
 test: install
 	$(BIN)/pytest -q -n auto
+
+# With it, `make test` also compares with PyTorch. On Linux its wheels can take gigabytes.
+torch: install
+	$(PIP) torch==2.13.0
+	$(BIN)/python -c "import torch"
 
 cuda-check: install
 	$(BIN)/pytest -q -m toolchain tests/cuda

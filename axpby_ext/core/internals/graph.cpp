@@ -5,6 +5,7 @@
 #include <string_view>
 
 #include "mlx/ops.h"
+#include "mlx/primitives.h"
 #include "mlx/transforms.h"
 
 namespace ax::internals {

@@ -67,10 +67,13 @@ class Decomposer {
 
   [[nodiscard]] mx::array gradient(Role of) const {
     if (of == Role::temperature) {
-      // A scaled logit moves by minus itself, and a row's gradients sum to 0, so any shift will do.
-      mx::array terms = times(gradient(Role::logits), log_p_);
-      if (settings_.loss == Loss::divergence)
-        terms = m_.add(terms, times(gradient(Role::second), log_q_));
+      // A scaled logit moves by minus itself. A row's gradients sum to 0, so any shift will do, and
+      // that by the mean cancels least.
+      mx::array terms = times(gradient(Role::logits), deviation(p_, log_p_));
+      if (settings_.loss == Loss::divergence) {
+        const mx::array q = unary(Map::exp, log_q_, s_);
+        terms = m_.add(terms, times(gradient(Role::second), deviation(q, log_q_)));
+      }
       const size_t within = rank_ - arrays_[of].value().ndim();
       return m_.multiply(over_last(Reduction::sum, terms, within, s_), -1.0);
     }
@@ -140,10 +143,13 @@ class Decomposer {
     return m_.subtract(times(p_, over_classes(Reduction::sum, weights)), weights);
   }
 
-  // probability * (value - its mean).
+  // value - its mean.
+  [[nodiscard]] mx::array deviation(const mx::array& probability, const mx::array& value) const {
+    return m_.subtract(value, over_classes(Reduction::sum, times(probability, value)));
+  }
+
   [[nodiscard]] mx::array centred(const mx::array& probability, const mx::array& value) const {
-    return times(probability,
-                 m_.subtract(value, over_classes(Reduction::sum, times(probability, value))));
+    return times(probability, deviation(probability, value));
   }
 
   const LossSettings& settings_;

@@ -131,7 +131,7 @@ CASES = [
         lambda x, t: _entropy(x / t),
         lambda _, __, key: mx.array(2.0),
         gradient_cancels=True,
-        trials=EACH_DTYPE,
+        trials=(*EACH_DTYPE, Trial((2, VOCABULARY), mx.bfloat16)),
         timed=False,
     ),
     _case("kl_div", ax.kl_div, _kl_div, LOGITS, gradient_cancels=True),
