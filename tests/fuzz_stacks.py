@@ -219,6 +219,9 @@ def random_stack(rng, op, size):
     layers = [inner[i] for i in rng.integers(len(inner), size=rng.choice([1, 2, 2, 3, 3, 3]))]
     # Inside another transform, mx.compile does nothing.
     layers[-1] = [layers[-1], layers[-1], compiled, shapeless, shapeless][rng.integers(5)]
+    # MLX drops the second derivatives of a checkpoint's jvp, whatever is inside it.
+    if layers in ([checkpoint, jvp, jvp], [checkpoint, jvp, vjp]):
+        layers = layers[1:]
     for depth, layer in enumerate(layers):
         options = {"follows_batch": f.order > 0} if (layer, layers[-1]) == (vmap, shapeless) else {}
         f = layer(rng, f, *f.sample(rng, size), depth, **options)

@@ -54,6 +54,8 @@ class Op:
     ulps: float = 1
     #: From the same arrays as `reference`: the size of the terms, for a result that may cancel.
     magnitude: Callable | None = None
+    #: Between two gradients whose sums differ only in their order.
+    reordered_ulps: float = 4
     #: MLX's version, whose shape and dtype the result must have.
     plain: Callable | None = None
     min_ndim: int = 0

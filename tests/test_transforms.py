@@ -9,11 +9,11 @@ from op_table import each_op
 SHAPE = (3, 2, 5)
 
 
-def assert_same_but_for_order(result, expected):
+def assert_same_but_for_order(result, expected, ulps=4):
     """Batching may change the order of a sum."""
     assert result.dtype == expected.dtype
     values = to_numpy(expected)
-    assert_ulps(result, values, 4, np.abs(values).max() if is_inexact(result.dtype) else None)
+    assert_ulps(result, values, ulps, np.abs(values).max() if is_inexact(result.dtype) else None)
 
 
 def gradient_of(op):
@@ -25,7 +25,7 @@ def batch(op, size):
     return [op.sample(SHAPE, op.dtypes[0], seed) for seed in range(size)]
 
 
-def check_vmap(function, samples, axes):
+def check_vmap(function, samples, axes, ulps=4):
     inputs = [
         samples[0][i] if axis is None else mx.stack([s[i] for s in samples], axis)
         for i, axis in enumerate(axes)
@@ -34,7 +34,7 @@ def check_vmap(function, samples, axes):
         function(*(samples[0][i] if axis is None else s[i] for i, axis in enumerate(axes)))
         for s in samples
     ]
-    assert_same_but_for_order(mx.vmap(function, axes)(*inputs), mx.stack(looped))
+    assert_same_but_for_order(mx.vmap(function, axes)(*inputs), mx.stack(looped), ulps)
 
 
 def axis_choices(inputs):
@@ -67,7 +67,7 @@ def test_nested_vmap(backend, op):
 def test_vmap_of_grad_and_grad_of_vmap(backend, op):
     samples = batch(op, 3)
     for axes in axis_choices(samples[0]):
-        check_vmap(gradient_of(op), samples, axes)
+        check_vmap(gradient_of(op), samples, axes, op.reordered_ulps)
     stacked = [mx.stack(parts) for parts in zip(*samples, strict=True)]
     outer = mx.grad(lambda *inputs: mx.square(mx.vmap(op.call)(*inputs)).sum())(*stacked)
     assert_same_but_for_order(outer, mx.stack([gradient_of(op)(*s) for s in samples]))

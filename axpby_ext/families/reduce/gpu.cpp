@@ -44,8 +44,8 @@ class ReduceLaunch {
                                                          : units;
     const int64_t item = job_.terms == 0 ? 1 : size_of(type_of(*job_.operands[job_.leader]));
     const int words = state_size(job_.reducer(), job_.accumulator).bytes / 4;
-    const Team team = choose_team(
-        {units, neighbours, steps, terms.width * item, words > 2, fold_ > 1}, queue_.hardware());
+    const Team team = choose_team({units, neighbours, steps, terms.width * item, words, fold_ > 1},
+                                  queue_.hardware());
     arrange(terms, team, units, steps);
     terms.depth = choose_depth(team, params_.part_steps);
 

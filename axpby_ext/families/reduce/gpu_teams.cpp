@@ -27,6 +27,10 @@ constexpr int64_t kSmallLoads = 1 << 20;
 // Folding rows takes a second pass, so the matrix should be tall enough for this many parts anyway.
 constexpr int64_t kFoldedParts = 2;
 
+// A part whose state is larger than this takes more terms in proportion, so that the partial states
+// stay a small share of the input.
+constexpr int64_t kPartWords = 5;
+
 int64_t power_at_least(int64_t n) {
   return static_cast<int64_t>(std::bit_ceil(static_cast<uint64_t>(n)));
 }
@@ -41,8 +45,10 @@ Team choose_shape(const Workload& work, int64_t groups) {
     const int64_t rows = std::max(ceil_div(work.steps, batches * kStepTerms), to_coalesce);
     return Team{across, std::min(kSimdWidth / across, power_at_least(rows))};
   };
-  const Team quick = small_team(1, work.costly ? kSectorBytes : kLineBytes);
-  const Team busy = work.costly                      ? small_team(kThriftyBatches, kSectorBytes)
+  // Whether merging two states outweighs several batches of loads.
+  const bool costly = work.state_words > 2;
+  const Team quick = small_team(1, costly ? kSectorBytes : kLineBytes);
+  const Team busy = costly                           ? small_team(kThriftyBatches, kSectorBytes)
                     : work.load_bytes < kVectorBytes ? small_team(2, kLineBytes)
                                                      : quick;
   if (busy.tiles(work.units) >= 2 * groups) return busy;
@@ -60,9 +66,10 @@ std::optional<Team> team_for_one_launch(Team team, int64_t steps, int64_t load_b
 }
 
 // Threadgroups should either all run at once, or be so many that the last ones do not matter.
-int64_t choose_parts(Team team, int64_t units, int64_t steps, int64_t groups) {
+int64_t choose_parts(Team team, const Workload& work, int64_t groups) {
   if (!team.is_whole_group()) return 1;
-  const int64_t tiles = team.tiles(units);
+  const int64_t tiles = team.tiles(work.units);
+  const int64_t steps = work.steps * kPartWords / std::max(work.state_words, kPartWords);
   const int64_t wanted = tiles <= groups ? groups / tiles : ceil_div(kWaves * groups, tiles);
   return std::max<int64_t>(std::min(wanted, steps / (team.rows * limits::min_thread_terms)), 1);
 }
@@ -72,7 +79,7 @@ int64_t choose_parts(Team team, int64_t units, int64_t steps, int64_t groups) {
 Team choose_team(const Workload& work, const Hardware& hardware) {
   const int64_t groups = limit_or(limits::reduce_groups, kGroupsPerCore * hardware.cores);
   Team team = choose_shape(work, groups);
-  team.parts = choose_parts(team, work.units, work.steps, groups);
+  team.parts = choose_parts(team, work, groups);
   if (team.parts == 1 || work.folded || work.units * work.steps > kSmallLoads) return team;
   return team_for_one_launch({team.across, team.rows}, work.steps, work.load_bytes).value_or(team);
 }

@@ -23,7 +23,7 @@ struct Workload {
   int64_t neighbours;  // units that lie side by side in memory
   int64_t steps;
   int64_t load_bytes;
-  bool costly;  // whether merging two states outweighs several batches of loads
+  int64_t state_words;
   bool folded;  // then a second launch follows in any case
 };
 

@@ -38,6 +38,8 @@ OPS = [
         lambda x, y, t: divergence(x / t, y / t),
         (LOGITS, LOGITS, TEMPERATURE),
         magnitude=lambda x, y, t: 1 / 16,  # the reference itself cancels
+        # Its gradient is a difference of two softmaxes, each with a sum of its own.
+        reordered_ulps=8,
     ),
     loss(
         "logprobs-ignored",
