@@ -232,6 +232,12 @@ def in_any_layout(rng, arrays):
     return [LAYOUTS[rng.integers(len(LAYOUTS))](a) if rng.random() < 0.4 else a for a in arrays]
 
 
+def in_float64(f, inputs, weights):
+    with mx.stream(mx.cpu):
+        results = f.ours(*(a.astype(mx.float64) if a.dtype == mx.float32 else a for a in inputs))
+    return sum((np.conj(w) * to_numpy(a)).sum().real for w, a in zip(weights, results, strict=True))
+
+
 def compare(rng, f, size):
     """Returns why it could not be judged, if so."""
     inputs, like = f.sample(rng, size)
@@ -252,6 +258,9 @@ def compare(rng, f, size):
         if not abs(expected - coarser) <= allowed / 4:
             return "at a kink, or not finite"
         found = sum(t.sum().real for t in terms)
+        # A third derivative may cancel: that of the std of two close numbers is 0.
+        if f.order == 3 and allowed < abs(found - expected) < 100 * allowed:
+            found = in_float64(f, inputs, weights)
         assert abs(found - expected) <= allowed < np.inf, (found, expected)
     return None
 
