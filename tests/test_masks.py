@@ -18,18 +18,22 @@ MASKED = {
 }
 
 
+def assert_first_row_alone(result, expected):
+    assert_ulps(result[0], expected, 2)
+    assert not result[1].any()
+
+
 @pytest.mark.parametrize("row", [[0, 0], *BAD_ROWS], ids=str)
 @pytest.mark.parametrize("loss", MASKED.values(), ids=MASKED)
 def test_a_masked_row(backend, loss, row):
     x, direction = mx.array([[0.0, 0.0], row]), mx.array([[1.0, 0.0], [1.0, 1.0]])
     (value,), (tangent,) = mx.jvp(loss, [x], [direction])
-    assert_ulps(value, [np.log(2), 0], 2)
-    assert tangent.tolist() == [-0.5, 0]
+    assert_first_row_alone(value, np.log(2))
+    assert_first_row_alone(tangent, -0.5)
     gradient = mx.grad(lambda a: loss(a).sum())
-    assert gradient(x).tolist() == [[-0.5, 0.5], [0, 0]]
-    curvature = [[0.25, -0.25], [0, 0]]
-    assert mx.jvp(gradient, [x], [direction])[1][0].tolist() == curvature
-    assert mx.vjp(gradient, [x], [direction])[1][0].tolist() == curvature
+    assert_first_row_alone(gradient(x), [-0.5, 0.5])
+    for derivative in (mx.jvp, mx.vjp):
+        assert_first_row_alone(derivative(gradient, [x], [direction])[1][0], [0.25, -0.25])
 
 
 @pytest.mark.parametrize("row", BAD_ROWS, ids=str)
@@ -42,7 +46,8 @@ def test_the_entropy_of_an_ignored_row(backend, row):
         mx.array([[0.0, 0.0], row]), mx.array(1.0)
     )
     assert_ulps(value, 0.0, 2, 1)
-    assert (of_x.tolist(), of_temperature.item()) == ([[0.5, -0.5], [0, 0]], 0)
+    assert_first_row_alone(of_x, [0.5, -0.5])
+    assert of_temperature.item() == 0
 
 
 def test_a_weight_of_0_keeps_its_own_gradient_where_that_is_finite(backend):
