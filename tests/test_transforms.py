@@ -70,7 +70,8 @@ def test_vmap_of_grad_and_grad_of_vmap(backend, op):
         check_vmap(gradient_of(op), samples, axes, op.reordered_ulps)
     stacked = [mx.stack(parts) for parts in zip(*samples, strict=True)]
     outer = mx.grad(lambda *inputs: mx.square(mx.vmap(op.call)(*inputs)).sum())(*stacked)
-    assert_same_but_for_order(outer, mx.stack([gradient_of(op)(*s) for s in samples]))
+    looped = mx.stack([gradient_of(op)(*s) for s in samples])
+    assert_same_but_for_order(outer, looped, op.reordered_ulps)
 
 
 @each_op()

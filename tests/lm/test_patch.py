@@ -37,9 +37,9 @@ def adapted(dtype=mx.bfloat16, **changes):
     return model
 
 
-def lora_layer(dtype=mx.bfloat16, cls=LoRALinear, inputs=64, **keywords):
+def lora_layer(dtype=mx.bfloat16, cls=LoRALinear, inputs=64, outputs=32, **keywords):
     mx.random.seed(0)
-    layer = cls(inputs, 32, **keywords)
+    layer = cls(inputs, outputs, **keywords)
     layer.linear.freeze().set_dtype(dtype)
     layer.lora_b = 0.02 * mx.random.normal(layer.lora_b.shape)
     return layer
@@ -139,7 +139,8 @@ def test_a_copy_is_patched_too(duplicate):
 @pytest.mark.parametrize("quantized", [None, {"bits": 4}, {"mode": "mxfp4", "group_size": 32}])
 @pytest.mark.parametrize("shape", [(64,), (7, 64), (2, 16, 64), (2, 3, 1, 64)])
 def test_lora_with_the_same_dropout(backend, dtype, quantized, shape):
-    layer = lora_layer(dtype, dropout=0.25, bias=True)
+    # With only 32 outputs, the stock 4-bit layer's gradient is garbage on CUDA.
+    layer = lora_layer(dtype, outputs=128, dropout=0.25, bias=True)
     if quantized and len(shape) == 1 and backend == "gpu" and mx.cuda.is_available():
         pytest.skip("MLX's own quantized product of a vector fails")
     if quantized:
@@ -151,7 +152,7 @@ def test_lora_with_the_same_dropout(backend, dtype, quantized, shape):
             return layer.update({"lora_a": a, "lora_b": b})(x)
 
         mx.random.seed(1)
-        (y,), gradients = mx.vjp(call, [x, layer.lora_a, layer.lora_b], [x[..., :32]])
+        (y,), gradients = mx.vjp(call, [x, layer.lora_a, layer.lora_b], [mx.tile(x, 2)])
         return [y, *gradients]
 
     stock = run()
