@@ -7,7 +7,14 @@ import mlx.core as mx
 import numpy as np
 
 import mlx_axpby as ax
-from families.loss.records import LOGITS, PROBABILITIES, TARGETS, log_softmax, picked
+from families.loss.records import (
+    LOGITS,
+    PROBABILITIES,
+    TARGETS,
+    jensen_shannon,
+    log_softmax,
+    picked,
+)
 from record import Input, Op, between, scalar
 
 IGNORED = -100
@@ -35,6 +42,10 @@ def in_masked_rows(value, source):
 BAD_LOGITS = with_bad_rows(LOGITS)
 #: Every other class, but never the first.
 BAD_CLASSES = Input(lambda rng, s: np.where(np.arange(s[-1]) % 2, -np.inf, LOGITS.draw(rng, s)))
+#: Beside those, a class is masked in neither row, in one, in the other or in both.
+OTHER_BAD_CLASSES = Input(
+    lambda rng, s: np.where(np.arange(s[-1]) % 4 > 1, -np.inf, LOGITS.draw(rng, s))
+)
 NOT_FINITE = Input(lambda rng, s: rng.choice([np.nan, np.inf, -np.inf], s))
 FIRST_CLASS = Input(lambda _, s: np.zeros(s[:-1]), mx.uint32)
 IGNORED_TARGETS = in_masked_rows(IGNORED, TARGETS)
@@ -129,6 +140,14 @@ MASKED = [
         lambda x, y, hot: divergence(x[..., ::2] / hot, y[..., ::2] / hot),
         BAD_CLASSES,
         BAD_CLASSES,
+        TEMPERATURE,
+    ),
+    record(
+        "js_div-masked-classes",
+        lambda x, y, hot: ax.js_div(x, y, 0.25, temperature=hot),
+        lambda x, y, hot: jensen_shannon(x / hot, y / hot, 0.25),
+        BAD_CLASSES,
+        OTHER_BAD_CLASSES,
         TEMPERATURE,
     ),
     record(

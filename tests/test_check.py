@@ -59,7 +59,7 @@ def test_every_op_and_every_gradient_has_a_case():
 
 def test_rows_as_long_as_a_vocabulary():
     long = {p.case.name.partition("/")[0] for p in problems() if p.trial.shape[-1] == VOCABULARY}
-    assert long >= {"logprobs", "entropy", "kl_div", "cross_entropy", "logsumexp"}
+    assert long >= {"logprobs", "entropy", "kl_div", "js_div", "cross_entropy", "logsumexp"}
 
 
 def test_no_reference_calls_the_package(backend):

@@ -15,6 +15,7 @@ LOSSES = {
     "logprobs": lambda x: sum(ax.logprobs(x, TARGETS, return_entropy=True)).sum(),
     "entropy": lambda x: ax.entropy(x).sum(),
     "kl_div": lambda x: ax.kl_div(x, mx.broadcast_to(mx.ones(CLASSES), x.shape)).sum(),
+    "js_div": lambda x: ax.js_div(x, mx.broadcast_to(mx.ones(CLASSES), x.shape)).sum(),
 }
 
 

@@ -21,6 +21,7 @@ ARGUMENTS = {
     "clip_grad_norm": lambda x: ([[x, x], NUMBER], {}),
     "cross_entropy": lambda x: ([x, TARGETS, WEIGHTS, -1, 0.1, "mean"], {"ignore_index": 2}),
     "global_norm": lambda x: ([[x, x]], {}),
+    "js_div": lambda x: ([x, x, 0.25, 0], {"temperature": NUMBER}),
     "kl_div": lambda x: ([x, x, 0], {"temperature": NUMBER}),
     "logprobs": lambda x: ([x, INDICES], {"return_entropy": True, "ignore_index": 2}),
     "lora": lambda x: ([x, x, x, x, 2.0], {}),

@@ -177,7 +177,8 @@ AX_FN Divergence<V> merge(Divergence<V> a, Divergence<V> b) {
 template <class V>
 AX_FN RowStatistics<V> finish(Divergence<V> s) {
   const V divergence = where(s.sum_exp > 0.0f, s.scaled_kl / s.target_sum_exp, not_a_number());
-  return {s.max, log(s.sum_exp), divergence, s.log_ratio, s.target_max, log(s.target_sum_exp)};
+  return {s.max,        log(s.sum_exp),        divergence, s.log_ratio,
+          s.target_max, log(s.target_sum_exp), V{},        V{}};
 }
 
 // The gradient of a logit x, or with `of_target` of its target y.
@@ -191,15 +192,6 @@ AX_FN V divergence_gradient(RowCoefficients<V> coefs, V x, V y, bool of_target, 
   if (of_target) return where(q == 0.0f, V{}, -factor * q * (u + row.summary));
   const V p = probability(log_probability(x, row.max, row.log_sum_exp, coefs.scale));
   return factor * where(abs(u) < kSeriesReach, q * fmadd(u * u, exp_remainder(u), u), p - q);
-}
-
-// Any loss's gradient. `second` is the target or the weight of logit x; `keep` scaled that weight.
-template <class V>
-AX_FN V loss_gradient(Loss loss, RowCoefficients<V> coefs, V x, V second, bool of_second, V keep,
-                      bool halves) {
-  if (loss == Loss::divergence) return divergence_gradient(coefs, x, second, of_second, halves);
-  const V log_p = log_probability(x, coefs.row.max, coefs.row.log_sum_exp, coefs.scale);
-  return of_second ? -keep * coefs.dsummary * log_p : softmax_gradient(loss, coefs, log_p, second);
 }
 
 }  // namespace math

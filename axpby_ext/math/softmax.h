@@ -100,6 +100,8 @@ struct RowStatistics {
   V extra;  // the sum of the weights, or for a divergence log_sum_exp - target_log_sum_exp
   V target_max;
   V target_log_sum_exp;
+  V kl;  // from the mixture of a Jensen-Shannon divergence
+  V target_kl;
 };
 
 // What logits are measured from: the largest, unless all so far are masked.
@@ -199,8 +201,15 @@ AX_FN RowStatistics<V> finish(Softmax<V, kWeighted> s) {
   const V log_sum_exp = where(abs(s.max) < infinity(), log1p(s.sum_exp), not_a_number());
   const V summary = kWeighted ? fmadd(s.weight, log_sum_exp, -s.moment)
                               : log_sum_exp - s.moment / (1.0f + s.sum_exp);
-  return {s.max, log_sum_exp, summary, s.weight, V{}, V{}};
+  return {s.max, log_sum_exp, summary, s.weight, V{}, V{}, V{}, V{}};
 }
+
+// Of the two softmaxes in a mixture. Both are kept, since 1 less the one would round the other.
+template <class V>
+struct Shares {
+  V own;
+  V target;
+};
 
 // All that the gradient of a logit needs to know about its row.
 template <class V>
@@ -209,6 +218,7 @@ struct RowCoefficients {
   V dsummary;  // its cotangent
   V dpicks;    // the sum of their cotangents
   V scale;
+  Shares<V> shares;
 };
 
 // Such a row's gradient is 0 whatever its logits are: it may be padding, all masked or all NaN.

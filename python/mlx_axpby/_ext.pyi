@@ -673,6 +673,28 @@ def kl_div(
     array(7.45058e-09, dtype=float32)
     """
 
+def js_div(
+    logits: ArrayLike,
+    target_logits: ArrayLike,
+    beta: float = 0.5,
+    axis: int = -1,
+    *,
+    temperature: float | array = 1.0,
+    stream: StreamOrDevice = None,
+) -> array:
+    """
+    The generalised Jensen-Shannon divergence, as float32, in two reads.
+
+    It is ``beta * KL(t || m) + (1 - beta) * KL(s || m)``, for the softmax ``s`` of
+    the logits, ``t`` of the target, and ``m = beta * t + (1 - beta) * s``, with
+    ``0 < beta < 1``. ``temperature`` is as in ``kl_div``, and both get gradients. The
+    result keeps its relative accuracy when the two are nearly equal. It runs from 0
+    to the binary entropy of ``beta``, which two with no class in common reach.
+
+    >>> ax.js_div(mx.array([0.0, -mx.inf]), mx.array([-mx.inf, 0.0]))
+    array(0.693147, dtype=float32)
+    """
+
 def cross_entropy(
     logits: ArrayLike,
     targets: ArrayLike,

@@ -101,6 +101,32 @@ equal.
 array(7.45058e-09, dtype=float32))");
 
   m.def(
+      "js_div",
+      [](nb::handle logits, nb::handle target_logits, nb::handle beta, nb::handle axis,
+         nb::handle temperature, nb::handle stream) {
+        const Arguments in("js_div", stream);
+        return js_div(in.array("logits", logits), in.array("target_logits", target_logits),
+                      in.number("beta", beta), in.integer("axis", axis),
+                      in.operand("temperature", temperature), in.stream());
+      },
+      arg("logits"), arg("target_logits"), arg("beta") = 0.5, arg("axis") = -1, nb::kw_only(),
+      arg("temperature") = 1.0, arg("stream") = nb::none(),
+      nb::sig(signature("js_div",
+                        "logits: ArrayLike, target_logits: ArrayLike, beta: float = 0.5, "
+                        "axis: int = -1, *, temperature: float | array = 1.0")
+                  .c_str()),
+      R"(The generalised Jensen-Shannon divergence, as float32, in two reads.
+
+It is ``beta * KL(t || m) + (1 - beta) * KL(s || m)``, for the softmax ``s`` of
+the logits, ``t`` of the target, and ``m = beta * t + (1 - beta) * s``, with
+``0 < beta < 1``. ``temperature`` is as in ``kl_div``, and both get gradients. The
+result keeps its relative accuracy when the two are nearly equal. It runs from 0
+to the binary entropy of ``beta``, which two with no class in common reach.
+
+>>> ax.js_div(mx.array([0.0, -mx.inf]), mx.array([-mx.inf, 0.0]))
+array(0.693147, dtype=float32))");
+
+  m.def(
       "cross_entropy",
       [](nb::handle logits, nb::handle targets, nb::handle weights, nb::handle axis,
          nb::handle label_smoothing, nb::handle reduction, nb::handle ignore_index,

@@ -3,12 +3,12 @@
 
 #include "families/loss/cpu_panels.h"
 #include "families/loss/cpu_picks.h"
-#include "math/softmax.h"
+#include "math/jensen_shannon.h"
 
 namespace ax::cpu {
 namespace {
 
-// Where a field of a struct of math/softmax.h stands among LaneFields.
+// Where a field of a struct of math/ stands among LaneFields.
 #define AX_FIELD_OF(Struct, field) (offsetof(math::Struct<float>, field) / sizeof(float))
 constexpr int kMax = AX_FIELD_OF(RowStatistics, max);
 static_assert(kLogSumExpField == AX_FIELD_OF(RowStatistics, log_sum_exp));
@@ -17,6 +17,8 @@ static_assert(kSummaryField == AX_FIELD_OF(RowStatistics, summary));
 constexpr int kDSummary = AX_FIELD_OF(RowCoefficients, dsummary);
 constexpr int kDPicks = AX_FIELD_OF(RowCoefficients, dpicks);
 constexpr int kScale = AX_FIELD_OF(RowCoefficients, scale);
+constexpr int kShares = AX_FIELD_OF(RowCoefficients, shares);
+constexpr int kMixtureShares = AX_FIELD_OF(Mixture, shares);
 
 template <class T>
 T* data_of(const LossJob& job, Role role) {
@@ -36,7 +38,8 @@ class Pass {
         picker_(job),
         statistics_(data_of<T>(job, Role::statistics)),
         picks_(data_of<T>(job, Role::picks)),
-        temperatures_(data_of<T>(job, Role::temperature)) {}
+        temperatures_(data_of<T>(job, Role::temperature)),
+        shares_(job.shares<T>()) {}
 
   // Each lane's 1 / temperature. Those past the last row repeat the first.
   [[nodiscard]] Lanes<T> scales_of(int64_t row, int64_t count) const {
@@ -46,6 +49,11 @@ class Pass {
       scales[lane] = math::scale_of(temperatures_[row + (lane < count ? lane : 0)]);
     }
     return scales;
+  }
+
+  void put_shares(LaneFields<T>& fields, int first) const {
+    fields[first].fill(shares_[0]);
+    fields[first + 1].fill(shares_[1]);
   }
 
   // What the forward pass gives for a pick in the rows from `first_row` on.
@@ -61,6 +69,7 @@ class Pass {
   T* statistics_;
   T* picks_;
   const T* temperatures_;
+  std::array<T, 2> shares_;
 };
 
 template <class T>
@@ -71,24 +80,41 @@ class Forward : Pass<T> {
   void operator()() const {
     this->panels_.for_each_row([this](int64_t row, int64_t count, int threads) {
       const Lanes<T> scales = this->scales_of(row, count);
+      const LaneFields<T> state =
+          this->settings_.loss == Loss::jensen_shannon
+              ? read(this->kernels_, row, count, mixture_of(row, count, scales, threads).data(),
+                     threads)
+              : read(this->kernels_, row, count, &scales, threads);
       LaneFields<T> statistics;
-      this->kernels_.finish(read(row, count, scales, threads).data(), statistics.data());
+      this->kernels_.finish(state.data(), statistics.data());
       write(row, count, scales, statistics);
     });
   }
 
  private:
+  // The first pass of a Jensen-Shannon divergence. The second follows while the rows are cached.
+  [[nodiscard]] LaneFields<T> mixture_of(int64_t row, int64_t count, const Lanes<T>& scales,
+                                         int threads) const {
+    LaneFields<T> mixture =
+        read(loss_loops()(Loss::divergence, kTypeOf<T>), row, count, &scales, threads);
+    // The lanes of a long row differ in their last bits, and its drift must be that of one.
+    for (int field = 0; !this->panels_.are_short && field < kMixtureShares; ++field) {
+      mixture[field].fill(T{mixture[field][0]});
+    }
+    this->put_shares(mixture, kMixtureShares);
+    return mixture;
+  }
+
   // Panels merge into parts and parts into the row, so that no sum has many terms.
-  [[nodiscard]] LaneFields<T> read(int64_t row, int64_t count, const Lanes<T>& scales,
-                                   int threads) const {
+  [[nodiscard]] LaneFields<T> read(const LossKernels& kernels, int64_t row, int64_t count,
+                                   const Lanes<T>* given, int threads) const {
     const auto& panels = this->panels_;
-    const auto merge = this->kernels_.merge;
+    const auto merge = kernels.merge;
     const auto read_part = [&](int64_t part, LaneFields<T>& state) {
       panels.for_each_panel(row, count, part, [&](const auto& panel, const auto& place) {
         const bool first = place.first % panels.part_length == 0;
         LaneFields<T> more;
-        this->kernels_.read((first ? state : more).data(), panel.logits, panel.second, panel.n,
-                            scales.data());
+        kernels.read((first ? state : more).data(), panel.logits, panel.second, panel.n, given);
         if (!first) merge(state.data(), more.data());
       });
     };
@@ -185,6 +211,7 @@ class Backward : Pass<T> {
       coefs[kDPicks][lane] = static_cast<T>(dpicks[own]);
     }
     coefs[kScale] = this->scales_of(row, count);
+    this->put_shares(coefs, kShares);
     return coefs;
   }
 
@@ -218,7 +245,7 @@ class Backward : Pass<T> {
     std::array<T, kPack> log_p{};
     std::array<T, kPack> gradients{};
     for (int64_t i = 0; i < std::ssize(picks); ++i) {
-      for (int f = 0; f < kCoefficientFields && picks[i].lane != i; ++f) {
+      for (int f = 0; f < kShares && picks[i].lane != i; ++f) {
         coefs[f][i] = row_coefs[f][picks[i].lane];
       }
       log_p[i] = math::as_picked(this->result_of(row, picks[i]), this->settings_.negated);

@@ -33,6 +33,8 @@ class LossLaunch {
     params_.scale = static_cast<float>(job.settings.scale);
     params_.keep = static_cast<float>(job.keep());
     params_.spread = static_cast<float>(job.spread());
+    params_.own_share = job.shares<float>()[0];
+    params_.target_share = job.shares<float>()[1];
     params_.classes = walk_dim(job.classes);
     copy_dims(job.rows, params_.row_dims);
     params_.period = is_along_memory(lead_) ? period_of(lead_) : 1;
@@ -43,15 +45,16 @@ class LossLaunch {
 
   void forward() {
     const std::array results = {array(Role::statistics), array(Role::picks), array(Role::summary)};
-    std::array inputs = {array(Role::logits), array(Role::second), array(Role::indices),
-                         array(Role::temperature)};
-    if (params_.parts == 1) return launch(loss_kernels::loss_rows, inputs, results, threads());
-    const int teams = static_cast<int>(params_.rows * params_.parts);
-    const mx::array partials = queue_.scratch({teams, kLossStateFields}, mx::float32);
-    const std::array<const mx::array*, 3> states = {&partials};
-    launch(loss_kernels::loss_rows, inputs, states, threads());
-    inputs[kSecondSlot] = &partials;
-    launch(loss_kernels::loss_parts, inputs, results, params_.rows * kSimdWidth);
+    if (job_.settings.loss != Loss::jensen_shannon) return read(nullptr, results);
+    mx::Shape shape = array(Role::statistics)->shape();
+    shape.back() = kLossStateFields;
+    const mx::array first_states = queue_.scratch(shape, mx::float32);
+    constants_.loss = Loss::divergence;
+    constants_.is_first_pass = true;
+    read(nullptr, {&first_states});
+    constants_.loss = Loss::jensen_shannon;
+    constants_.is_first_pass = false;
+    read(&first_states, results);
   }
 
   void backward() {
@@ -70,6 +73,19 @@ class LossLaunch {
   }
 
  private:
+  // One pass over the rows.
+  void read(const mx::array* first_states, const std::array<const mx::array*, 3>& results) {
+    std::array inputs = {array(Role::logits), array(Role::second), array(Role::indices),
+                         array(Role::temperature), first_states};
+    if (params_.parts == 1) return launch(loss_kernels::loss_rows, inputs, results, threads());
+    const int teams = static_cast<int>(params_.rows * params_.parts);
+    const mx::array partials = queue_.scratch({teams, kLossStateFields}, mx::float32);
+    const std::array<const mx::array*, 3> states = {&partials};
+    launch(loss_kernels::loss_rows, inputs, states, threads());
+    inputs[kSecondSlot] = &partials;
+    launch(loss_kernels::loss_parts, inputs, results, params_.rows * kSimdWidth);
+  }
+
   // An empty array has no memory to bind.
   [[nodiscard]] const mx::array* array(Role role) const {
     const mx::array* a = job_.arrays[role];

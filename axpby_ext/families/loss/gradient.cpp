@@ -2,6 +2,8 @@
 // that a masked logit or a cotangent of 0 gives 0 at every order.
 #include "families/loss/gradient.h"
 
+#include <cmath>
+
 #include "core/axes.h"
 #include "families/gather/op.h"
 #include "families/map/op.h"
@@ -9,6 +11,7 @@
 #include "families/map/op_unary.h"
 #include "families/reduce/op.h"
 #include "families/reduce/op_shapes.h"
+#include "math/softmax.h"
 #include "mlx/ops.h"
 #include "mlx/transforms.h"
 
@@ -30,9 +33,9 @@ mx::array is_finite(const LossSettings& settings, const LossArrays& arrays, bool
                     mx::Stream s) {
   const mx::array statistics = without_gradient(arrays[Role::statistics].value(), s);
   const Arithmetic m(statistics.dtype(), s);
-  const mx::array fields(
-      {kLogSumExpField, settings.loss == Loss::divergence ? kTargetLogSumExpField : kLogSumExpField,
-       with_summary ? kSummaryField : kLogSumExpField});
+  const mx::array fields({kLogSumExpField,
+                          has_target(settings.loss) ? kTargetLogSumExpField : kLogSumExpField,
+                          with_summary ? kSummaryField : kLogSumExpField});
   const mx::array values =
       take_along_axis(statistics, insert_axes(fields, last_axes(statistics.ndim() - 1, 1), s), -1,
                       IndexMode::fill, {}, s);
@@ -63,14 +66,14 @@ class Decomposer {
         live_(to_rank(live, rank_, stream)),
         log_p_(log_softmax(Role::logits)),
         p_(unary(Map::exp, log_p_, stream)),
-        log_q_(settings.loss == Loss::divergence ? log_softmax(Role::second) : log_p_) {}
+        log_q_(has_target(settings.loss) ? log_softmax(Role::second) : log_p_) {}
 
   [[nodiscard]] mx::array gradient(Role of) const {
     if (of == Role::temperature) {
       // A scaled logit moves by minus itself. A row's gradients sum to 0, so any shift will do, and
       // that by the mean cancels least.
       mx::array terms = times(gradient(Role::logits), deviation(p_, log_p_));
-      if (settings_.loss == Loss::divergence) {
+      if (has_target(settings_.loss)) {
         const mx::array q = unary(Map::exp, log_q_, s_);
         terms = m_.add(terms, times(gradient(Role::second), deviation(q, log_q_)));
       }
@@ -133,6 +136,13 @@ class Decomposer {
       const mx::array q = unary(Map::exp, log_q_, s_);
       return of == Role::second ? centred(q, m_.subtract(log_q_, log_p_)) : m_.subtract(p_, q);
     }
+    if (settings_.loss == Loss::jensen_shannon) {
+      const double beta = settings_.beta;
+      if (of == Role::logits)
+        return m_.multiply(centred(p_, log_mixture(log_p_, log_q_, 1 - beta, beta)), beta - 1);
+      const mx::array q = unary(Map::exp, log_q_, s_);
+      return m_.multiply(centred(q, log_mixture(log_q_, log_p_, beta, 1 - beta)), -beta);
+    }
     const double keep = 1 - settings_.smoothing;
     if (of == Role::second) return m_.multiply(log_p_, -keep);
     const mx::array classes =
@@ -141,6 +151,26 @@ class Decomposer {
     if (!arrays_[Role::second]) return m_.subtract(m_.multiply(p_, settings_.smoothing), spread);
     const mx::array weights = affine(input(Role::second), keep, spread, dtype_, s_);
     return m_.subtract(times(p_, over_classes(Reduction::sum, weights)), weights);
+  }
+
+  // log(m / a) for the mixture m = of_a a + of_b b. Each branch is the same smooth function, so the
+  // choice between them changes no derivative.
+  [[nodiscard]] mx::array log_mixture(const mx::array& log_a, const mx::array& log_b, double of_a,
+                                      double of_b) const {
+    const auto bounded = [&](const mx::array& x) {
+      return m_.select(m_.less(x, math::kLowestLogit), math::kLowestLogit, x);
+    };
+    const auto apply = [&](Map map, const mx::array& x) { return unary(map, x, s_); };
+    const mx::array v = m_.subtract(bounded(log_b), bounded(log_a));
+    // m / a - 1. Where it is small, a sum of logarithms would cancel.
+    const auto excess = [&](const mx::array& x) { return m_.multiply(apply(Map::expm1, x), of_b); };
+    const mx::array near = m_.less(apply(Map::abs, excess(without_gradient(v, s_))), 0.5);
+    const mx::array log_of_b = m_.add(v, std::log(of_b));
+    const mx::array lead = m_.subtract(log_of_b, std::log(of_a));
+    const mx::array a_leads = m_.less(lead, 0.0);
+    const mx::array rest = apply(Map::exp, m_.select(a_leads, lead, m_.multiply(lead, -1.0)));
+    return m_.add(m_.select(near, 0.0, m_.select(a_leads, std::log(of_a), log_of_b)),
+                  apply(Map::log1p, m_.select(near, excess(m_.select(near, v, 0.0)), rest)));
   }
 
   // value - its mean.

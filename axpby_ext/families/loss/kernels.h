@@ -8,10 +8,11 @@ using namespace ax::gpu;
 
 #define AX_LOSS_BUFFERS                                                                      \
   AX_INPUT(logits, 0), AX_INPUT(second, 1), AX_INPUT(indices, 2), AX_INPUT(temperatures, 3), \
-      AX_OUTPUT(statistics, 4), AX_OUTPUT(picks, 5), AX_OUTPUT(summary, 6),                  \
-      AX_PARAMS(LossParams, 7)
-#define AX_LOSS_ARGUMENTS \
-  LossBuffers{logits, second, indices, temperatures, statistics, picks, summary}, params
+      AX_INPUT(first_states, 4), AX_OUTPUT(statistics, 5), AX_OUTPUT(picks, 6),              \
+      AX_OUTPUT(summary, 7), AX_PARAMS(LossParams, 8)
+#define AX_LOSS_ARGUMENTS                                                                       \
+  LossBuffers{logits, second, indices, temperatures, first_states, statistics, picks, summary}, \
+      params
 
 AX_KERNEL loss_rows(AX_LOSS_BUFFERS) {
   AX_SHARED LossScratch scratch;

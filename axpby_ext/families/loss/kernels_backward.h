@@ -46,12 +46,12 @@ AX_FN math::RowCoefficients<float> coefficients_of(GradientBuffers buffers, AX_P
   const int fields = statistics_of(spec::loss());
   StateWords<math::RowStatistics<float>> words = {};
   AX_UNROLL
-  for (int i = 0; i < statistics_of(Loss::divergence); ++i) {
+  for (int i = 0; i < kStatisticsFields; ++i) {
     if (i < fields) words.word[i] = load(buffers.statistics, Type::u32, team.row * fields + i).low;
   }
   const float dsummary =
       has_array(kSummarySlot) ? load_float(buffers.summary_cotangent, team.row) : 0.0f;
-  return {words.state, dsummary, dpicks, row_scale(buffers.temperatures, p, team)};
+  return {words.state, dsummary, dpicks, row_scale(buffers.temperatures, p, team), shares_of(p)};
 }
 
 // `own` is the sum of the cotangents of the picks that chose the class.

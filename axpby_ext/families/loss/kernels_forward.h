@@ -12,7 +12,8 @@ struct LossBuffers {
   Input second;  // the partial states, for the kernel that merges them
   Input indices;
   Input temperatures;
-  Output statistics;  // the partial states, if rows are read in parts
+  Input first_states;  // of each row, for a second pass
+  Output statistics;   // the states, if rows are read in parts or this is a first pass
   Output picks;
   Output summary;
 };
@@ -21,7 +22,42 @@ struct LossScratch {
   FoldScratch<math::Softmax<float, false>> entropy;
   FoldScratch<math::Softmax<float, true>> weighted;
   FoldScratch<math::Divergence<float>> divergence;
+  FoldScratch<math::JensenShannon<float>> jensen_shannon;
 };
+
+// `state`, with the words that change replaced by those of a stored one.
+template <class S>
+AX_FN S load_state(S state, Input states, int64_t number) {
+  StateWords<S> words = {state};
+  AX_UNROLL
+  for (int i = 0; i < int(sizeof(S) / 4); ++i) {
+    if (i < words_in(state))
+      words.word[i] = load(states, Type::u32, number * kLossStateFields + i).low;
+  }
+  return words.state;
+}
+
+template <class S>
+AX_FN void store_state(S state, Output states, int64_t number, Team team) {
+  const StateWords<S> words = {state};
+  AX_UNROLL
+  for (int i = 0; i < int(sizeof(S) / 4); ++i) {
+    if (team.member != 0 || i >= words_in(state)) continue;
+    store(states, Type::u32, number * kLossStateFields + i, Bits{words.word[i], 0u});
+  }
+}
+
+template <class S>
+AX_FN S start_row(S state, LossBuffers buffers, AX_PARAM LossParams& p, Team team) {
+  return start(state, row_scale(buffers.temperatures, p, team));
+}
+
+AX_FN math::JensenShannon<float> start_row(math::JensenShannon<float> state, LossBuffers buffers,
+                                           AX_PARAM LossParams& p, Team team) {
+  const math::Mixture<float> mixture = {
+      load_state(state.mixture.rows, buffers.first_states, team.row), shares_of(p)};
+  return start(state, mixture);
+}
 
 template <class S>
 struct Reading {
@@ -39,7 +75,7 @@ AX_FN void write_row(math::RowStatistics<float> row, LossBuffers buffers, AX_PAR
   const StateWords<math::RowStatistics<float>> words = {row};
   const int fields = statistics_of(spec::loss());
   AX_UNROLL
-  for (int i = 0; i < statistics_of(Loss::divergence); i += 2) {
+  for (int i = 0; i < kStatisticsFields; i += 2) {
     if (team.member != 0 || i >= fields) continue;
     store(buffers.statistics, Type::u64, (team.row * fields + i) / 2,
           Bits{words.word[i], words.word[i + 1]});
@@ -76,7 +112,7 @@ template <int R, class S>
 AX_FN void read_row(LossBuffers buffers, AX_PARAM LossParams& p, AX_GROUP FoldScratch<S>& scratch,
                     Position at) {
   const Team team = team_of(p, p.span, p.parts, p.across != 0, at);
-  S state = start(S{}, row_scale(buffers.temperatures, p, team));
+  S state = start_row(S{}, buffers, p, team);
   if (team.active) {
     state =
         along_row<R>(Reading<S>{state}, buffers.logits, buffers.second, p, team, kLogitsSlot).state;
@@ -91,14 +127,9 @@ AX_FN void read_row(LossBuffers buffers, AX_PARAM LossParams& p, AX_GROUP FoldSc
     state = fold_lanes(state_of_simd_group(scratch, at.member % kSimdGroups), kSimdGroups);
   }
   if (!team.active) return;
-  if (p.parts == 1) return write_row(finish(state), buffers, p, team, lanes);
-  const StateWords<S> words = {state};
-  AX_UNROLL
-  for (int i = 0; i < int(sizeof(S) / 4); ++i) {
-    if (team.member != 0) continue;
-    store(buffers.statistics, Type::u32, (team.row * p.parts + team.part) * kLossStateFields + i,
-          Bits{words.word[i], 0u});
-  }
+  if (p.parts == 1 && !spec::is_first_pass())
+    return write_row(finish(state), buffers, p, team, lanes);
+  store_state(state, buffers.statistics, team.row * p.parts + team.part, team);
 }
 
 AX_FN void read_rows(LossBuffers buffers, AX_PARAM LossParams& p, AX_GROUP LossScratch& scratch,
@@ -106,6 +137,8 @@ AX_FN void read_rows(LossBuffers buffers, AX_PARAM LossParams& p, AX_GROUP LossS
   switch (spec::loss()) {
     case Loss::entropy: return read_row<kLossRuns>(buffers, p, scratch.entropy, at);
     case Loss::weighted: return read_row<kLossRuns / 2>(buffers, p, scratch.weighted, at);
+    case Loss::jensen_shannon:
+      return read_row<kLossRuns / 2>(buffers, p, scratch.jensen_shannon, at);
     default: return read_row<kLossRuns / 2>(buffers, p, scratch.divergence, at);
   }
 }
@@ -114,24 +147,21 @@ AX_FN void read_rows(LossBuffers buffers, AX_PARAM LossParams& p, AX_GROUP LossS
 template <class S>
 AX_FN void merge_row(LossBuffers buffers, AX_PARAM LossParams& p, Position at) {
   const Team team = team_of(p, kSimdWidth, 1, false, at);
-  S state = start(S{}, row_scale(buffers.temperatures, p, team));
+  S state = start_row(S{}, buffers, p, team);
   for (int part = team.member; team.active && part < p.parts; part += kSimdWidth) {
-    StateWords<S> other = {state};
-    AX_UNROLL
-    for (int i = 0; i < int(sizeof(S) / 4); ++i) {
-      other.word[i] =
-          load(buffers.second, Type::u32, (team.row * p.parts + part) * kLossStateFields + i).low;
-    }
-    state = merge(state, other.state);
+    state = merge(state, load_state(state, buffers.second, team.row * p.parts + part));
   }
   state = fold_lanes(state, kSimdWidth);
-  if (team.active) write_row(finish(state), buffers, p, team, kSimdWidth);
+  if (!team.active) return;
+  if (spec::is_first_pass()) return store_state(state, buffers.statistics, team.row, team);
+  write_row(finish(state), buffers, p, team, kSimdWidth);
 }
 
 AX_FN void merge_rows(LossBuffers buffers, AX_PARAM LossParams& p, Position at) {
   switch (spec::loss()) {
     case Loss::entropy: return merge_row<math::Softmax<float, false>>(buffers, p, at);
     case Loss::weighted: return merge_row<math::Softmax<float, true>>(buffers, p, at);
+    case Loss::jensen_shannon: return merge_row<math::JensenShannon<float>>(buffers, p, at);
     default: return merge_row<math::Divergence<float>>(buffers, p, at);
   }
 }

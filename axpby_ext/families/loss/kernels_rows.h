@@ -2,7 +2,7 @@
 #pragma once
 
 #include "families/loss/params.h"
-#include "math/divergence.h"
+#include "math/loss_gradient.h"
 #include "runtime/gpu/kernels/memory.h"
 #include "runtime/gpu/kernels/walk.h"
 
@@ -13,7 +13,7 @@ AX_FN bool has_array(int slot) { return access_at(slot) != Access::number; }
 
 AX_FN bool reads_halves() {
   return is_half(type_at(kLogitsSlot)) &&
-         (spec::loss() != Loss::divergence || is_half(type_at(kSecondSlot)));
+         (!has_target(spec::loss()) || is_half(type_at(kSecondSlot)));
 }
 
 AX_FN float load_float(Input from, int64_t index) {
@@ -42,6 +42,10 @@ AX_FN Team team_of(AX_PARAM LossParams& p, int span, int parts, bool across, Pos
 AX_FN float row_scale(Input temperatures, AX_PARAM LossParams& p, Team team) {
   return spec::has_temperatures() ? math::scale_of(load_float(temperatures, team.row))
                                   : float(p.scale);
+}
+
+AX_FN math::Shares<float> shares_of(AX_PARAM LossParams& p) {
+  return {p.own_share, p.target_share};
 }
 
 AX_FN Input row_of(Input array, Team team, int slot) {

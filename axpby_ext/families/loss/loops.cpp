@@ -2,7 +2,7 @@
 
 #include "runtime/cpu/elements.h"
 // Its overloads must precede the functions.
-#include "math/divergence.h"
+#include "math/loss_gradient.h"
 
 namespace ax::cpu {
 
@@ -15,8 +15,12 @@ namespace {
 template <class T, Loss kLoss>
 struct LossLoops {
   using V = decltype(load_step(static_cast<const T*>(nullptr)));
-  using State = std::conditional_t<kLoss == Loss::divergence, math::Divergence<V>,
-                                   math::Softmax<V, kLoss == Loss::weighted>>;
+  using FirstState = std::conditional_t<has_target(kLoss), math::Divergence<V>,
+                                        math::Softmax<V, kLoss == Loss::weighted>>;
+  static constexpr bool kIsSecondPass = kLoss == Loss::jensen_shannon;
+  using State = std::conditional_t<kIsSecondPass, math::JensenShannon<V>, FirstState>;
+  using Given = std::conditional_t<kIsSecondPass, math::Mixture<V>, V>;
+  static_assert(sizeof(State) <= kCoefficientFields * sizeof(V));
 
   // N numbers of some lanes, as a struct of that many.
   template <class S>
@@ -45,9 +49,9 @@ struct LossLoops {
   }
 
   static void read(void* states, const void* logits, const void* second, int64_t n,
-                   const void* scales) {
+                   const void* given) {
     for (int lane = 0; lane < kPack; lane += kStep<T>) {
-      State state = math::start(State{}, load_fields<V>(scales, lane));
+      State state = math::start(State{}, load_fields<Given>(given, lane));
       int64_t i = 0;
       for (; i + kLossStep * kPack <= n; i += kLossStep * kPack) {
         state = step<kLossStep>(state, logits, second, lane + i);
@@ -101,6 +105,7 @@ struct LossLoops {
 template <class T>
 static LossKernels find_loss_over(Loss loss) {
   if (loss == Loss::entropy) return LossLoops<T, Loss::entropy>::table();
+  if (loss == Loss::jensen_shannon) return LossLoops<T, Loss::jensen_shannon>::table();
   return loss == Loss::weighted ? LossLoops<T, Loss::weighted>::table()
                                 : LossLoops<T, Loss::divergence>::table();
 }

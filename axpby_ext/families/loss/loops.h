@@ -9,10 +9,11 @@
 namespace ax::cpu {
 
 // The fields of math::RowCoefficients.
-constexpr int kCoefficientFields = 9;
+constexpr int kCoefficientFields = 13;
 
 struct LossKernels {
-  void (*read)(void* states, const void* logits, const void* second, int64_t n, const void* scales);
+  // `given` is what the states start from: the scales, or for a second pass a math::Mixture.
+  void (*read)(void* states, const void* logits, const void* second, int64_t n, const void* given);
   void (*merge)(void* states, const void* others);
   void (*finish)(const void* states, void* statistics);
   void (*gradient)(const void* coefs, const void* logits, const void* second, void* out, int64_t n,

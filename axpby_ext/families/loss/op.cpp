@@ -169,6 +169,16 @@ mx::array kl_div(const mx::array& logits, const mx::array& target_logits, int64_
   return call.read(call.at_temperature(Loss::divergence, temperature), true)[Role::summary].value();
 }
 
+mx::array js_div(const mx::array& logits, const mx::array& target_logits, double beta, int64_t axis,
+                 const Operand& temperature, mx::Stream stream) {
+  Call call("js_div", logits, axis, stream);
+  call.add_second("target_logits", target_logits);
+  if (!(beta > 0 && beta < 1)) fail("js_div", "beta must be in (0, 1), got ", beta, ".");
+  LossSettings settings = call.at_temperature(Loss::jensen_shannon, temperature);
+  settings.beta = beta;
+  return call.read(settings, true)[Role::summary].value();
+}
+
 mx::array cross_entropy(const mx::array& logits, const mx::array& targets,
                         const CrossEntropyOptions& options, mx::Stream stream) {
   const char* op = "cross_entropy";

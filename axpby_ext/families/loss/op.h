@@ -21,6 +21,9 @@ mx::array entropy(const mx::array& logits, int64_t axis, const Operand& temperat
 mx::array kl_div(const mx::array& logits, const mx::array& target_logits, int64_t axis,
                  const Operand& temperature, mx::Stream stream);
 
+mx::array js_div(const mx::array& logits, const mx::array& target_logits, double beta, int64_t axis,
+                 const Operand& temperature, mx::Stream stream);
+
 struct CrossEntropyOptions {
   std::optional<mx::array> weights;
   int64_t axis = -1;

@@ -11,7 +11,8 @@
   X(int, rank, 3)              /* dimensions of the rows */                     \
   X(bool, of_second, 4)        /* whether the gradient is the second array's */ \
   X(bool, negated, 5)          /* as in LossSettings */                         \
-  X(bool, has_temperatures, 6) /* one for each row, in place of `scale` */
+  X(bool, has_temperatures, 6) /* one for each row, in place of `scale` */      \
+  X(bool, is_first_pass, 7)    /* of two: it leaves each row's state, and no statistics */
 
 namespace ax {
 namespace gpu {
@@ -44,6 +45,8 @@ struct LossParams {
   float scale;
   float keep;
   float spread;
+  float own_share;
+  float target_share;
   int32_t across;  // whether neighbouring teams take neighbouring rows, and not parts of one
   WalkDim classes;
   WalkDim row_dims[AX_IN_USE(spec::rank(), kWalkDims)];

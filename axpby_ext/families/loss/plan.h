@@ -1,6 +1,9 @@
 // The plan of a loss, forward or backward: rows of classes along the last axis.
 #pragma once
 
+#include <algorithm>
+#include <limits>
+
 #include "core/dims.h"
 #include "core/limits.h"
 #include "math/loss.h"
@@ -40,6 +43,7 @@ struct LossSettings {
   double scale = 1;      // of the logits: 1 / temperature, if that is a number
   double smoothing = 0;  // the share of the weight that is spread evenly over the classes
   bool negated = false;  // whether the picks are minus the log-probabilities
+  double beta = 0;       // the target's share of a mixture
 
   bool operator==(const LossSettings&) const = default;
 };
@@ -58,6 +62,13 @@ struct LossJob {
   // A class's weight is keep() * second + spread().
   [[nodiscard]] double keep() const { return 1 - settings.smoothing; }
   [[nodiscard]] double spread() const { return settings.smoothing / double(classes.size); }
+
+  // Of the logits' softmax and the target's in a mixture. Rounding never makes one 0.
+  template <class T>
+  [[nodiscard]] std::array<T, 2> shares() const {
+    return {static_cast<T>(1 - settings.beta),
+            std::max(static_cast<T>(settings.beta), std::numeric_limits<T>::min())};
+  }
 };
 
 // The arrays with slots have the shape `rows`, or broadcast to it, and at most one more axis.

@@ -1,4 +1,4 @@
-// The one pass over the logits that all losses share, with the classes along the last axis.
+// The reading of the logits that all losses share, with the classes along the last axis.
 #pragma once
 
 #include <optional>

@@ -18,7 +18,7 @@ from mlx_axpby._families._case import (
 )
 
 #: The error allowed in float32, by op. The tests hold the ops to it too.
-ULPS: dict[str, float] = defaultdict(lambda: 8.0, kl_div=16)
+ULPS: dict[str, float] = defaultdict(lambda: 8.0, kl_div=16, js_div=16)
 
 LOGITS = uniform(-8, 8)
 
@@ -46,6 +46,13 @@ def _entropy(logits: mx.array) -> mx.array:
 def _kl_div(logits: mx.array, target: mx.array) -> mx.array:
     log_q = _log_softmax(target)
     return (mx.exp(log_q) * (log_q - _log_softmax(logits))).sum(-1)
+
+
+def _js_div(logits: mx.array, target: mx.array, beta: float) -> mx.array:
+    log_p, log_q = _log_softmax(logits), _log_softmax(target)
+    p, q = mx.exp(log_p), mx.exp(log_q)
+    log_m = mx.log(beta * q + (1 - beta) * p)
+    return (beta * q * (log_q - log_m) + (1 - beta) * p * (log_p - log_m)).sum(-1)
 
 
 def _mlx_cross_entropy(logits: mx.array, targets: mx.array) -> mx.array:
@@ -135,6 +142,13 @@ CASES = [
         timed=False,
     ),
     _case("kl_div", ax.kl_div, _kl_div, LOGITS, gradient_cancels=True),
+    _case(
+        "js_div",
+        lambda x, y: ax.js_div(x, y, 0.25),
+        lambda x, y: _js_div(x, y, 0.25),
+        LOGITS,
+        gradient_cancels=True,
+    ),
     _cross_entropy(
         "cross_entropy",
         trials=(

@@ -31,6 +31,12 @@ def divergence(x, y):
     return (special.softmax(y, -1) * (log_softmax(y) - log_softmax(x))).sum(-1)
 
 
+def jensen_shannon(x, y, beta):
+    p, q = special.softmax(x, -1), special.softmax(y, -1)
+    m = beta * q + (1 - beta) * p
+    return (beta * special.rel_entr(q, m) + (1 - beta) * special.rel_entr(p, m)).sum(-1)
+
+
 def smoothed_mean(x, targets, weights):
     losses = weights * (-0.75 * picked(x, targets) - 0.25 * log_softmax(x).mean(-1))
     return np.sum(losses * (targets != 1)) / max((targets != 1).sum(), 1)
@@ -60,6 +66,13 @@ OPS = [
         "kl_div",
         lambda x, y: ax.kl_div(x, y, temperature=2),
         lambda x, y: divergence(x / 2, y / 2),
+        (LOGITS, LOGITS),
+        magnitude=lambda x, y: 1 / 16,  # the reference itself cancels
+    ),
+    loss(
+        "js_div",
+        lambda x, y: ax.js_div(x, y, 0.25, temperature=2),
+        lambda x, y: jensen_shannon(x / 2, y / 2, 0.25),
         (LOGITS, LOGITS),
         magnitude=lambda x, y: 1 / 16,  # the reference itself cancels
     ),

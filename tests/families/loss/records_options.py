@@ -10,6 +10,7 @@ from families.loss.records import (
     TOP_3,
     divergence,
     entropy,
+    jensen_shannon,
     log_softmax,
     loss,
     picked,
@@ -40,6 +41,13 @@ OPS = [
         magnitude=lambda x, y, t: 1 / 16,  # the reference itself cancels
         # Its gradient is a difference of two softmaxes, each with a sum of its own.
         reordered_ulps=8,
+    ),
+    loss(
+        "js_div-temperature",
+        lambda x, y, t: ax.js_div(x, y, 0.75, temperature=t),
+        lambda x, y, t: jensen_shannon(x / t, y / t, 0.75),
+        (LOGITS, LOGITS, TEMPERATURE),
+        magnitude=lambda x, y, t: 1 / 16,  # the reference itself cancels
     ),
     loss(
         "logprobs-ignored",

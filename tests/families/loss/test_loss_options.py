@@ -13,6 +13,7 @@ LOSSES = {
     "logprobs": lambda t: ax.logprobs(LOGITS, INDICES, temperature=t),
     "entropy": lambda t: ax.entropy(LOGITS, temperature=t),
     "kl_div": lambda t: ax.kl_div(LOGITS, LOGITS[::-1], temperature=t),
+    "js_div": lambda t: ax.js_div(LOGITS, LOGITS[::-1], temperature=t),
 }
 each_loss = pytest.mark.parametrize("loss", LOSSES.values(), ids=LOSSES)
 
