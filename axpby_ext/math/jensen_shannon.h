@@ -11,6 +11,9 @@
 namespace ax {
 namespace math {
 
+// Below this sum of |p - q|, the sum of p - q is accurate enough to correct log_ratio.
+AX_CONST float kCloseVariation = 0.125f;
+
 // A class in the mixture, in units of the larger of its two probabilities.
 template <class V>
 struct MixedClass {
@@ -57,23 +60,25 @@ struct JensenShannon {
   V kl;         // KL(p || m)
   V target_kl;  // KL(q || m)
   V drift;      // the sum of p - q, which is 0 but for the error of log_ratio
+  V variation;  // the sum of |p - q|
   Mixture<V> mixture;
 };
 
 // Only the sums differ between the states of a row.
 template <class V>
 AX_FN int words_in(JensenShannon<V>) {
-  return 3;
+  return 4;
 }
 
 template <class V>
 AX_FN JensenShannon<V> start(JensenShannon<V>, Mixture<V> mixture) {
-  return {V{}, V{}, V{}, mixture};
+  return {V{}, V{}, V{}, V{}, mixture};
 }
 
 template <class V>
 AX_FN JensenShannon<V> merge(JensenShannon<V> a, JensenShannon<V> b) {
-  return {a.kl + b.kl, a.target_kl + b.target_kl, a.drift + b.drift, a.mixture};
+  return {a.kl + b.kl, a.target_kl + b.target_kl, a.drift + b.drift, a.variation + b.variation,
+          a.mixture};
 }
 
 // A pair of -inf changes nothing, so it serves as padding. Halves get no short cut: where one
@@ -101,6 +106,7 @@ AX_FN JensenShannon<V> step(JensenShannon<V> s, Batch<V, N> x, Batch<V, N> y, bo
     sums.kl = fmadd(larger, where(p_is_larger, of_larger, of_smaller), sums.kl);
     sums.target_kl = fmadd(larger, where(p_is_larger, of_smaller, of_larger), sums.target_kl);
     sums.drift = fmadd(larger, where(p_is_larger, c.shortfall, -c.shortfall), sums.drift);
+    sums.variation = fmadd(larger, c.shortfall, sums.variation);
   }
   return merge(s, sums);
 }
@@ -117,7 +123,9 @@ AX_FN V corrected_kl(V kl, V error) {
 template <class V>
 AX_FN RowStatistics<V> finish(JensenShannon<V> s) {
   const Shares<V> shares = s.mixture.shares;
-  const V error = where(s.kl + s.target_kl < kCloseDivergence, s.drift, V{});
+  // An error moves the smaller probability of each class, and those sum to 1 - variation / 2.
+  const V error =
+      where(s.variation < kCloseVariation, s.drift / fmadd(s.variation, -0.5f, 1.0f), V{});
   const auto defined = s.mixture.rows.sum_exp * s.mixture.rows.target_sum_exp > 0.0f;
   RowStatistics<V> row = finish(s.mixture.rows);
   row.extra += error;

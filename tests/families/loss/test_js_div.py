@@ -88,6 +88,12 @@ def test_close_rows_whose_kl_is_not_small(backend, classes, mask):
     check(y, x, 0.3)
 
 
+@pytest.mark.parametrize("beta", [1e-6, 0.5])
+def test_rows_that_are_sure_of_the_same_class(backend, beta):
+    check([0, -40, -12], [0, -9, -10], beta)
+    check([0, -25, -30], [0, -20, -35], beta)
+
+
 @pytest.mark.parametrize("dtype", FLOATS, ids=name_of)
 def test_equal_rows_give_zero_and_none_gives_less(backend, dtype):
     y = from_numpy(normal((20, 333)), dtype)
