@@ -30,6 +30,14 @@ def entropy(x):
     return -(x.softmax(-1) * finite(x.log_softmax(-1))).sum(-1)
 
 
+def jensen_shannon(x, y, beta):
+    """For rows that mask the same classes."""
+    log_p, log_q = finite(x.log_softmax(-1)), finite(y.log_softmax(-1))
+    log_m = torch.logaddexp(log_p + np.log1p(-beta), log_q + np.log(beta))
+    terms = (1 - beta) * x.softmax(-1) * (log_p - log_m) + beta * y.softmax(-1) * (log_q - log_m)
+    return terms.sum(-1)
+
+
 def smoothed(targets):
     options = {"label_smoothing": 0.1, "ignore_index": -100}
     count = max((targets != -100).sum(), 1)
@@ -50,6 +58,10 @@ LOSSES = {
         lambda x, y: (
             -entropy(y / 3) - ((y / 3).softmax(-1) * finite((x / 3).log_softmax(-1))).sum(-1)
         ),
+    ),
+    "js_div": (
+        lambda x, y: ax.js_div(x, y, 0.1, temperature=3),
+        lambda x, y: jensen_shannon(x / 3, y / 3, 0.1),
     ),
     "ignored": (
         lambda x, y: ax.cross_entropy(x, TARGETS, reduction="mean", ignore_index=-100),
