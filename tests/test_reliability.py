@@ -199,3 +199,21 @@ def test_more_than_2_to_the_31_elements(backend):
     assert to_numpy(x[-1, -1]) == last[-1]
     del x, slope
     mx.clear_cache()
+
+
+def test_a_long_chain_of_ops_does_not_wait_for_ever(request, backend):
+    """MLX waits for the queue to shorten. The emulator is built by another compiler than MLX."""
+    library = request.getfixturevalue("emulator_library") if backend == "emulator" else ""
+    script = f"""
+import faulthandler
+ax._ext._emulate_gpu({library!r})
+faulthandler.dump_traceback_later(120, exit=True)
+x = mx.zeros(2048)
+for length in range(40, 80):
+    for _ in range(length):
+        x = ax.affine(x, 1, 1)
+    x = x.reshape(-1, 1) if x.ndim == 1 else x.reshape(-1)
+    mx.eval(x)
+print(x.max().item())
+"""
+    assert float(python("-c", PRELUDE + script).stdout) == sum(range(40, 80))

@@ -2,11 +2,9 @@
 ACTIONLINT_HOME := $(abspath build/actionlint)
 KERNEL_LOG := $(abspath build/metal/kernels-run.txt)
 # The tests that run under AddressSanitizer. Those left out vary the values, not the addresses,
-# or start a process that imports the ordinary extension. The fuzzer of stacks is left out on the
-# emulator, where under the sanitizer it can wait for ever in MLX's scheduler.
+# or start a process that imports the ordinary extension.
 SANITIZED_TESTS ?= -m "not toolchain and not large" -k "not accuracy and not instruction_sets and not test_train \
-  and not test_runtime and not test_check and not test_reliability and not torch \
-  and not (random_stacks and emulator) $(ALSO_LEFT_OUT)"
+  and not test_runtime and not test_check and not test_reliability and not torch $(ALSO_LEFT_OUT)"
 # `make sanitize` runs these too. They reach the same loops by other graphs.
 ALSO_LEFT_OUT ?= and not test_calculus and not test_transforms and not test_same_bits and not test_docs
 

@@ -7,9 +7,11 @@
 
 namespace ax::internals {
 
+// Not through the encoder's `dispatch`, which is inline and may have to wake a thread that waits in
+// MLX. Built by clang, a library has its own table of libstdc++'s waiters, and would wake nobody.
 template <class Work>
 void enqueue_on_cpu(Work&& work, mlx::core::Stream stream) {
-  mlx::core::cpu::get_command_encoder(stream).dispatch(std::forward<Work>(work));
+  mlx::core::scheduler::enqueue(stream, std::forward<Work>(work));
 }
 
 inline void keep_on_cpu(const mlx::core::array& temporary, mlx::core::Stream stream) {

@@ -5,7 +5,7 @@
 #include <cstdlib>
 #include <utility>
 
-#include "mlx/backend/cpu/encoder.h"
+#include "core/internals/cpu_backend.h"
 #include "runtime/fault.h"
 
 NS::String* MTL::Device::name() {
@@ -84,9 +84,7 @@ void CommandEncoder::set_threadgroup_memory_length(size_t length, int index) {
   next_.group_array_bytes = length;
 }
 
-void CommandEncoder::add_temporary(array a) {
-  cpu::get_command_encoder(stream_).add_temporary(std::move(a));
-}
+void CommandEncoder::add_temporary(array a) { ax::internals::keep_on_cpu(a, stream_); }
 
 void CommandEncoder::dispatch_threadgroups(MTL::Size grid, MTL::Size group) {
   emulator::Dispatch dispatch = std::exchange(next_, {});
@@ -94,8 +92,8 @@ void CommandEncoder::dispatch_threadgroups(MTL::Size grid, MTL::Size group) {
   dispatch.grid = {grid.width, grid.height, grid.depth};
   dispatch.group = {group.width, group.height, group.depth};
   check_size(dispatch);
-  const auto run = dispatch.pipeline->run;
-  cpu::get_command_encoder(stream_).dispatch(run, std::move(dispatch));
+  ax::internals::enqueue_on_cpu(
+      [dispatch = std::move(dispatch)]() mutable { dispatch.pipeline->run(dispatch); }, stream_);
 }
 
 MTL::Library* Device::get_library(const std::string& name, const std::string& path) {
