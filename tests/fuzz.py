@@ -7,13 +7,19 @@ import argparse
 import itertools
 import time
 from collections import Counter
+from functools import partial
 
 import numpy as np
 
+from families.loss.chunked_records import CHUNKED
 from fuzz_graphs import check_graph
 from fuzz_stacks import check_stack
 
-FUZZERS = {"graphs": check_graph, "stacks": check_stack}
+FUZZERS = {
+    "graphs": check_graph,
+    "stacks": check_stack,
+    "chunks": partial(check_stack, among=CHUNKED),
+}
 
 
 def fuzz(names, seeds):

@@ -219,6 +219,8 @@ def random_stack(rng, op, size):
     layers = [inner[i] for i in rng.integers(len(inner), size=rng.choice([1, 2, 2, 3, 3, 3]))]
     # Inside another transform, mx.compile does nothing.
     layers[-1] = [layers[-1], layers[-1], compiled, shapeless, shapeless][rng.integers(5)]
+    if layers[-1] is shapeless and not op.follows_shapes:
+        layers[-1] = compiled
     # MLX drops the second derivatives of a checkpoint's jvp, whatever is inside it.
     if layers in ([checkpoint, jvp, jvp], [checkpoint, jvp, vjp]):
         layers = layers[1:]
@@ -283,16 +285,19 @@ def refuses_a_mismatch(rng, op, sizes):
     assert outcome(function) == outcome(op.call), [a.shape for a in mixed]
 
 
-def check_stack(seed):
+def record_for(seed):
+    return MASKED[seed // 4 % len(MASKED)] if seed % 4 == 0 else OPS[(seed - seed // 4) % len(OPS)]
+
+
+def check_stack(seed, among=None):
     """Returns why the stack could not be judged, if so."""
     rng = np.random.default_rng(seed)
-    records = MASKED if seed % 4 == 0 else OPS
-    op = records[seed // 4 % len(records) if records is MASKED else (seed - seed // 4) % len(OPS)]
+    op = among[seed % len(among)] if among else record_for(seed)
     ndim = int(rng.integers(op.min_ndim, max(op.min_ndim, 3) + 1))
     sizes = [random_size(rng, op, ndim) for _ in range(2)]
     f = random_stack(rng, op, sizes[0])
     try:
-        if len(op.inputs) > 1 and rng.random() < 0.3:
+        if len(op.inputs) > 1 and op.follows_shapes and rng.random() < 0.3:
             refuses_a_mismatch(rng, op, sizes)
         first, second = (compare(rng, f, size) for size in sizes)
     except Exception as error:

@@ -60,6 +60,8 @@ class Op:
     plain: Callable | None = None
     min_ndim: int = 0
     takes_empty: bool = True
+    #: Whether it can be compiled shapeless.
+    follows_shapes: bool = True
     #: Whether NumPy input is converted. The leaves of a tree must be arrays already.
     converts: bool = True
     differentiable: bool = True

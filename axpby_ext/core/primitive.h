@@ -47,6 +47,9 @@ class Primitive : public mx::Primitive, public std::enable_shared_from_this<Prim
 
   [[nodiscard]] bool is_equivalent(const mx::Primitive& other) const final;
 
+  // Whether each element of its one output comes from that element of its inputs, which broadcast.
+  [[nodiscard]] virtual bool is_elementwise() const { return false; }
+
   void eval_cpu(const Arrays& inputs, Arrays& outputs) final;
   void eval_gpu(const Arrays& inputs, Arrays& outputs) final;
 

@@ -619,6 +619,7 @@ def logprobs(
     temperature: float | array = 1.0,
     return_entropy: bool = False,
     ignore_index: int | None = None,
+    chunked: bool | int = False,
     stream: StreamOrDevice = None,
 ) -> Any:
     """
@@ -633,6 +634,10 @@ def logprobs(
     entropy of a row with no other. ``temperature`` may be a one-element array, which
     gets a gradient, and whose new value does not make ``mx.compile`` trace again.
 
+    With ``chunked``, which is ``True`` or a number of rows, lazy logits are never
+    made whole: the products that they come from are run a chunk of rows at a time.
+    Logits that cannot be cut so are a ``ValueError`` that names what is in the way.
+
     >>> ax.logprobs(mx.array([[0.0, 0.0], [0.0, -20.0]]), mx.array([1, 0]))
     array([-0.693147, -2.06115e-09], dtype=float32)
     """
@@ -642,12 +647,13 @@ def entropy(
     axis: int = -1,
     *,
     temperature: float | array = 1.0,
+    chunked: bool | int = False,
     stream: StreamOrDevice = None,
 ) -> array:
     """
     The entropy of ``softmax(logits / temperature)`` in nats, as float32.
 
-    ``temperature`` is as in ``logprobs``.
+    ``temperature`` and ``chunked`` are as in ``logprobs``.
 
     >>> ax.entropy(mx.array([3.0, 3.0, -mx.inf]))
     array(0.693147, dtype=float32)
@@ -659,6 +665,7 @@ def kl_div(
     axis: int = -1,
     *,
     temperature: float | array = 1.0,
+    chunked: bool | int = False,
     stream: StreamOrDevice = None,
 ) -> array:
     """
@@ -667,7 +674,8 @@ def kl_div(
     The student comes first. Both are divided by ``temperature``, which is as in
     ``logprobs``; the result is not multiplied by its square. Both get gradients. The
     result is never negative, and keeps its relative accuracy when the two are nearly
-    equal.
+    equal. ``chunked`` is as in ``logprobs``; target logits that cannot be cut are
+    made whole.
 
     >>> ax.kl_div(mx.array([0.0, 2.0**-12]), mx.array([0.0, 0.0]))
     array(7.45058e-09, dtype=float32)
@@ -680,6 +688,7 @@ def js_div(
     axis: int = -1,
     *,
     temperature: float | array = 1.0,
+    chunked: bool | int = False,
     stream: StreamOrDevice = None,
 ) -> array:
     """
@@ -690,6 +699,7 @@ def js_div(
     ``0 < beta < 1``. ``temperature`` is as in ``kl_div``, and both get gradients. The
     result keeps its relative accuracy when the two are nearly equal. It runs from 0
     to the binary entropy of ``beta``, which two with no class in common reach.
+    ``chunked`` is as in ``kl_div``.
 
     >>> ax.js_div(mx.array([0.0, -mx.inf]), mx.array([-mx.inf, 0.0]))
     array(0.693147, dtype=float32)
@@ -704,6 +714,7 @@ def cross_entropy(
     reduction: Literal["none", "mean", "sum"] = "none",
     *,
     ignore_index: int | None = None,
+    chunked: bool | int = False,
     stream: StreamOrDevice = None,
 ) -> array:
     """
@@ -714,7 +725,7 @@ def cross_entropy(
     for each sample; one of 0 gives 0 and no gradient to its row, whatever the row
     and its target hold. So does a target equal to ``ignore_index``, which also does
     not count in the mean; that is 0 if none counts. Any other target outside
-    ``[0, classes)`` gives NaN and no gradient.
+    ``[0, classes)`` gives NaN and no gradient. ``chunked`` is as in ``logprobs``.
 
     >>> ax.cross_entropy(mx.zeros((2, 4)), mx.array([3, -100]), ignore_index=-100)
     array([1.38629, 0], dtype=float32)

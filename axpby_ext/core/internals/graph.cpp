@@ -4,16 +4,12 @@
 #include <exception>
 #include <string_view>
 
+#include "mlx/backend/metal/metal.h"
 #include "mlx/ops.h"
-#include "mlx/primitives.h"
 #include "mlx/transforms.h"
 
 namespace ax::internals {
 namespace {
-
-bool is_made_by(const mx::array& a, std::string_view name) {
-  return a.has_primitive() && a.primitive().name() == name;
-}
 
 bool is_traced(const std::vector<mx::array>& outputs) {
   return std::ranges::any_of(outputs, &mx::array::is_tracer);
@@ -32,18 +28,6 @@ struct Holds {
 bool has_fixed_shape(const mx::array& a, mx::Stream stream) {
   if (is_constant(a)) return true;
   return !mx::number_of_elements(a, {}, false, mx::int32, stream).has_primitive();
-}
-
-bool stops_gradient(const mx::array& a) {
-  return is_constant(a) ? !a.is_tracer() : is_made_by(a, "StopGradient");
-}
-
-bool is_absent_cotangent(const mx::array& a) {
-  if (!is_made_by(a, "Full")) return false;
-  const mx::array* value = a.inputs().data();
-  while (is_made_by(*value, "Broadcast") || is_made_by(*value, "AsType"))
-    value = value->inputs().data();
-  return value->size() == 1 && known_value(*value) == 0.0;
 }
 
 std::optional<double> known_value(const mx::array& a) {
@@ -110,6 +94,27 @@ void release_input(const mx::array& holder, const mx::array& input) {
   if (auto* holds = std::get_deleter<Holds>(holder.data_shared_ptr())) {
     std::erase(holds->inputs, input.data_shared_ptr());
   }
+}
+
+mx::array outside_transforms(const mx::array& a, mx::Stream stream) {
+  mx::array constant = mx::stop_gradient(a, stream);
+  constant.set_tracer(false);
+  return constant;
+}
+
+void replace_last_inputs(std::vector<mx::array> outputs, const std::vector<mx::array>& inputs) {
+  for (mx::array& output : outputs) std::ranges::copy_backward(inputs, output.inputs().end());
+}
+
+void drop_unread_inputs(const std::vector<mx::array>& inputs, size_t count,
+                        const std::vector<mx::array>& outputs) {
+  if (is_traced(outputs)) return;
+  auto& held = const_cast<std::vector<mx::array>&>(inputs);
+  held.erase(held.begin() + count, held.end());
+}
+
+void drain(mx::Stream stream) {
+  if (!mx::metal::is_available()) mx::synchronize(stream);
 }
 
 }  // namespace ax::internals

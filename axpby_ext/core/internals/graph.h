@@ -21,15 +21,6 @@ inline bool is_constant(const mx::array& a) { return !a.has_primitive() && a.dat
 // A change shows as: the tests of shapeless compilation failing.
 bool has_fixed_shape(const mx::array& a, mx::Stream stream);
 
-// Whether no derivative is known to reach `a`: it is the result of stop_gradient, or a constant
-// that is no tracer. During a backward pass every array counts as one. A change shows as: more
-// nodes in a graph, or tangents that are taken for indices in test_masks.py.
-bool stops_gradient(const mx::array& a);
-
-// Whether `a` is what MLX gives a vjp for an output that nothing used: a lazy zeros_like.
-// A change shows as: the tests of unused outputs in test_masks.py failing.
-bool is_absent_cotangent(const mx::array& a);
-
 // The value of an array with one element, if it is real and can be had without evaluating anything.
 std::optional<double> known_value(const mx::array& a);
 
@@ -64,5 +55,24 @@ void hold_inputs_in_output(const std::vector<mx::array>& inputs, size_t count,
 // In a later primitive that reads both arrays, and so runs after the forward pass and keeps `input`
 // alive itself: lets go of it, if `holder` is an output that holds it.
 void release_input(const mx::array& holder, const mx::array& input);
+
+// `a`, for a graph that no derivative will enter. What is made of it is not kept when it is
+// evaluated inside a transform. A change shows as: test_chunked_memory.py failing.
+mx::array outside_transforms(const mx::array& a, mx::Stream stream);
+
+// Puts arrays with the same values in place of the last inputs of a lazy primitive, which has these
+// outputs. A change shows as: the products that test_chunked_graph.py counts.
+void replace_last_inputs(std::vector<mx::array> outputs, const std::vector<mx::array>& inputs);
+
+// While a primitive is evaluated: keeps MLX from holding the inputs after the first `count`, which
+// it does not read, so that they stay donatable.
+void drop_unread_inputs(const std::vector<mx::array>& inputs, size_t count,
+                        const std::vector<mx::array>& outputs);
+
+// While a primitive is evaluated: waits for the work that is queued. MLX allocates as it queues,
+// and runs far ahead of a CPU or a CUDA device. With Metal it does not wait: MLX is then holding
+// the command buffer, and commits after each large array, so that it stays ten of them ahead.
+// A change shows as: test_chunked_memory.py failing, or never ending.
+void drain(mx::Stream stream);
 
 }  // namespace ax::internals

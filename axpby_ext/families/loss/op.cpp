@@ -5,7 +5,7 @@
 
 #include "core/checks.h"
 #include "core/same_shape.h"
-#include "families/loss/primitive.h"
+#include "families/loss/op_head.h"
 #include "families/map/op.h"
 #include "families/map/op_arithmetic.h"
 #include "families/reduce/op.h"
@@ -19,10 +19,14 @@ namespace {
 // Checks the arguments of one call, and moves their class axes to the end.
 class Call {
  public:
-  Call(const char* op, const mx::array& logits, int64_t axis, mx::Stream stream)
-      : op_(op), shape_(logits.shape()), stream_(stream) {
+  Call(const char* op, const mx::array& logits, const ClassAxis& along, mx::Stream stream)
+      : op_(op), shape_(logits.shape()), chunk_rows_(along.chunk_rows), stream_(stream) {
     check_real("logits", logits);
-    axis_ = check_axis(op, axis, logits.ndim());
+    axis_ = check_axis(op, along.axis, logits.ndim());
+    if (chunk_rows_ && axis_ + 1 != std::ssize(shape_)) {
+      fail(op, "chunked needs the classes on the last axis, got axis ", along.axis,
+           " of logits of shape ", describe(shape_), ".");
+    }
     if (shape_[axis_] == 0) fail(op, "logits of shape ", describe(shape_), " has no classes.");
     arrays_[Role::logits] = to_last(logits);
   }
@@ -64,13 +68,27 @@ class Call {
     return {loss};
   }
 
-  [[nodiscard]] LossArrays read(const LossSettings& settings, bool with_summary) const {
-    return read_rows(op_, settings, arrays_, with_summary, stream_);
+  // The results of `loss` for the arguments. Those are `results` arrays.
+  [[nodiscard]] Arrays run(const PerRow& loss, size_t results) const {
+    return chunk_rows_ ? over_head(op_, loss, results, arrays_, *chunk_rows_, stream_)
+                       : loss(arrays_);
+  }
+
+  // The picks if there are indices, and then the summary if it is wanted.
+  [[nodiscard]] Arrays read(const LossSettings& settings, bool with_summary) const {
+    const auto loss = [settings, with_summary, op = op_, s = stream_](const LossArrays& arrays) {
+      const LossArrays results = read_rows(op, settings, arrays, with_summary, s);
+      Arrays found;
+      for (const Role role : {Role::picks, Role::summary}) {
+        if (results[role]) found.push_back(results[role].value());
+      }
+      return found;
+    };
+    return run(loss, arrays_[Role::indices] && with_summary ? 2 : 1);
   }
 
   // The picks, in the shape of the caller's indices.
-  [[nodiscard]] mx::array picks_like(const mx::array& indices, const LossArrays& results) const {
-    const mx::array& picks = results[Role::picks].value();
+  [[nodiscard]] mx::array picks_like(const mx::array& indices, const mx::array& picks) const {
     return has_class_axis(indices) ? mx::moveaxis(picks, -1, axis_, stream_) : picks;
   }
 
@@ -98,22 +116,31 @@ class Call {
 
   const char* op_;
   mx::Shape shape_;
+  std::optional<int64_t> chunk_rows_;
   mx::Stream stream_;
   int axis_ = 0;
   LossArrays arrays_;
 };
 
-mx::array cross_entropy_at_indices(Call& call, const mx::array& targets, double smoothing,
-                                   mx::Stream s) {
-  call.add_indices("targets", targets, ", or for probabilities that of the logits");
-  if (smoothing == 0) return call.read({.negated = true}, false)[Role::picks].value();
-  const LossArrays results = call.read({Loss::weighted, 1, smoothing}, true);
+mx::array smoothed_cross_entropy(const LossArrays& arrays, double smoothing, mx::Stream s) {
+  const LossArrays results =
+      read_rows("cross_entropy", {Loss::weighted, 1, smoothing}, arrays, true, s);
   const mx::array& picked = results[Role::picks].value();
   const mx::Dtype dtype = picked.dtype();
   // A target that is out of range gives no gradient by this way either.
   const Arithmetic m(dtype, s);
   const mx::array spread = m.select(m.equal(picked, picked), results[Role::summary].value(), 0.0);
   return axpby(picked, spread, smoothing - 1, 1.0, dtype, s);
+}
+
+mx::array cross_entropy_at_indices(Call& call, const mx::array& targets, double smoothing,
+                                   mx::Stream s) {
+  call.add_indices("targets", targets, ", or for probabilities that of the logits");
+  if (smoothing == 0) return call.read({.negated = true}, false)[0];
+  const auto loss = [=](const LossArrays& arrays) -> Arrays {
+    return {smoothed_cross_entropy(arrays, smoothing, s)};
+  };
+  return call.run(loss, 1)[0];
 }
 
 mx::array is_ignored(const mx::array& indices, int64_t ignore_index, mx::Stream stream) {
@@ -133,15 +160,13 @@ mx::array mean_of(const mx::array& loss, const std::optional<mx::array>& ignored
 
 }  // namespace
 
-Arrays logprobs(const mx::array& logits, const mx::array& indices, int64_t axis,
+Arrays logprobs(const mx::array& logits, const mx::array& indices, const ClassAxis& along,
                 const Operand& temperature, bool with_entropy, std::optional<int64_t> ignore_index,
                 mx::Stream stream) {
-  Call call("logprobs", logits, axis, stream);
+  Call call("logprobs", logits, along, stream);
   call.add_indices("indices", indices, ", or that with any length on the class axis");
-  const LossArrays results =
-      call.read(call.at_temperature(Loss::entropy, temperature), with_entropy);
-  Arrays found = {call.picks_like(indices, results)};
-  if (with_entropy) found.push_back(results[Role::summary].value());
+  Arrays found = call.read(call.at_temperature(Loss::entropy, temperature), with_entropy);
+  found[0] = call.picks_like(indices, found[0]);
   if (!ignore_index) return found;
   const Arithmetic m(found[0].dtype(), stream);
   const mx::array ignored = is_ignored(indices, *ignore_index, stream);
@@ -149,40 +174,40 @@ Arrays logprobs(const mx::array& logits, const mx::array& indices, int64_t axis,
   if (with_entropy) {
     const mx::array whole_rows =
         call.has_class_axis(indices)
-            ? reduce(Reduction::all, ignored, {.axes = std::vector{axis}}, stream)[0]
+            ? reduce(Reduction::all, ignored, {.axes = std::vector{along.axis}}, stream)[0]
             : ignored;
     found[1] = m.select(whole_rows, 0.0, found[1]);
   }
   return found;
 }
 
-mx::array entropy(const mx::array& logits, int64_t axis, const Operand& temperature,
+mx::array entropy(const mx::array& logits, const ClassAxis& along, const Operand& temperature,
                   mx::Stream stream) {
-  Call call("entropy", logits, axis, stream);
-  return call.read(call.at_temperature(Loss::entropy, temperature), true)[Role::summary].value();
+  Call call("entropy", logits, along, stream);
+  return call.read(call.at_temperature(Loss::entropy, temperature), true)[0];
 }
 
-mx::array kl_div(const mx::array& logits, const mx::array& target_logits, int64_t axis,
+mx::array kl_div(const mx::array& logits, const mx::array& target_logits, const ClassAxis& along,
                  const Operand& temperature, mx::Stream stream) {
-  Call call("kl_div", logits, axis, stream);
+  Call call("kl_div", logits, along, stream);
   call.add_second("target_logits", target_logits);
-  return call.read(call.at_temperature(Loss::divergence, temperature), true)[Role::summary].value();
+  return call.read(call.at_temperature(Loss::divergence, temperature), true)[0];
 }
 
-mx::array js_div(const mx::array& logits, const mx::array& target_logits, double beta, int64_t axis,
-                 const Operand& temperature, mx::Stream stream) {
-  Call call("js_div", logits, axis, stream);
+mx::array js_div(const mx::array& logits, const mx::array& target_logits, double beta,
+                 const ClassAxis& along, const Operand& temperature, mx::Stream stream) {
+  Call call("js_div", logits, along, stream);
   call.add_second("target_logits", target_logits);
   if (!(beta > 0 && beta < 1)) fail("js_div", "beta must be in (0, 1), got ", beta, ".");
   LossSettings settings = call.at_temperature(Loss::jensen_shannon, temperature);
   settings.beta = beta;
-  return call.read(settings, true)[Role::summary].value();
+  return call.read(settings, true)[0];
 }
 
 mx::array cross_entropy(const mx::array& logits, const mx::array& targets,
                         const CrossEntropyOptions& options, mx::Stream stream) {
   const char* op = "cross_entropy";
-  Call call(op, logits, options.axis, stream);
+  Call call(op, logits, options.along, stream);
   const double smoothing = options.label_smoothing;
   if (!(smoothing >= 0 && smoothing < 1))
     fail(op, "label_smoothing must be in [0, 1), got ", smoothing, ".");
@@ -191,9 +216,8 @@ mx::array cross_entropy(const mx::array& logits, const mx::array& targets,
   if (probabilities && options.ignore_index) {
     fail(op, "ignore_index is for class indices, but targets has the shape of the logits.");
   }
-  mx::array loss = probabilities
-                       ? call.read({Loss::weighted, 1, smoothing}, true)[Role::summary].value()
-                       : cross_entropy_at_indices(call, targets, smoothing, stream);
+  mx::array loss = probabilities ? call.read({Loss::weighted, 1, smoothing}, true)[0]
+                                 : cross_entropy_at_indices(call, targets, smoothing, stream);
   const Arithmetic m(loss.dtype(), stream);
   std::optional<mx::array> ignored;
   if (options.ignore_index) {

@@ -20,6 +20,8 @@ class Elementwise : public Primitive {
 
   std::vector<mx::Shape> output_shapes(const Arrays& inputs) final;
 
+  [[nodiscard]] bool is_elementwise() const final { return true; }
+
  protected:
   // By slot; empty where the tangent is zero.
   using Tangents = std::array<std::optional<mx::array>, kMaxOperands>;

@@ -6,6 +6,7 @@
 #include "core/checks.h"
 #include "core/decomposition.h"
 #include "core/internals/graph.h"
+#include "core/internals/nodes.h"
 #include "families/map/op.h"
 #include "families/reduce/op_shapes.h"
 #include "families/tree/cpu.h"

@@ -1,0 +1,82 @@
+// Reading a lazy graph. This is the only code that knows MLX's primitives, and it knows them by
+// name, since their typeinfo is not exported.
+#pragma once
+
+#include <functional>
+#include <vector>
+
+#include "mlx/array.h"
+#include "mlx/stream.h"
+
+namespace mx = mlx::core;
+
+namespace ax::internals {
+
+// Whether no derivative is known to reach `a`: it is the result of stop_gradient, or a constant
+// that is no tracer. During a backward pass every array counts as one. A change shows as: more
+// nodes in a graph, or tangents that are taken for indices in test_masks.py.
+bool stops_gradient(const mx::array& a);
+
+// Whether `a` is what MLX gives a vjp for an output that nothing used: a lazy zeros_like.
+// A change shows as: the tests of unused outputs in test_masks.py failing.
+bool is_absent_cotangent(const mx::array& a);
+
+// Whether a primitive has yet to make `a`.
+inline bool is_lazy(const mx::array& a) {
+  return a.has_primitive() && a.status() == mx::array::Status::unscheduled;
+}
+
+// The lazy arrays that evaluating `roots` would make, each after its inputs. One output stands for
+// all those of its primitive.
+std::vector<mx::array> lazy_nodes(const std::vector<mx::array>& roots);
+
+// What a node does to rows, which lie along the last axis. Whatever is not known is opaque.
+// A change shows as: a head in test_chunked_heads.py that is refused, or differs from the whole.
+enum class Kind : uint8_t {
+  opaque,
+  given,        // computed already, or an argument of a function that is being transformed
+  elementwise,  // its inputs broadcast
+  product,      // of the first input with a matrix; a last input of AddMM is added
+  along_rows,   // a softmax or a reduction over the last axis, or joins its inputs along it
+  broadcast,
+  reshape,
+  slice,
+  selection,  // of some whole rows, by indices
+  transpose,
+};
+
+Kind kind_of(const mx::array& a);
+
+// The outputs of the node that makes `a`, for other inputs of the same shapes. No derivative may be
+// taken through them: nodes that are there only for the calculus are left out.
+std::vector<mx::array> copy_node(const mx::array& a, const std::vector<mx::array>& inputs);
+
+// Whether this input of a product is added to it, and so has rows.
+bool is_addend(const mx::array& product, size_t input);
+
+// Any other input of a product but the first, as a matrix if it was broadcast from one.
+const mx::array& weight_of(const mx::array& product, size_t input);
+
+// Does what a node does, to inputs that are matrices of `rows` rows where its own have rows.
+using MatrixOp = std::function<mx::array(std::vector<mx::array> inputs, int rows)>;
+
+// For an elementwise node, a product or one along rows. The result holds no array.
+MatrixOp on_matrices(const mx::array& a);
+
+// The elements that a slice takes of each axis.
+struct Window {
+  mx::Shape start;
+  mx::Shape step;
+  mx::Shape count;
+
+  [[nodiscard]] mx::array of(const mx::array& a, mx::Stream stream) const;
+};
+
+Window window_of(const mx::array& slice);
+
+// The same rows of `a`, which may be of any width.
+mx::array select_rows(const mx::array& selection, const mx::array& a, mx::Stream stream);
+
+std::vector<int> permutation_of(const mx::array& transpose);
+
+}  // namespace ax::internals

@@ -1,0 +1,136 @@
+#include "families/loss/op_chunks.h"
+
+#include <algorithm>
+#include <numeric>
+
+#include "core/internals/graph.h"
+#include "core/trace.h"
+#include "families/loss/primitive_after.h"
+#include "families/map/op.h"
+#include "mlx/ops.h"
+
+namespace ax {
+namespace {
+
+// MLX's products on CUDA can fail on an operand that starts anywhere else.
+constexpr size_t kAlignment = 16;
+
+// The shape of `count` rows of an array whose first `row_axes` axes count them.
+mx::Shape shape_of_rows(const mx::array& a, int row_axes, int count) {
+  mx::Shape shape(a.shape().begin() + row_axes - 1, a.shape().end());
+  shape[0] = count;
+  return shape;
+}
+
+// Rows [begin, end), counted in row-major order. They are taken as a few boxes, each as large as
+// can be, because flattening the row axes first might copy the whole array.
+mx::array rows_of(const mx::array& a, int row_axes, int begin, int end, mx::Stream s) {
+  Arrays boxes;
+  for (int row = begin; row < end;) {
+    mx::Shape start(a.ndim(), 0);
+    for (int axis = row_axes - 1, rest = row; axis >= 0; rest /= a.shape(axis--))
+      start[axis] = rest % a.shape(axis);
+    int axis = row_axes - 1;
+    int inner = 1;  // the rows under one index of `axis`
+    while (axis > 0 && start[axis] == 0 && inner * a.shape(axis) <= end - row)
+      inner *= a.shape(axis--);
+    const int count = std::min(a.shape(axis) - start[axis], (end - row) / inner);
+    mx::Shape stop = a.shape();
+    for (int outer = 0; outer <= axis; ++outer)
+      stop[outer] = start[outer] + (outer < axis ? 1 : count);
+    boxes.push_back(
+        mx::reshape(mx::slice(a, start, stop, s), shape_of_rows(a, row_axes, count * inner), s));
+    row += count * inner;
+  }
+  const mx::array rows = mx::concatenate(std::move(boxes), 0, s);
+  const bool aligned = begin * (rows.nbytes() / (end - begin)) % kAlignment == 0;
+  return aligned || rows.ndim() == 1 || !is_inexact(rows) ? rows : scale(rows, 1.0, a.dtype(), s);
+}
+
+mx::Dtype sum_dtype(const mx::array& term) { return mx::promote_types(term.dtype(), mx::float32); }
+
+// Builds the outputs a chunk at a time. Each is updated in its own buffer.
+class Runner {
+ public:
+  Runner(const RowFunction& f, const Arrays& inputs, mx::Stream stream) : f_(f), s_(stream) {
+    for (size_t i = 0; i < inputs.size(); ++i) {
+      inputs_.push_back(internals::outside_transforms(inputs[i], stream));
+      if (f.row_axes[i] > 0) with_rows_.push_back(inputs_.back());
+    }
+  }
+
+  ChunkedValues run() {
+    const int rows = f_.plan.rows;
+    const int chunk = f_.plan.rows_in_chunk(summed_bytes(), s_.device);
+    for (int begin = 0; begin < rows;) {
+      const int end = begin + std::min(chunk, rows - begin);
+      add_chunk(begin, end);
+      begin = end;
+    }
+    return {outputs_, trace_.value().makes(mx::float16)};
+  }
+
+ private:
+  [[nodiscard]] int64_t summed_bytes() const {
+    if (f_.plan.wanted != kAutomaticChunks || std::ranges::count(f_.summed, true) == 0) return 0;
+    const Arrays one_row = chunk_of(with_rows_, 0, 1);
+    const Arrays terms = Trace(f_.body, one_row).replay(one_row);
+    int64_t bytes = 0;
+    for (size_t i = 0; i < terms.size(); ++i) {
+      if (f_.summed[i]) bytes += static_cast<int64_t>(terms[i].size()) * sum_dtype(terms[i]).size();
+    }
+    return bytes;
+  }
+
+  [[nodiscard]] Arrays chunk_of(const Arrays& with_rows, int begin, int end) const {
+    Arrays chunk = inputs_;
+    for (size_t i = 0, next = 0; i < chunk.size(); ++i) {
+      if (f_.row_axes[i] > 0) chunk[i] = rows_of(with_rows[next++], f_.row_axes[i], begin, end, s_);
+    }
+    return chunk;
+  }
+
+  void add_chunk(int begin, int end) {
+    const bool first = begin == 0;
+    const Arrays chunk =
+        chunk_of(after(with_rows_, first ? inputs_ : outputs_, !first, s_), begin, end);
+    if (std::exchange(traced_rows_, end - begin) != end - begin) trace_.emplace(f_.body, chunk);
+    const Arrays parts = trace_.value().replay(chunk);
+    if (first) outputs_ = parts;
+    if (end - begin == f_.plan.rows) return;
+    for (size_t i = 0; i < parts.size(); ++i) {
+      outputs_[i] = f_.summed[i] ? added(outputs_[i], parts[i], first, end == f_.plan.rows)
+                                 : placed(outputs_[i], parts[i], begin);
+    }
+  }
+
+  [[nodiscard]] mx::array added(const mx::array& sum, const mx::array& term, bool first,
+                                bool last) const {
+    if (first) return mx::astype(term, sum_dtype(term), s_);
+    return axpby(sum, term, 1.0, 1.0, last ? term.dtype() : sum.dtype(), s_);
+  }
+
+  [[nodiscard]] mx::array placed(const mx::array& so_far, const mx::array& part, int begin) const {
+    mx::Shape start(part.ndim(), 0);
+    start[0] = begin;
+    const mx::array whole =
+        begin == 0 ? mx::zeros(shape_of_rows(part, 1, f_.plan.rows), part.dtype(), s_) : so_far;
+    return mx::slice_update(whole, part, start, shape_of_rows(part, 1, begin + part.shape(0)), s_);
+  }
+
+  const RowFunction& f_;
+  mx::Stream s_;
+  Arrays inputs_;
+  Arrays with_rows_;  // those inputs that are not shared
+  Arrays outputs_;
+  std::optional<Trace> trace_;
+  int traced_rows_ = 0;
+};
+
+}  // namespace
+
+ChunkedValues run_in_chunks(const RowFunction& f, const Arrays& inputs, mx::Stream stream) {
+  return Runner(f, inputs, stream).run();
+}
+
+}  // namespace ax
