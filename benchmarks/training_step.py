@@ -7,6 +7,7 @@ GPU with 32 GB.
 """
 
 import argparse
+import bisect
 import json
 import statistics
 import time
@@ -24,6 +25,7 @@ from mlx_lm.tuner import linear_to_lora_layers, trainer
 import mlx_axpby as ax
 import policy_step
 import qwen
+from peaks import peak_of
 
 
 @dataclass(frozen=True)
@@ -95,23 +97,51 @@ def make_step(model: nn.Module, workload: Workload, ours: bool) -> Callable[[], 
     return step
 
 
-def measure(workload: Workload, ours: bool, args: argparse.Namespace) -> Result:
+def prepare(workload: Workload, ours: bool, args: argparse.Namespace) -> Callable[[], float]:
     model = make_model(workload, args)
     if ours:
         ax.patch(model, skip=args.skip, unmeasured=args.unmeasured)
-    step = make_step(model, workload, ours)
+    return make_step(model, workload, ours)
+
+
+def measure(workload: Workload, ours: bool, args: argparse.Namespace) -> Result:
+    step = prepare(workload, ours, args)
     losses, seconds = [], []
     for _ in range(WARM_UP_STEPS + args.steps):
         start = time.perf_counter()
         losses.append(step())
         seconds.append(time.perf_counter() - start)
+    return Result(statistics.median(seconds[WARM_UP_STEPS:]), peak_of(step), losses)
 
-    # MLX runs ahead of the device and holds more than the step needs, unless it is over its limit.
-    mx.synchronize()
-    mx.set_memory_limit(2**20)
-    mx.reset_peak_memory()
-    step()
-    return Result(statistics.median(seconds[WARM_UP_STEPS:]), mx.get_peak_memory(), losses)
+
+def peak_bytes(workload: Workload, ours: bool, args: argparse.Namespace) -> int:
+    return peak_of(prepare(workload, ours, args))
+
+
+def longest_sequence(fits: Callable[[int], bool], unit: int) -> int:
+    """In whole units. No length is tried that is more than twice one that fits."""
+    low = 1
+    if not fits(unit):
+        return 0
+    while fits(2 * low * unit):
+        low *= 2
+    more = bisect.bisect(range(low + 1, 2 * low), False, key=lambda n: not fits(n * unit))
+    return (low + more) * unit
+
+
+def report_longest(processes: ProcessPoolExecutor, args: argparse.Namespace) -> None:
+    def fits(workload: Workload, ours: bool, tokens: int) -> bool:
+        one = replace(workload, batch=args.batch or 1, tokens=tokens)
+        return processes.submit(peak_bytes, one, ours, args).result() <= args.longest * 2**30
+
+    print(f"| workload | stock: tokens in {args.longest} GiB | ours |\n|---|--:|--:|")
+    for name in args.workloads:
+        workload = sized(WORKLOADS[name], args)
+        stock, ours = (
+            longest_sequence(partial(fits, workload, side), workload.tokens)
+            for side in (False, True)
+        )
+        print(f"| {name} | {stock} | {ours} |", flush=True)
 
 
 def sized(workload: Workload, args: argparse.Namespace) -> Workload:
@@ -130,6 +160,21 @@ def table_row(name: str, workload: Workload, stock: Result, ours: Result) -> str
     return f"| {' | '.join(cells)} |"
 
 
+def report_steps(processes: ProcessPoolExecutor, args: argparse.Namespace) -> None:
+    print("| workload | stock: ms, GiB | ours | speed, memory | H100's target | last losses |")
+    print("|---|--:|--:|--:|--:|--:|")
+    results = {}
+    for name in args.workloads:
+        workload = sized(WORKLOADS[name], args)
+        stock, ours = (
+            processes.submit(measure, workload, side, args).result() for side in (False, True)
+        )
+        print(table_row(name, workload, stock, ours), flush=True)
+        results[name] = {**asdict(workload), "stock": asdict(stock), "ours": asdict(ours)}
+        if args.json:
+            args.json.write_text(json.dumps(results, indent=1))
+
+
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
     add = parser.add_argument
@@ -143,6 +188,7 @@ def parse_arguments() -> argparse.Namespace:
     add("--skip", nargs="+", default=[], metavar="KIND", help="for ax.patch")
     add("--unmeasured", action="store_true", help="for ax.patch")
     add("--json", type=Path, metavar="FILE", help="write the results here too")
+    add("--longest", type=float, metavar="GIB", help="find the longest sequence that fits in this")
     add("--clipping-only", action="store_true", help="time clipping for the 0.6B model")
     return parser.parse_args()
 
@@ -153,19 +199,8 @@ def main() -> None:
     if args.clipping_only:
         policy_step.time_clipping(qwen.build("0.6b", args.layers))
         return
-    print("| workload | stock: ms, GiB | ours | speed, memory | H100's target | last losses |")
-    print("|---|--:|--:|--:|--:|--:|")
-    results = {}
     with ProcessPoolExecutor(1, max_tasks_per_child=1) as processes:
-        for name in args.workloads:
-            workload = sized(WORKLOADS[name], args)
-            stock, ours = (
-                processes.submit(measure, workload, side, args).result() for side in (False, True)
-            )
-            print(table_row(name, workload, stock, ours), flush=True)
-            results[name] = {**asdict(workload), "stock": asdict(stock), "ours": asdict(ours)}
-            if args.json:
-                args.json.write_text(json.dumps(results, indent=1))
+        (report_longest if args.longest else report_steps)(processes, args)
 
 
 if __name__ == "__main__":

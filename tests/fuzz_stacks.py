@@ -26,8 +26,11 @@ LAYOUTS = [view for name, view in VIEWS.items() if "repeated" not in name]
 STEPS = [0, 1e-6, 1e-4, 1e-3]
 TOLERANCE = 2e-4
 
-#: What MLX cannot do with a checkpoint, whatever is inside it.
-NOT_IN_MLX = re.compile(r"Not implemented for Depends|(CustomTransforms|Depends) cannot infer")
+#: What MLX cannot do with a checkpoint, whatever is inside it; and a vmap over the addend alone of
+#: an addmm, which is in the jvp of a product.
+NOT_IN_MLX = re.compile(
+    r"Not implemented for Depends|(CustomTransforms|Depends) cannot infer|^\[addmm\] input c"
+)
 #: Graphs that cannot follow a new shape: prod's second derivative, and MLX's own vmap and jvp of
 #: the additions that its vjp puts in. The last keep a shape, which the next of our ops refuses.
 ONE_SHAPE_ONLY = re.compile(
@@ -302,7 +305,7 @@ def check_stack(seed, among=None):
         first, second = (compare(rng, f, size) for size in sizes)
     except Exception as error:
         if isinstance(error, ValueError) and NOT_IN_MLX.search(str(error)):
-            return "MLX cannot transform its checkpoint so"
+            return "MLX cannot transform its own ops so"
         if (
             isinstance(error, ValueError)
             and "shapeless" in f.name

@@ -37,7 +37,7 @@ def wrong_includes(name, text):
 
 def families_named(text):
     """In its identifiers, whether spelt ReduceJob, kReduceRun, AX_REDUCE_KERNELS or reduce_32."""
-    code = re.sub(r'//.*|/\*.*?\*/|"(?:\\.|[^"\\])*"|std::map|<map>', "", text)
+    code = re.sub(r'//.*|/\*.*?\*/|"(?:\\.|[^"\\])*"|(std|mx)::\w+|#include <\w+>', "", text)
     return {word.lower() for word in re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])", code)} & {
         *FAMILIES
     }

@@ -191,10 +191,15 @@ def test_our_options_in_yaml(run):
         run("ours", f"{TRAIN} -c options.yaml")
 
 
-def test_metal_keeps_the_loss_unless_asked(run, as_on_metal):
-    output = run("ours", f"{TRAIN} --iters 1")
-    assert re.search("lora: swapped.*\n.*loss: left.*Metal", output)
-    assert "loss: swapped" in run("ours", f"{TRAIN} --iters 1 --unmeasured")
+def test_metal_gets_what_holds_less_memory(run, as_on_metal):
+    assert re.search("lora: swapped.*\n.*loss: swapped", run("ours", f"{TRAIN} --iters 1"))
+
+
+def test_the_run_is_the_same_in_chunks(run, set_limits):
+    set_limits(chunk_bytes=1, min_chunk_rows=5)
+    for side in ["ours", "stock"]:
+        run(side, TRAIN, "float32")
+    assert_same_files(1e-4)
 
 
 def test_a_loss_that_disagrees_on_the_device_is_left(run, monkeypatch):

@@ -25,4 +25,4 @@ MODELS = {
 @pytest.mark.parametrize("name", MODELS)
 def test_patched_agrees_with_stock(uncompiled, name):
     outcome = sweep.compare(name)
-    assert (outcome.swapped, outcome.faults) == (["embedding", "lora"], [])
+    assert (outcome.swapped, outcome.faults, outcome.obstacle) == (["embedding", "lora"], [], None)

@@ -3,7 +3,8 @@
     python -m tools.lm.sweep [NAME ...]
 
 Each has adapters on every layer, and trained embeddings. Compared are the loss, the gradients,
-and the logits of a prompt and of further tokens with a cache.
+and the logits of a prompt and of further tokens with a cache. Our loss is taken in chunks, if the
+head can be cut.
 """
 
 import argparse
@@ -14,6 +15,7 @@ import warnings
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
 import mlx.core as mx
 import mlx.nn as nn
@@ -23,6 +25,7 @@ from mlx_lm.models.cache import make_prompt_cache
 from mlx_lm.tuner.trainer import default_loss
 
 import mlx_axpby as ax
+from mlx_axpby.lm._loss import loss_in_chunks
 from tools.lm import models
 from tools.lm.configs import LORA_KEYS, VOCABULARY
 
@@ -33,6 +36,8 @@ BFLOAT16_RATIO = 2
 #: In bfloat16 our best batch is held against stock's median. On either side, a rounding now and
 #: then sends a token to another expert, whereas a fault shows in every batch.
 BATCHES = 3
+#: Of a batch's 16 rows, so that the last chunk is ragged.
+CHUNKED_LOSS = partial(loss_in_chunks, chunked=6)
 
 Outputs = dict[str, mx.array]
 
@@ -47,6 +52,8 @@ class Outcome:
     #: The reasons for which layers were left.
     left: set[str]
     faults: list[str]
+    #: Why the head cannot be cut, or None.
+    obstacle: str | None
 
 
 def outputs(model: nn.Module, loss: Callable, seed: int) -> Outputs:
@@ -83,6 +90,19 @@ def stock_model(name: str, dtype: mx.Dtype) -> tuple[nn.Module, list[Outputs]]:
         raise StockError(f"{type(failure).__name__}: {failure}") from failure
 
 
+def obstacle_in(model: nn.Module) -> str | None:
+    """Looks as a training step does: inside a transform, where compiled helpers are inlined."""
+
+    def loss(model: nn.Module) -> mx.array:
+        return ax.entropy(model(mx.zeros((2, 8), mx.int32)), chunked=6).sum()
+
+    try:
+        nn.value_and_grad(model.train(), loss)(model)
+    except ValueError as error:
+        return str(error)
+    return None
+
+
 def compare(name: str) -> Outcome:
     faults, exact = [], None
     for dtype in [mx.float32, mx.bfloat16]:
@@ -90,7 +110,7 @@ def compare(name: str) -> Outcome:
         exact = exact or stock
         with warnings.catch_warnings(action="error"):
             report = ax.patch(model)
-        ours = [outputs(model, ax.lm.loss, seed) for seed in range(BATCHES)]
+        ours = [outputs(model, CHUNKED_LOSS, seed) for seed in range(BATCHES)]
         for key in ours[0]:
             if dtype == mx.float32:
                 found, allowed = errors(ours, exact, key).max().item(), FLOAT32_ERROR
@@ -104,7 +124,7 @@ def compare(name: str) -> Outcome:
         again = outputs(model, default_loss, 0)
         if not mx.array_equal(again["generation"], stock[0]["generation"]):
             faults.append(f"unpatch does not give the same bits in {dtype}")
-    return Outcome(sorted(report.swapped), set(report.left.values()), faults)
+    return Outcome(sorted(report.swapped), set(report.left.values()), faults, obstacle_in(model))
 
 
 def model_files() -> list[str]:
@@ -133,6 +153,9 @@ def main() -> int:
             continue
         print(f"{name}:", "; ".join(outcome.faults or ["agrees"]), outcome.swapped, flush=True)
         counts["FAIL" if outcome.faults else "agree"] += 1
+        if outcome.obstacle:
+            print(f"{name}: {outcome.obstacle}", flush=True)
+        counts["have a head that cannot be cut" if outcome.obstacle else "have their head cut"] += 1
         counts.update(f"get the swap {kind}" for kind in outcome.swapped)
         counts.update(f"have a layer left: {reason}" for reason in outcome.left)
     print(f"\nOf {len(names)} model files:")

@@ -54,10 +54,10 @@ Kind kind_by_name(std::string_view name) {
   return found == kinds.end() ? Kind::opaque : found->second;
 }
 
-using Reducer = mx::array (*)(const mx::array&, int, bool, mx::StreamOrDevice);
+using OverAxis = mx::array (*)(const mx::array&, int, bool, mx::StreamOrDevice);
 
 // Null unless `a` is one of these reductions, whose primitives hold their axes.
-Reducer reducer_of(const mx::array& a) {
+OverAxis reducer_of(const mx::array& a) {
   if (is_made_by(a, "Sum")) return mx::sum;
   if (is_made_by(a, "Max")) return mx::max;
   if (is_made_by(a, "Min")) return mx::min;
@@ -78,11 +78,11 @@ bool has_one_matrix(const mx::array& product) {
 }
 
 // One that makes more rows than it is given is no view of them, but a table that is looked up.
-bool takes_some_rows(const mx::array& gather) {
-  const mx::array& source = gather.inputs()[0];
-  const auto [axes, sizes] = state_of<mx::Gather>(gather);
+bool takes_some_rows(const mx::array& lookup) {
+  const mx::array& source = lookup.inputs()[0];
+  const auto [axes, sizes] = state_of<mx::Gather>(lookup);
   return std::ranges::count(axes, std::ssize(sizes) - 1) == 0 && !sizes.empty() &&
-         sizes.back() == source.shape(-1) && gather.size() <= source.size();
+         sizes.back() == source.shape(-1) && lookup.size() <= source.size();
 }
 
 }  // namespace
@@ -171,7 +171,7 @@ MatrixOp on_matrices(const mx::array& a) {
   if (is_made_by(a, "Concatenate")) {
     return [stream](Arrays inputs, int) { return mx::concatenate(std::move(inputs), 1, stream); };
   }
-  if (const Reducer reducer = reducer_of(a)) {
+  if (const OverAxis reducer = reducer_of(a)) {
     return [=](const Arrays& inputs, int) { return reducer(inputs[0], 1, true, stream); };
   }
   return [primitive = a.primitive_ptr(), width = a.shape(-1), dtype = a.dtype()](Arrays inputs,

@@ -18,6 +18,7 @@ from mlx_axpby.lm import _internals
 PROGRAM = "python -m mlx_axpby lora"
 #: Every change that the command makes has a name here, by which `--skip` turns it off.
 CHANGES = (*_patch.KINDS, "loss")
+OUR_LOSS = "ax.lm.loss, which is float32 and takes large logits in chunks"
 
 
 def add_options(parser: argparse.ArgumentParser) -> argparse.ArgumentParser:
@@ -80,7 +81,7 @@ class Changes:
         kinds = [name for name in self.skip if name in _patch.KINDS]
         layers = _patch.patch(arguments["model"], skip=kinds, unmeasured=self.unmeasured)
         reason = self.reason_to_leave_loss(arguments["loss"])
-        loss = Entry("loss", "mlx-lm's", not reason, reason or "ax.lm.loss, which is float32")
+        loss = Entry("loss", "mlx-lm's", not reason, reason or OUR_LOSS)
         if mx.distributed.init().rank() == 0:
             print(Report((*layers.entries, loss)), flush=True)
         return {} if reason else {"loss": lm.loss}
@@ -88,8 +89,6 @@ class Changes:
     def reason_to_leave_loss(self, theirs: Callable[..., Any]) -> str | None:
         if "loss" in self.skip:
             return _patch.SKIPPED
-        if _patch.on_metal() and not self.unmeasured:
-            return _patch.UNMEASURED  # MLX's cross entropy is one kernel there too
         _internals.check_objective(theirs)
         return _patch.after_trial("The loss", _internals.try_loss(theirs))
 

@@ -9,6 +9,7 @@ import importlib
 import importlib.util
 import inspect
 from collections.abc import Callable
+from functools import partial
 from types import ModuleType
 from typing import Any
 
@@ -16,7 +17,7 @@ import mlx.core as mx
 
 from mlx_axpby._patch.swap import noise
 from mlx_axpby._patch.trial import disagreement
-from mlx_axpby.lm._loss import loss
+from mlx_axpby.lm._loss import loss_in_chunks
 
 KNOWN_VERSIONS = ("0.32.2",)
 
@@ -77,15 +78,15 @@ def check_objective(theirs: Callable[..., Any]) -> None:
 
 
 def try_loss(theirs: Callable[..., Any]) -> str | None:
-    """How `loss` differs from this one on the default device, for prompts and padding."""
+    """How ours differs from this loss on the default device, for prompts, padding and chunks."""
     batch = mx.random.randint(0, 50, (3, 9), key=mx.random.key(0))
     lengths = mx.array([[0, 9], [3, 6], [2, 2]])
-    table = 4 * noise(1, 50, 50)
+    table, head = noise(1, 50, 16), noise(2, 16, 50)
 
     def run(function: Callable[..., Any]) -> dict[str, mx.array]:
         (mean, count), gradient = mx.value_and_grad(
-            lambda table: function(lambda tokens: table[tokens], batch, lengths)
+            lambda table: function(lambda tokens: table[tokens] @ head, batch, lengths)
         )(table)
         return {"the mean": mean, "the count": count, "the gradient": gradient}
 
-    return disagreement(lambda: run(theirs), lambda: run(loss))
+    return disagreement(lambda: run(theirs), lambda: run(partial(loss_in_chunks, chunked=16)))

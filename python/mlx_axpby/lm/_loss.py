@@ -1,6 +1,7 @@
 """The next-token loss of mlx-lm's trainer."""
 
 from collections.abc import Callable
+from functools import partial
 
 import mlx.core as mx
 
@@ -17,12 +18,19 @@ def loss(
 
     It replaces ``mlx_lm.tuner.trainer.default_loss``. ``batch`` holds rows of tokens. ``lengths``
     holds for each row the first and the last position that counts, both included. A batch in
-    which none counts gives 0.
+    which none counts gives 0. Large logits are made and used a chunk at a time, if the model's
+    head can be cut.
 
     >>> uniform = lambda tokens: mx.zeros((*tokens.shape, 4))
     >>> ax.lm.loss(uniform, mx.array([[1, 2, 3, 0, 0]]), mx.array([[0, 2]]))
     (array(1.38629, dtype=float32), array(2, dtype=int32))
     """
+    return loss_in_chunks(model, batch, lengths, chunked=True)
+
+
+def loss_in_chunks(
+    model: Callable[[mx.array], mx.array], batch: mx.array, lengths: mx.array, chunked: int
+) -> tuple[mx.array, mx.array]:
     batch, lengths = _to_integers("batch", batch), _to_integers("lengths", lengths)
     if batch.ndim != 2:
         raise ValueError(f"[lm.loss] batch must be rows of tokens, got shape {batch.shape}.")
@@ -34,8 +42,14 @@ def loss(
     positions = mx.arange(1, batch.shape[1])
     counted = (positions >= lengths[:, :1]) & (positions <= lengths[:, 1:])
     targets = mx.where(counted, batch[:, 1:].astype(mx.int32), IGNORED)
-    mean = cross_entropy(model(batch[:, :-1]), targets, reduction="mean", ignore_index=IGNORED)
-    return mean, counted.sum()
+    mean = partial(
+        cross_entropy, model(batch[:, :-1]), targets, reduction="mean", ignore_index=IGNORED
+    )
+    try:
+        return mean(chunked=chunked), counted.sum()
+    except ValueError:  # The head cannot be cut. Any other fault raises again.
+        pass
+    return mean(), counted.sum()
 
 
 def _to_integers(name: str, value: object) -> mx.array:
