@@ -13,9 +13,14 @@ SOURCE = Path(__file__).resolve().parent.parent / "axpby_ext"
 INCLUDE = re.compile(r'#include "(.+)"')
 
 
-def families(root: Path = SOURCE) -> list[str]:
+def listed(root: Path = SOURCE) -> list[str]:
     listing = (root / "families/list.inc").read_text(encoding="utf-8")
     return re.findall(r"^AX_FAMILY\((\w+)\)", listing, re.MULTILINE)
+
+
+def families(root: Path = SOURCE) -> list[str]:
+    """Those that have kernels of their own."""
+    return [name for name in listed(root) if (root / "families" / name / "kernels.h").exists()]
 
 
 def flatten(backend: str, family: str, root: Path = SOURCE) -> str:

@@ -1,4 +1,4 @@
-"""Runs the fuzzers of graphs and of stacked transforms, seed after seed.
+"""Runs the fuzzers of graphs, of fused functions and of stacked transforms, seed after seed.
 
 make fuzz ARGS="--seconds 1200"
 """
@@ -12,11 +12,13 @@ from functools import partial
 import numpy as np
 
 from families.loss.chunked_records import CHUNKED
+from fuzz_functions import check_function
 from fuzz_graphs import check_graph
 from fuzz_stacks import check_stack
 
 FUZZERS = {
     "graphs": check_graph,
+    "functions": check_function,
     "stacks": check_stack,
     "chunks": partial(check_stack, among=CHUNKED),
 }

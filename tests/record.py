@@ -64,6 +64,8 @@ class Op:
     follows_shapes: bool = True
     #: Whether NumPy input is converted. The leaves of a tree must be arrays already.
     converts: bool = True
+    #: Whether what is no array is refused. A fused function hands it on.
+    checks_arguments: bool = True
     differentiable: bool = True
     #: Whether an input's gradient comes from one kernel, and so is rounded once.
     fused_gradient: bool = True

@@ -10,10 +10,10 @@ from op_table import each_op
 
 
 def prefix(op):
-    return rf"^\[{op.name.partition('-')[0]}\] [\w.]+ "
+    return rf"^\[{op.name.partition('-')[0]}\] [\w.\[\]]+ "
 
 
-@each_op()
+@each_op(lambda op: op.checks_arguments)
 @pytest.mark.parametrize(
     "wrong", ["1.5", [[1.0], [2.0, 3.0]], object()], ids=["str", "ragged", "object"]
 )

@@ -12,6 +12,11 @@ def test_random_graphs(backend, first):
     fuzz(["graphs"], range(first, first + 20))
 
 
+@pytest.mark.parametrize("first", range(0, 400, 100))
+def test_random_fused_functions(backend, first):
+    fuzz(["functions"], range(first, first + (100 if backend == "cpu" else 15)))
+
+
 @pytest.mark.parametrize("first", range(0, 1200, 100))
 def test_random_stacks_of_transforms(backend, first):
     # On a GPU, MLX compiles a kernel for each new graph.

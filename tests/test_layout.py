@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from tools.families import FAMILIES, SOURCE
+from tools.families import LISTED, SOURCE
 
 #: A layer includes only itself and those before it.
 LAYERS = ["math", "core", "runtime", "families"]
@@ -38,9 +38,7 @@ def wrong_includes(name, text):
 def families_named(text):
     """In its identifiers, whether spelt ReduceJob, kReduceRun, AX_REDUCE_KERNELS or reduce_32."""
     code = re.sub(r'//.*|/\*.*?\*/|"(?:\\.|[^"\\])*"|(std|mx)::\w+|#include <\w+>', "", text)
-    return {word.lower() for word in re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])", code)} & {
-        *FAMILIES
-    }
+    return {word.lower() for word in re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])", code)} & {*LISTED}
 
 
 def test_includes_point_one_way():
@@ -53,7 +51,7 @@ def test_the_core_and_the_runtime_name_no_family():
 
 
 def test_the_list_has_every_family_and_each_has_the_same_files():
-    assert {path.name for path in SOURCE.glob("families/*") if path.is_dir()} == {*FAMILIES}
+    assert {path.name for path in SOURCE.glob("families/*") if path.is_dir()} == {*LISTED}
     names = [path.stem for path in SOURCE.glob("families/*/*")]
     assert [name for name in names if name.partition("_")[0] not in ROLES] == []
 

@@ -20,6 +20,7 @@ ARGUMENTS = {
     "axpby": lambda x: ([x, x, NUMBER, 2], {}),
     "clip_grad_norm": lambda x: ([[x, x], NUMBER], {}),
     "cross_entropy": lambda x: ([x, TARGETS, WEIGHTS, -1, 0.1, "mean"], {"ignore_index": 2}),
+    "geglu": lambda x: ([x, x], {}),
     "global_norm": lambda x: ([[x, x]], {}),
     "js_div": lambda x: ([x, x, 0.25, 0], {"temperature": NUMBER}),
     "kl_div": lambda x: ([x, x, 0], {"temperature": NUMBER}),
@@ -27,11 +28,14 @@ ARGUMENTS = {
     "lora": lambda x: ([x, x, x, x, 2.0], {}),
     "powf": lambda x: ([x, 1.5], {}),
     "scatter_add_along_axis": lambda x: ([x, INDICES, NUMBER], {}),
+    "swiglu": lambda x: ([x, x], {}),
     "take_along_axis": lambda x: ([x, INDICES], {}),
     "tree_axpby": lambda x: ([[x, x], [x, x], NUMBER, 2], {}),
+    "tree_map": lambda x: ([mx.multiply, [x, x], [x, x]], {}),
     "vecdot": lambda x: ([x, x], {}),
 }
-NAMES = ["lora", *(n for n in dir(_ext) if "stream:" in (getattr(_ext, n).__doc__ or ""))]
+COMPILED = [n for n in dir(_ext) if n[0] != "_" and "stream:" in getattr(_ext, n).__doc__]
+NAMES = ["fuse", "geglu", "lora", "swiglu", *COMPILED]
 
 
 @pytest.fixture(scope="module")
@@ -41,6 +45,8 @@ def foreign():
 
 
 def outputs(name, x, stream):
+    if name == "fuse":
+        return [ax.fuse(lambda a: (mx.exp(a) * 2).mean(0), stream=stream)(x)]
     arguments, options = ARGUMENTS.get(name, lambda x: ([x], {}))(x)
     return [a for _, a in tree_flatten(getattr(ax, name)(*arguments, **options, stream=stream))]
 

@@ -9,6 +9,8 @@ from pathlib import Path
 
 _embed = runpy.run_path(str(Path(__file__).parent.parent / "cmake/embed.py"))
 SOURCE: Path = _embed["SOURCE"]
+LISTED: list[str] = _embed["listed"]()
+#: Those with kernels of their own.
 FAMILIES: list[str] = _embed["families"]()
 embed, flatten = _embed["embed"], _embed["flatten"]
 

@@ -107,6 +107,10 @@ mx::array drop_axes(const mx::array& a, const Axes& axes, mx::Stream stream, std
   return rearrange(a, sources, stream, std::move(demand));
 }
 
+bool is_rearranged(const mx::array& a) {
+  return a.has_primitive() && dynamic_cast<const Rearrange*>(&a.primitive()) != nullptr;
+}
+
 mx::array batch_first(const mx::array& a, int axis, int padding, mx::Stream stream) {
   Sources sources(1 + padding, kNew);
   if (axis >= 0) sources[0] = axis;

@@ -27,4 +27,7 @@ mx::array drop_axes(const mx::array& a, const Axes& axes, mx::Stream stream,
 // With `axis` first, or a new one if that is -1, and `padding` new axes after it.
 mx::array batch_first(const mx::array& a, int axis, int padding, mx::Stream stream);
 
+// Whether one of these has yet to make `a`.
+bool is_rearranged(const mx::array& a);
+
 }  // namespace ax

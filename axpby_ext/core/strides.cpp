@@ -12,7 +12,7 @@ bool fills(const mx::array& a, const mx::Shape& shape) {
   return is_dense(dims, 0);
 }
 
-mx::Strides output_strides(const mx::Shape& shape, const Slots& arrays) {
+mx::Strides output_strides(const mx::Shape& shape, std::span<const mx::array* const> arrays) {
   const mx::array* leader = nullptr;
   for (const mx::array* a : arrays) {
     if (a == nullptr || !fills(*a, shape)) continue;

@@ -10,7 +10,7 @@ bool fills(const mx::array& a, const mx::Shape& shape);
 
 // Dense strides for the output: those of the inputs if they agree, so that a transposed input
 // needs no transposing, and otherwise row-major.
-mx::Strides output_strides(const mx::Shape& shape, const Slots& arrays);
+mx::Strides output_strides(const mx::Shape& shape, std::span<const mx::array* const> arrays);
 
 // Whether `a` has the given shape and strides, axes of length 1 aside.
 bool has_layout(const mx::array& a, const mx::Shape& shape, const mx::Strides& strides);

@@ -5,6 +5,7 @@
 
 #include "math/algebraic.h"
 #include "math/arithmetic.h"
+#include "math/binary.h"
 #include "math/complex.h"
 #include "math/erf.h"
 #include "math/exp.h"

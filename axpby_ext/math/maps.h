@@ -37,6 +37,23 @@
   X(absorbing_product, math::absorbing_product(a, b)) \
   X(is_absorbed, math::is_absorbed(a, b))
 
+// The rest of what a fused function may do.
+#define AX_FUSED_MAPS(X)                           \
+  X(add, a + b)                                    \
+  X(subtract, a - b)                               \
+  X(multiply, a * b)                               \
+  X(not_equal, math::truth(a != b, a))             \
+  X(less_equal, math::truth(a <= b, a))            \
+  X(maximum, math::maximum(a, b))                  \
+  X(minimum, math::minimum(a, b))                  \
+  X(logaddexp, math::logaddexp(a, b))              \
+  X(array_power, math::array_power(a, b))          \
+  X(arctan2, math::arctan2(a, b))                  \
+  X(remainder, math::remainder(a, b))              \
+  X(round_to_float32, math::round_to_float32(a))   \
+  X(round_to_bfloat16, math::round_to_bfloat16(a)) \
+  X(round_to_float16, math::round_to_float16(a))
+
 #define AX_REAL_MAPS(X)                                      \
   AX_COMPLEX_MAPS(X)                                         \
   X(ceil, math::ceil(a))                                     \
@@ -51,6 +68,7 @@
   AX_WITH_GRADIENT(X, square, )                              \
   AX_REAL_OPS(AX_WITH_GRADIENT, X)                           \
   AX_ARITHMETIC_MAPS(X)                                      \
+  AX_FUSED_MAPS(X)                                           \
   AX_REDUCE_MAPS(X)
 
 // The maps above that have a meaning for integers. For round_to_multiple, b counts digits.

@@ -57,8 +57,8 @@ enum class Reduction : uint32_t {
   factors,    // a product's mantissa, and its packed scale
 };
 
-// The most operands that a reduction's map takes, and the most results that it has.
-AX_CONST int kReduceOperands = 2;
+// The most operands that a reduction's program takes, and the most results that it has.
+AX_CONST int kReduceOperands = kMaxOperands;
 AX_CONST int kMaxResults = 3;
 
 AX_FN constexpr int results_of(Reduction reduction) {

@@ -60,6 +60,11 @@ AX_FN float rint(float x) {
   return AX_PER_DIALECT(metal::precise::rint(x), rintf(x), __builtin_rintf(x));
 }
 
+// a - b * trunc(a / b), exactly.
+AX_FN float fmod(float a, float b) {
+  return AX_PER_DIALECT(metal::precise::fmod(a, b), fmodf(a, b), __builtin_fmodf(a, b));
+}
+
 // The bits as a signed integer, converted.
 AX_FN float from_signed(uint32_t x) { return float(int32_t(x)); }
 

@@ -5,6 +5,9 @@ from mlx_axpby import _built, _load  # isort: split
 
 from mlx_axpby import lm as lm
 from mlx_axpby._ext import *  # noqa: F403
+from mlx_axpby._fuse import fuse as fuse
+from mlx_axpby._gated import geglu as geglu
+from mlx_axpby._gated import swiglu as swiglu
 from mlx_axpby._info import info as info
 from mlx_axpby._lora import lora as lora
 from mlx_axpby._patch import patch as patch

@@ -313,8 +313,8 @@ def sum(
     >>> ax.sum(mx.array([[1.0, -2.0], [3.0, 4.0]]), 0, map=ax.square)
     array([10, 20], dtype=float32)
 
-    ``map`` is one of this package's unary functions, such as ``ax.abs``. It is
-    applied in the same pass, in float32 or a 64-bit integer, with no temporary.
+    ``map`` is a function of one array that ``fuse`` would take, such as ``ax.abs``.
+    It is applied in the same pass, in float32, with no temporary.
 
     ``dtype`` is the float type of the result. Half types are accumulated in float32
     and rounded once.
@@ -336,8 +336,8 @@ def mean(
     >>> ax.mean(mx.ones((70000, 2), mx.float16), 0)
     array([1, 1], dtype=float16)
 
-    ``map`` is one of this package's unary functions, such as ``ax.abs``. It is
-    applied in the same pass, in float32 or a 64-bit integer, with no temporary.
+    ``map`` is a function of one array that ``fuse`` would take, such as ``ax.abs``.
+    It is applied in the same pass, in float32, with no temporary.
 
     ``dtype`` is the float type of the result. Half types are accumulated in float32
     and rounded once.
@@ -358,8 +358,8 @@ def prod(
 
     Integer products wrap as MLX's do. Derivatives are right where factors are 0.
 
-    ``map`` is one of this package's unary functions, such as ``ax.abs``. It is
-    applied in the same pass, in float32 or a 64-bit integer, with no temporary.
+    ``map`` is a function of one array that ``fuse`` would take, such as ``ax.abs``.
+    It is applied in the same pass, in float32, with no temporary.
 
     ``dtype`` is the float type of the result. Half types are accumulated in float32
     and rounded once.
@@ -380,8 +380,8 @@ def min(
 
     NaN propagates. Ties share the gradient equally.
 
-    ``map`` is one of this package's unary functions, such as ``ax.abs``. It is
-    applied in the same pass, in float32 or a 64-bit integer, with no temporary.
+    ``map`` is a function of one array that ``fuse`` would take, such as ``ax.abs``.
+    It is applied in the same pass, in float32, with no temporary.
 
     ``dtype`` is the float type of the result. Half types are accumulated in float32
     and rounded once.
@@ -405,8 +405,8 @@ def max(
     >>> ax.max(mx.array([[1, -5], [3, 4]]), 0, map=ax.abs)
     array([3, 5], dtype=int32)
 
-    ``map`` is one of this package's unary functions, such as ``ax.abs``. It is
-    applied in the same pass, in float32 or a 64-bit integer, with no temporary.
+    ``map`` is a function of one array that ``fuse`` would take, such as ``ax.abs``.
+    It is applied in the same pass, in float32, with no temporary.
 
     ``dtype`` is the float type of the result. Half types are accumulated in float32
     and rounded once.
@@ -424,8 +424,8 @@ def all(
     """
     Whether no element over the axes is zero.
 
-    ``map`` is one of this package's unary functions, such as ``ax.abs``. It is
-    applied in the same pass, in float32 or a 64-bit integer, with no temporary.
+    ``map`` is a function of one array that ``fuse`` would take, such as ``ax.abs``.
+    It is applied in the same pass, in float32, with no temporary.
     """
 
 def any(
@@ -440,8 +440,8 @@ def any(
     """
     Whether some element over the axes is not zero.
 
-    ``map`` is one of this package's unary functions, such as ``ax.abs``. It is
-    applied in the same pass, in float32 or a 64-bit integer, with no temporary.
+    ``map`` is a function of one array that ``fuse`` would take, such as ``ax.abs``.
+    It is applied in the same pass, in float32, with no temporary.
     """
 
 def logsumexp(
@@ -459,8 +459,8 @@ def logsumexp(
 
     An empty or all ``-inf`` slice gives ``-inf``, with gradient 0.
 
-    ``map`` is one of this package's unary functions, such as ``ax.abs``. It is
-    applied in the same pass, in float32 or a 64-bit integer, with no temporary.
+    ``map`` is a function of one array that ``fuse`` would take, such as ``ax.abs``.
+    It is applied in the same pass, in float32, with no temporary.
 
     ``dtype`` is the float type of the result. Half types are accumulated in float32
     and rounded once.
@@ -484,8 +484,8 @@ def var(
     The divisor is the number of elements less ``ddof``, or less ``correction`` if
     that is given.
 
-    ``map`` is one of this package's unary functions, such as ``ax.abs``. It is
-    applied in the same pass, in float32 or a 64-bit integer, with no temporary.
+    ``map`` is a function of one array that ``fuse`` would take, such as ``ax.abs``.
+    It is applied in the same pass, in float32, with no temporary.
 
     ``dtype`` is the float type of the result. Half types are accumulated in float32
     and rounded once.
@@ -511,8 +511,8 @@ def std(
     The divisor is the number of elements less ``ddof``, or less ``correction`` if
     that is given.
 
-    ``map`` is one of this package's unary functions, such as ``ax.abs``. It is
-    applied in the same pass, in float32 or a 64-bit integer, with no temporary.
+    ``map`` is a function of one array that ``fuse`` would take, such as ``ax.abs``.
+    It is applied in the same pass, in float32, with no temporary.
 
     ``dtype`` is the float type of the result. Half types are accumulated in float32
     and rounded once.
@@ -534,8 +534,8 @@ def moments(
     >>> ax.moments(mx.array([10001.0, 10003.0]))
     (array(10002, dtype=float32), array(1, dtype=float32))
 
-    ``map`` is one of this package's unary functions, such as ``ax.abs``. It is
-    applied in the same pass, in float32 or a 64-bit integer, with no temporary.
+    ``map`` is a function of one array that ``fuse`` would take, such as ``ax.abs``.
+    It is applied in the same pass, in float32, with no temporary.
 
     ``dtype`` is the float type of the result. Half types are accumulated in float32
     and rounded once.
@@ -729,6 +729,19 @@ def cross_entropy(
 
     >>> ax.cross_entropy(mx.zeros((2, 4)), mx.array([3, -100]), ignore_index=-100)
     array([1.38629, 0], dtype=float32)
+    """
+
+def _fuse(op: str, fn: Callable[..., Any], arrays: tuple[array, ...], stream: object) -> Any: ...
+def tree_map(fn: Callable[..., Any], /, *trees: Any, stream: StreamOrDevice = None) -> Any:
+    """
+    ``fuse(fn)`` on the corresponding leaves of trees, many leaves to a launch.
+
+    If ``fn`` returns a tuple, the result is a tuple of trees. ``fn`` is traced once
+    or twice for each combination of shapes and dtypes, not for each leaf. A tree
+    with no leaves gives one tree.
+
+    >>> ax.tree_map(lambda w, g: (w - 0.5 * g, g * g), {"w": mx.ones(2)}, {"w": mx.array([2, 4])})
+    ({'w': array([0, -1], dtype=float32)}, {'w': array([4, 16], dtype=int32)})
     """
 
 def tree_axpby(

@@ -12,7 +12,9 @@ pytestmark = pytest.mark.toolchain
 
 ELF = b"\x7fELF"
 #: A float32 axpby of dense arrays.
-KERNEL = ["90", "map", "map_contiguous", "0xaaaaa", "0x30022", "1", "10", "4"]
+CONSTANTS = {0: 0xAA, 1: 0x22, 2: 2, 3: 10, 4: 4, 16: 0xA0000, 17: 0x30000, 18: 2, 19: 1, 20: 1}
+CONSTANTS |= {21: 4, 24: 1 << 24 | 3 << 18 | 2 << 12 | 1 << 6}
+KERNEL = ["90", "map", "map_contiguous", *(str(CONSTANTS.get(i, 0)) for i in range(25))]
 
 
 @pytest.fixture(scope="module")
@@ -49,7 +51,7 @@ def test_a_cached_kernel_is_not_compiled_again(compile_kernel, tmp_path):
 
 
 def test_the_architecture_and_the_constants_are_in_the_key(compile_kernel, tmp_path):
-    kernels = [KERNEL, ["80", *KERNEL[1:]], [*KERNEL[:-1], "8"]]
+    kernels = [KERNEL, ["80", *KERNEL[1:]], [*KERNEL[:7], "8", *KERNEL[8:]]]
     assert len({compile_kernel(*kernel, cache=tmp_path) for kernel in kernels}) == 3
     assert len(list(tmp_path.iterdir())) == 3
 

@@ -71,8 +71,8 @@ QUIET_FAULTS = [
     ("math/algebraic.h", r"-4\.0f / ", "-4.0001f / "),
     # One plan: a scatter of whole rows loses one of them.
     ("families/gather/kernels_scatter_rows.h", r"int\(queue\.count\)", r"\g<0> - 1"),
-    # One output: the ninth leaf of a launch reads the eighth's second operand.
-    ("families/tree/kernels.h", r"choose\(leaf, (?=AX_LEAF_NAMES\(b)", "choose(leaf - leaf / 8, "),
+    # One output: the ninth leaf of a launch reads the eighth's second input.
+    ("families/tree/kernels_leaves.h", r"leaf(?=, spec::own\(\), i)", "leaf - leaf / 8 * i"),
 ]
 
 

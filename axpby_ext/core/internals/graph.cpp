@@ -2,11 +2,11 @@
 
 #include <algorithm>
 #include <exception>
-#include <string_view>
 
 #include "mlx/backend/metal/metal.h"
 #include "mlx/ops.h"
 #include "mlx/transforms.h"
+#include "mlx/transforms_impl.h"
 
 namespace ax::internals {
 namespace {
@@ -52,12 +52,21 @@ std::optional<double> known_value(const mx::array& a) {
   }
 }
 
+std::vector<mx::array> call_as_transform(
+    const std::function<std::vector<mx::array>(const std::vector<mx::array>&)>& function,
+    std::vector<mx::array>& placeholders) {
+  for (mx::array& a : placeholders) a.set_tracer(true);
+  const mx::array unused({1}, mx::bool_, nullptr, {});
+  return mx::detail::vmap_trace([&](const auto&) { return function(placeholders); }, {unused}, {0})
+      .second;
+}
+
 bool try_eval(std::vector<mx::array> arrays) {
   try {
     mx::eval(std::move(arrays));
     return true;
   } catch (const std::invalid_argument& error) {
-    if (!std::string_view(error.what()).starts_with("[eval] Attempting to eval")) throw;
+    if (!is_eval_refusal(error.what())) throw;
     return false;
   }
 }

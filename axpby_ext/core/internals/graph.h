@@ -1,7 +1,9 @@
 // How MLX traces and evaluates a graph.
 #pragma once
 
+#include <functional>
 #include <optional>
+#include <string_view>
 #include <vector>
 
 #include "mlx/array.h"
@@ -24,9 +26,20 @@ bool has_fixed_shape(const mx::array& a, mx::Stream stream);
 // The value of an array with one element, if it is real and can be had without evaluating anything.
 std::optional<double> known_value(const mx::array& a);
 
-// Evaluates the arrays, or returns false if mx.compile or mx.vmap traces them. Only the wording of
-// MLX's error tells that apart from other failures.
+// Whether this is MLX's error for evaluating what is being traced. Only its wording tells.
 // A change shows as: the tests of mode="raise" in test_gather_arguments.py failing.
+inline bool is_eval_refusal(std::string_view message) {
+  return message.starts_with("[eval] Attempting to eval");
+}
+
+// Calls a function on arrays that have no values, as a transform does: compiled functions that it
+// calls on them are inlined. vmap's tracing is the only kind that MLX exports.
+// A change shows as: nn.gelu being refused in test_fuse.py.
+std::vector<mx::array> call_as_transform(
+    const std::function<std::vector<mx::array>(const std::vector<mx::array>&)>& function,
+    std::vector<mx::array>& placeholders);
+
+// Evaluates the arrays, or returns false if mx.compile or mx.vmap traces them.
 bool try_eval(std::vector<mx::array> arrays);
 
 // Each output of a primitive holds all its inputs, so with several outputs no input would ever look

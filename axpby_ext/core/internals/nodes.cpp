@@ -22,23 +22,40 @@ auto state_of(const mx::array& a) {
   return static_cast<const P&>(a.primitive()).state();
 }
 
+// The elementwise primitives of one output.
+const std::unordered_map<std::string_view, std::string_view>& functions() {
+  // clang-format off
+  static const std::unordered_map<std::string_view, std::string_view> table = {
+      {"Abs", "abs"}, {"Add", "add"}, {"ArcCos", "arccos"}, {"ArcCosh", "arccosh"},
+      {"ArcSin", "arcsin"}, {"ArcSinh", "arcsinh"}, {"ArcTan", "arctan"}, {"ArcTan2", "arctan2"},
+      {"ArcTanh", "arctanh"}, {"AsType", "identity"}, {"BitwiseAnd", "and"},
+      {"BitwiseInvert", "invert"}, {"BitwiseOr", "or"}, {"BitwiseXor", "xor"}, {"Ceil", "ceil"},
+      {"Conjugate", "conj"}, {"Contiguous", "identity"}, {"Cos", "cos"}, {"Cosh", "cosh"},
+      {"Divide", "divide"}, {"Equal", "equal"}, {"Erf", "erf"}, {"ErfInv", "erfinv"},
+      {"Exp", "exp"}, {"Expm1", "expm1"}, {"Floor", "floor"}, {"FloorDivide", "floor_divide"},
+      {"Full", "identity"}, {"Greater", "greater"}, {"GreaterEqual", "greater_equal"},
+      {"Imag", "imag"}, {"LeftShift", "left_shift"}, {"Less", "less"},
+      {"LessEqual", "less_equal"}, {"Log", "log"}, {"Log10", "log10"}, {"Log1p", "log1p"},
+      {"Log2", "log2"}, {"LogAddExp", "logaddexp"}, {"LogicalAnd", "and"},
+      {"LogicalNot", "logical_not"}, {"LogicalOr", "or"}, {"Maximum", "maximum"},
+      {"Minimum", "minimum"}, {"Multiply", "multiply"}, {"Negative", "negative"},
+      {"NotEqual", "not_equal"}, {"Power", "power"}, {"Real", "real"}, {"Remainder", "remainder"},
+      {"RightShift", "right_shift"}, {"Round", "round"}, {"Rsqrt", "rsqrt"}, {"Select", "select"},
+      {"Sigmoid", "sigmoid"}, {"Sign", "sign"}, {"Sin", "sin"}, {"Sinh", "sinh"},
+      {"Sqrt", "sqrt"}, {"Square", "square"}, {"StopGradient", "stop_gradient"},
+      {"Subtract", "subtract"}, {"Tan", "tan"}, {"Tanh", "tanh"},
+  };
+  // clang-format on
+  return table;
+}
+
 Kind kind_by_name(std::string_view name) {
   static const auto kinds = [] {
     std::unordered_map<std::string_view, Kind> table;
     const auto add = [&](Kind kind, std::initializer_list<std::string_view> names) {
       for (const std::string_view each : names) table.emplace(each, kind);
     };
-    add(Kind::elementwise,
-        {"Abs",        "Add",       "ArcCos",       "ArcCosh",   "ArcSin",     "ArcSinh",
-         "ArcTan",     "ArcTan2",   "ArcTanh",      "AsType",    "BitwiseAnd", "BitwiseOr",
-         "BitwiseXor", "Ceil",      "Contiguous",   "Cos",       "Cosh",       "Divide",
-         "Equal",      "Erf",       "ErfInv",       "Exp",       "Expm1",      "Floor",
-         "Full",       "Greater",   "GreaterEqual", "Less",      "LessEqual",  "Log",
-         "Log10",      "Log1p",     "Log2",         "LogAddExp", "LogicalAnd", "LogicalNot",
-         "LogicalOr",  "Maximum",   "Minimum",      "Multiply",  "Negative",   "NotEqual",
-         "Power",      "Remainder", "Round",        "Rsqrt",     "Select",     "Sigmoid",
-         "Sign",       "Sin",       "Sinh",         "Sqrt",      "Square",     "StopGradient",
-         "Subtract",   "Tan",       "Tanh"});
+    for (const auto& [name, function] : functions()) table.emplace(name, Kind::elementwise);
     add(Kind::product, {"AddMM", "Matmul", "QuantizedMatmul"});
     add(Kind::along_rows, {"Concatenate", "LogSumExp", "Max", "Min", "Softmax", "Sum"});
     add(Kind::broadcast, {"Broadcast"});
@@ -54,10 +71,10 @@ Kind kind_by_name(std::string_view name) {
   return found == kinds.end() ? Kind::opaque : found->second;
 }
 
-using OverAxis = mx::array (*)(const mx::array&, int, bool, mx::StreamOrDevice);
+using AlongAxis = mx::array (*)(const mx::array&, int, bool, mx::StreamOrDevice);
 
 // Null unless `a` is one of these reductions, whose primitives hold their axes.
-OverAxis reducer_of(const mx::array& a) {
+AlongAxis reducer_of(const mx::array& a) {
   if (is_made_by(a, "Sum")) return mx::sum;
   if (is_made_by(a, "Max")) return mx::max;
   if (is_made_by(a, "Min")) return mx::min;
@@ -85,6 +102,16 @@ bool takes_some_rows(const mx::array& lookup) {
          sizes.back() == source.shape(-1) && lookup.size() <= source.size();
 }
 
+Arrays with_inputs(const mx::array& a, const Arrays& inputs, std::optional<mx::Dtype> dtype) {
+  std::vector<mx::Shape> shapes;
+  std::vector<mx::Dtype> dtypes;
+  for (const mx::array& output : a.outputs()) {
+    shapes.push_back(output.shape());
+    dtypes.push_back(dtype.value_or(output.dtype()));
+  }
+  return mx::array::make_arrays(std::move(shapes), dtypes, a.primitive_ptr(), inputs);
+}
+
 }  // namespace
 
 bool stops_gradient(const mx::array& a) {
@@ -99,12 +126,13 @@ bool is_absent_cotangent(const mx::array& a) {
   return value->size() == 1 && known_value(*value) == 0.0;
 }
 
-std::vector<mx::array> lazy_nodes(const std::vector<mx::array>& roots) {
+std::vector<mx::array> lazy_nodes(const std::vector<mx::array>& roots,
+                                  const std::function<bool(const mx::array&)>& enters) {
   std::vector<mx::array> nodes;
   std::unordered_set<uintptr_t> seen;
   std::vector<std::pair<const mx::array*, size_t>> path;  // each with its next input
   const auto enter = [&](const mx::array& a) {
-    if (!is_lazy(a) || !seen.insert(a.id()).second) return;
+    if (!is_lazy(a) || !seen.insert(a.id()).second || (enters && !enters(a))) return;
     for (const mx::array& sibling : a.siblings()) seen.insert(sibling.id());
     path.emplace_back(&a, 0);
   };
@@ -146,13 +174,45 @@ Arrays copy_node(const mx::array& a, const Arrays& inputs) {
     case Kind::transpose: return {mx::transpose(inputs[0], permutation_of(a), stream)};
     default: break;
   }
-  std::vector<mx::Shape> shapes;
-  std::vector<mx::Dtype> dtypes;
-  for (const mx::array& output : a.outputs()) {
-    shapes.push_back(output.shape());
-    dtypes.push_back(output.dtype());
+  return with_inputs(a, inputs, {});
+}
+
+Arrays remake(const mx::array& a, Arrays inputs, mx::Dtype dtype) {
+  if (auto* ours = dynamic_cast<Primitive*>(&a.primitive())) return ours->apply(std::move(inputs));
+  return with_inputs(a, inputs, dtype);
+}
+
+std::string_view function_of(const mx::array& a) {
+  if (dynamic_cast<const Primitive*>(&a.primitive()) != nullptr) return {};
+  if (const auto found = functions().find(a.primitive().name()); found != functions().end())
+    return found->second;
+  if (is_made_by(a, "DivMod")) return a.sibling_position() == 0 ? "floor_divide" : "remainder";
+  return is_made_by(a, "Copy") ? "identity" : "";
+}
+
+std::optional<OverAxes> over_axes(const mx::array& a) {
+  if (is_made_by(a, "LogSumExp")) return OverAxes{"logsumexp", {-1}};
+  static constexpr std::array<std::pair<std::string_view, std::string_view>, 6> kNames = {
+      {{"Sum", "sum"},
+       {"Prod", "prod"},
+       {"Min", "min"},
+       {"Max", "max"},
+       {"And", "all"},
+       {"Or", "any"}}};
+  for (const auto& [name, function] : kNames) {
+    if (!is_made_by(a, name)) continue;
+    std::vector<int> axes = state_of<mx::Reduce>(a).second;
+    for (int& axis : axes) axis -= static_cast<int>(a.ndim());
+    return OverAxes{function, axes};
   }
-  return mx::array::make_arrays(std::move(shapes), dtypes, a.primitive_ptr(), inputs);
+  return {};
+}
+
+bool is_count(const mx::array& a) { return is_made_by(a, "NumberOfElements"); }
+
+mx::array count_again(const mx::array& count, const mx::array& of, mx::Dtype dtype) {
+  const auto [axes, inverted, unused] = state_of<mx::NumberOfElements>(count);
+  return mx::number_of_elements(of, axes, inverted, dtype, count.primitive().stream());
 }
 
 bool is_addend(const mx::array& product, size_t input) {
@@ -171,7 +231,7 @@ MatrixOp on_matrices(const mx::array& a) {
   if (is_made_by(a, "Concatenate")) {
     return [stream](Arrays inputs, int) { return mx::concatenate(std::move(inputs), 1, stream); };
   }
-  if (const OverAxis reducer = reducer_of(a)) {
+  if (const AlongAxis reducer = reducer_of(a)) {
     return [=](const Arrays& inputs, int) { return reducer(inputs[0], 1, true, stream); };
   }
   return [primitive = a.primitive_ptr(), width = a.shape(-1), dtype = a.dtype()](Arrays inputs,

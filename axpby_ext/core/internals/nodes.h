@@ -3,6 +3,8 @@
 #pragma once
 
 #include <functional>
+#include <optional>
+#include <string_view>
 #include <vector>
 
 #include "mlx/array.h"
@@ -27,8 +29,9 @@ inline bool is_lazy(const mx::array& a) {
 }
 
 // The lazy arrays that evaluating `roots` would make, each after its inputs. One output stands for
-// all those of its primitive.
-std::vector<mx::array> lazy_nodes(const std::vector<mx::array>& roots);
+// all those of its primitive. With `enters`, only those that it accepts, and through them.
+std::vector<mx::array> lazy_nodes(const std::vector<mx::array>& roots,
+                                  const std::function<bool(const mx::array&)>& enters = nullptr);
 
 // What a node does to rows, which lie along the last axis. Whatever is not known is opaque.
 // A change shows as: a head in test_chunked_heads.py that is refused, or differs from the whole.
@@ -50,6 +53,27 @@ Kind kind_of(const mx::array& a);
 // The outputs of the node that makes `a`, for other inputs of the same shapes. No derivative may be
 // taken through them: nodes that are there only for the calculus are left out.
 std::vector<mx::array> copy_node(const mx::array& a, const std::vector<mx::array>& inputs);
+
+// The same with the node's own primitive, for one that is being discarded. Its outputs get this
+// type.
+std::vector<mx::array> remake(const mx::array& a, std::vector<mx::array> inputs, mx::Dtype dtype);
+
+// What one of MLX's elementwise primitives computes, by the name that math/ has for it or would
+// have. Empty for any other node. A change shows as: a function in test_fuse.py being refused.
+std::string_view function_of(const mx::array& a);
+
+// One of MLX's reductions, which keep their axes.
+struct OverAxes {
+  std::string_view function;  // as the op is called
+  std::vector<int> axes;      // counted back from the end, ascending
+};
+
+std::optional<OverAxes> over_axes(const mx::array& a);
+
+// Whether it is a number of elements, or its inverse, as shapeless compilation has them.
+bool is_count(const mx::array& a);
+
+mx::array count_again(const mx::array& count, const mx::array& of, mx::Dtype dtype);
 
 // Whether this input of a product is added to it, and so has rows.
 bool is_addend(const mx::array& product, size_t input);

@@ -10,7 +10,7 @@
 #include "families/loss/cpu.h"
 #include "families/loss/gpu.h"
 #include "families/loss/gradient.h"
-#include "families/map/primitive.h"
+#include "families/map/primitive_job.h"
 #include "families/reduce/op_shapes.h"
 #include "mlx/ops.h"
 #include "runtime/backend.h"

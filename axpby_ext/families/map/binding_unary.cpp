@@ -83,13 +83,11 @@ array([2, -1e-08], dtype=float32))");
 
 }  // namespace
 
-Map unary_map(const Arguments& in, const char* argument, nb::handle callable) {
-  std::string choices;
+std::optional<Map> unary_map(nb::handle callable) {
   for (const auto& [name, entry] : bound()) {
     if (entry.function.is(callable)) return entry.map;
-    choices += (choices.empty() ? "one of ax." : ", ax.") + name;
   }
-  in.wrong_type(argument, choices.c_str(), callable);
+  return {};
 }
 
 void bind_unary(nb::module_& m) {

@@ -8,7 +8,7 @@ namespace ax::bindings {
 
 void bind_unary(nb::module_& m);
 
-// The map of one of the module's unary functions. Anything else is a TypeError that lists them.
-Map unary_map(const Arguments& in, const char* argument, nb::handle callable);
+// The map of one of the module's unary functions. Empty for anything else.
+std::optional<Map> unary_map(nb::handle callable);
 
 }  // namespace ax::bindings

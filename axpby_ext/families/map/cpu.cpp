@@ -12,7 +12,7 @@ namespace {
 // A tile is read in runs of kTileHeight bytes and written in runs of kTileWidth elements. Long runs
 // suit the memory, but the tile has to stay in the second-level cache.
 constexpr int64_t kTileHeight = 512;
-constexpr int64_t kTileWidth = 512;
+constexpr int64_t kTileWidth = kShortBlock;
 // The extra elements keep a tile's rows from sharing cache sets.
 constexpr int64_t kTilePitch = kTileWidth + 2 * kPack;
 
@@ -22,7 +22,11 @@ constexpr int64_t kTasksPerThread = 4;
 class MapLoop {
  public:
   explicit MapLoop(const MapJob& job)
-      : dims_(job.dims), tile_dim_(job.tile_dim), size_(volume(job.dims)), blocks_(job) {}
+      : dims_(job.dims),
+        slots_(job.slots),
+        tile_dim_(job.tile_dim),
+        size_(volume(job.dims)),
+        blocks_(job) {}
 
   void operator()() {
     blocks_.tabulate_if_it_pays();
@@ -53,11 +57,11 @@ class MapLoop {
   }
 
   void run_range(int64_t begin, int64_t end) const {
-    BlockMapper::Workspace space;
-    blocks_.fill_uniforms(space);
-    const int64_t lead = size_ > kBlock ? elements_past(kBlock) : 0;
+    BlockMapper::Workspace& space = blocks_.workspace();
+    const int64_t block = blocks_.block();
+    const int64_t lead = size_ > block ? elements_past(block) : 0;
     for (int64_t step = begin; step < end;) {
-      const int64_t n = std::min(kBlock - (step + lead) % kBlock, end - step);
+      const int64_t n = std::min(block - ((step + lead) & (block - 1)), end - step);
       blocks_.run({}, step, n, space);
       step += n;
     }
@@ -82,8 +86,7 @@ class MapLoop {
       const int64_t rows =
           std::min(height, down.size - step / down.stride[kOutputSlot] % down.size);
       const int64_t columns = std::min(width, dims_[0].size - step % dims_[0].size);
-      BlockMapper::Workspace space;
-      blocks_.fill_uniforms(space);
+      BlockMapper::Workspace& space = blocks_.workspace();
       for (int64_t c = 0; c < columns; c += kTileWidth) {
         run_tile(step + c, rows, std::min(kTileWidth, columns - c), space);
       }
@@ -92,34 +95,34 @@ class MapLoop {
 
   [[nodiscard]] int64_t tile_height() const {
     int widest = 1;
-    for (int slot = 0; slot < kMaxOperands; ++slot) {
-      if (const View* view = blocks_.transposed(slot)) widest = std::max(widest, view->item_size());
+    for (int i = 0; i < blocks_.inputs(); ++i) {
+      if (const View* view = blocks_.transposed(i)) widest = std::max(widest, view->item_size());
     }
     return kTileHeight / widest;
   }
 
   void run_tile(int64_t step, int64_t rows, int64_t columns, BlockMapper::Workspace& space) const {
-    thread_local std::array<std::vector<std::byte>, kMaxOperands> tiles;
+    thread_local std::array<std::vector<std::byte>, kMaxInputs> tiles;
     const auto offsets = offsets_at(dims_, step);
     BlockMapper::Sources sources{};
-    for (int slot = 0; slot < kMaxOperands; ++slot) {
-      const View* view = blocks_.transposed(slot);
+    for (int i = 0; i < blocks_.inputs(); ++i) {
+      const View* view = blocks_.transposed(i);
       if (view == nullptr) continue;
-      tiles[slot].resize(kTileHeight * kTilePitch);
-      transpose(view->at(offsets[slot]), dims_[0].stride[slot], rows, columns, view->item_size(),
-                tiles[slot].data(), kTilePitch);
-      sources[slot] = tiles[slot].data();
+      tiles[i].resize(kTileHeight * kTilePitch);
+      transpose(view->at(offsets[slots_[i]]), dims_[0].stride[slots_[i]], rows, columns,
+                view->item_size(), tiles[i].data(), kTilePitch);
+      sources[i] = tiles[i].data();
     }
     for (int64_t r = 0; r < rows; ++r) {
       blocks_.run(sources, step + r * dims_[tile_dim_].stride[kOutputSlot], columns, space);
-      for (int slot = 0; slot < kMaxOperands; ++slot) {
-        if (sources[slot] != nullptr)
-          sources[slot] += kTilePitch * blocks_.transposed(slot)->item_size();
+      for (int i = 0; i < blocks_.inputs(); ++i) {
+        if (sources[i] != nullptr) sources[i] += kTilePitch * blocks_.transposed(i)->item_size();
       }
     }
   }
 
   Dims dims_;
+  std::array<int, kMaxInputs> slots_;
   size_t tile_dim_;
   int64_t size_;
   BlockMapper blocks_;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstring>
+#include <memory>
 #include <numeric>
 
 namespace ax::cpu {
@@ -13,9 +14,10 @@ namespace {
 constexpr int64_t kHalfValues = 1 << 16;
 constexpr int64_t kMinUsesOfTable = 32 * kHalfValues;
 
-bool is_simple(Map map) {
-  return map == Map::affine || map == Map::axpby || map == Map::sqrt ||
-         map_loops()(map, Type::i64) != nullptr;
+bool is_simple(const Program& program) {
+  const Map map = function_of(program.steps[0]);
+  return program.step_count == 1 && (map == Map::affine || map == Map::axpby || map == Map::sqrt ||
+                                     map_loops()(map, Type::i64) != nullptr);
 }
 
 // Four at a time: one load and one store serve them all.
@@ -36,91 +38,94 @@ void look_up(const uint16_t* table, const std::byte* from, int64_t n, std::byte*
 }  // namespace
 
 BlockMapper::BlockMapper(const MapJob& job)
-    : size_(volume(job.dims)),
-      arity_(job.arity),
-      map_(job.map),
-      domain_(job.domain),
-      kernel_(map_loops()(job.map, job.domain)) {
-  const mx::array& out = *job.arrays[kOutputSlot];
-  out_ = const_cast<std::byte*>(out.data<std::byte>());
-  out_size_ = size_of(type_of(out));
-  narrow_ = converters()(domain_, type_of(out));
-  for (int slot = 0; slot < arity_; ++slot) {
-    Operand& operand = operands_[slot];
-    operand.number = job.numbers[slot];
-    if (const mx::array* array = job.arrays[slot]) {
-      operand.kind = is_uniform(job.dims, slot) ? Operand::Kind::uniform
-                     : is_transposed(job, slot) ? Operand::Kind::transposed
-                                                : Operand::Kind::strided;
-      operand.view = View(*array, job.dims, slot);
-      operand.widen = converters()(type_of(*array), domain_);
-    }
+    : size_(volume(job.dims)), interpreter_(job.program, job.domain) {
+  inputs_.reserve(job.program.inputs);
+  for (int i = 0; i < job.program.inputs; ++i) {
+    const mx::array& input = *job.inputs[i];
+    inputs_.push_back({View(input, job.dims, job.slots[i]),
+                       converters()(type_of(input), job.domain), job.uniform[i],
+                       is_transposed(job, i)});
+  }
+  for (int k = 0; k < job.program.outputs; ++k) {
+    const mx::array& out = *job.outputs[k];
+    outputs_[k] = {const_cast<std::byte*>(out.data<std::byte>()), size_of(type_of(out)),
+                   converters()(job.domain, type_of(out))};
   }
 }
 
 void BlockMapper::tabulate_if_it_pays() {
-  const auto is_fixed = [](const Operand& x) { return x.kind <= Operand::Kind::uniform; };
-  const bool pays = size_ >= kMinUsesOfTable && !is_simple(map_) && out_size_ == 2 &&
-                    narrow_ != nullptr && !is_fixed(operands_[0]) &&
-                    operands_[0].view.item_size() == 2 &&
-                    std::all_of(operands_.begin() + 1, operands_.end(), is_fixed);
+  const Program& program = interpreter_.program();
+  const bool pays = size_ >= kMinUsesOfTable && !is_simple(program) && program.outputs == 1 &&
+                    out_size() == 2 && outputs_[0].narrow != nullptr && !inputs_.empty() &&
+                    !inputs_[0].is_uniform && inputs_[0].view.item_size() == 2 &&
+                    std::ranges::all_of(std::span(inputs_).subspan(1), &Input::is_uniform);
   if (!pays) return;
   table_.resize(kHalfValues);
   std::iota(table_.begin(), table_.end(), 0);
-  Workspace space;
-  fill_uniforms(space);
-  for (int64_t i = 0; i < kHalfValues; i += kBlock) {
-    auto* block = reinterpret_cast<std::byte*>(&table_[i]);
-    compute({block}, kBlock, block, space);
+  Workspace& space = workspace();
+  for (int64_t i = 0; i < kHalfValues; i += block()) {
+    auto* part = reinterpret_cast<std::byte*>(&table_[i]);
+    compute({part}, block(), {part}, space);
   }
 }
 
-void BlockMapper::fill_uniforms(Workspace& space) const {
-  const int64_t n = round_up(std::min(size_, kBlock), kPack);
-  for (int slot = 0; slot < arity_; ++slot) {
-    const Operand& operand = operands_[slot];
-    std::byte* block = space.widened[slot].bytes;
-    if (operand.kind == Operand::Kind::number) {
-      fill(block, n, domain_, operand.number);
-    } else if (operand.kind == Operand::Kind::uniform) {
-      std::byte* raw = operand.widen != nullptr ? space.gathered[slot].bytes : block;
-      repeat(operand.view.at(0), n, operand.view.item_size(), raw);
-      if (operand.widen != nullptr) operand.widen(raw, block, n);
-    }
+BlockMapper::Workspace& BlockMapper::workspace() const {
+  thread_local const auto space = std::make_unique<Workspace>();
+  const int64_t n = round_up(std::min(size_, block()), kPack);
+  interpreter_.fill_numbers(n, space->values);
+  for (int i = 0; i < inputs(); ++i) {
+    const Input& input = inputs_[i];
+    if (!input.is_uniform) continue;
+    std::byte* widened = interpreter_.block_of(i, space->values);
+    std::byte* raw = input.widen != nullptr ? space->gathered[i].bytes : widened;
+    repeat(input.view.at(0), n, input.view.item_size(), raw);
+    if (input.widen != nullptr) input.widen(raw, widened, n);
   }
+  return *space;
 }
 
 void BlockMapper::run(Sources sources, int64_t step, int64_t n, Workspace& space) const {
-  for (int slot = 0; slot < arity_; ++slot) {
-    const Operand& operand = operands_[slot];
-    if (operand.kind <= Operand::Kind::uniform || sources[slot] != nullptr) continue;
-    sources[slot] = operand.view.read(step, n, space.gathered[slot].bytes);
+  for (int i = 0; i < inputs(); ++i) {
+    if (inputs_[i].is_uniform || sources[i] != nullptr) continue;
+    sources[i] = inputs_[i].view.read(step, n, space.gathered[i].bytes);
   }
-  std::byte* out = out_ + step * out_size_;
-  table_.empty() ? compute(sources, n, out, space) : look_up(table_.data(), sources[0], n, out);
+  Targets targets{};
+  for (int k = 0; k < interpreter_.program().outputs; ++k)
+    targets[k] = outputs_[k].data + step * outputs_[k].item_size;
+  table_.empty() ? compute(sources, n, targets, space)
+                 : look_up(table_.data(), sources[0], n, targets[0]);
 }
 
-void BlockMapper::compute(const Sources& sources, int64_t n, std::byte* out,
+// An output may be an input's buffer, so none is written before the last step.
+void BlockMapper::compute(const Sources& sources, int64_t n, const Targets& targets,
                           Workspace& space) const {
   const int64_t padded = round_up(n, kPack);
-  std::array<const void*, kMaxOperands> inputs{};
-  for (int slot = 0; slot < kMaxOperands; ++slot) {
-    const Operand& operand = operands_[slot];
-    inputs[slot] = space.widened[slot].bytes;
-    if (operand.kind <= Operand::Kind::uniform) continue;
-    std::byte* scratch = space.gathered[slot].bytes;
-    const std::byte* raw = sources[slot];
-    if (padded != n) raw = pad_to_pack(raw, n, operand.view.item_size(), scratch);
-    if (operand.widen != nullptr) {
-      operand.widen(raw, space.widened[slot].bytes, padded);
+  Interpreter::Inputs values{};
+  for (int i = 0; i < inputs(); ++i) {
+    const Input& input = inputs_[i];
+    std::byte* widened = interpreter_.block_of(i, space.values);
+    values[i] = widened;
+    if (input.is_uniform) continue;
+    const std::byte* raw = sources[i];
+    if (padded != n) raw = pad_to_pack(raw, n, input.view.item_size(), space.gathered[i].bytes);
+    if (input.widen != nullptr) {
+      input.widen(raw, widened, padded);
     } else {
-      inputs[slot] = raw;
+      values[i] = raw;
     }
   }
-  std::byte* target = padded == n ? out : space.narrowed.bytes;
-  kernel_(inputs.data(), narrow_ != nullptr ? space.result.bytes : target, padded);
-  if (narrow_ != nullptr) narrow_(space.result.bytes, target, padded);
-  if (target != out) std::memcpy(out, target, n * out_size_);
+  const Program& program = interpreter_.program();
+  const bool direct = program.outputs == 1 && outputs_[0].narrow == nullptr && padded == n;
+  interpreter_.run(values, padded, direct ? targets[0] : nullptr, space.values);
+  for (int k = 0; !direct && k < program.outputs; ++k) {
+    const std::byte* result = interpreter_.block_of(value_in(program.results, k), space.values);
+    if (outputs_[k].narrow != nullptr) {
+      std::byte* narrowed = padded == n ? targets[k] : space.narrowed.bytes;
+      outputs_[k].narrow(result, narrowed, padded);
+      result = narrowed;
+    }
+    if (result != targets[k]) std::memcpy(targets[k], result, n * outputs_[k].item_size);
+  }
 }
 
 }  // namespace ax::cpu

@@ -1,10 +1,9 @@
-// Takes a block of an elementwise op through gathering, conversion, the function and conversion
+// Takes a block of an elementwise op through gathering, conversion, the program and conversion
 // back.
 #pragma once
 
-#include "families/map/loops.h"
+#include "families/map/cpu_program.h"
 #include "families/map/plan.h"
-#include "runtime/cpu/view.h"
 
 namespace ax::cpu {
 
@@ -12,54 +11,59 @@ class BlockMapper {
  public:
   // One thread's blocks.
   struct Workspace {
-    std::array<Block, kMaxOperands> gathered;
-    std::array<Block, kMaxOperands> widened;
-    Block result;
+    std::array<Block, kMaxInputs> gathered;
+    Interpreter::Scratch values;
     Block narrowed;
   };
 
-  // By slot, the operands that are already gathered.
-  using Sources = std::array<const std::byte*, kMaxOperands>;
+  // The inputs that are already gathered.
+  using Sources = std::array<const std::byte*, kMaxInputs>;
 
   explicit BlockMapper(const MapJob& job);
 
-  // Before any block is run, once the operands have their values.
+  // Before any block is run, once the inputs have their values.
   void tabulate_if_it_pays();
 
-  // An operand with one value becomes a block of it, once for all of a workspace's blocks.
-  void fill_uniforms(Workspace& space) const;
+  // This thread's, in which each number and each input with one value is a block of it.
+  [[nodiscard]] Workspace& workspace() const;
 
-  // Writes `n` elements of the output, at most a block, from `step` on.
+  // Writes `n` elements of the outputs, at most a block, from `step` on.
   void run(Sources sources, int64_t step, int64_t n, Workspace& space) const;
 
-  // Null unless the operand is to be read in tiles.
-  [[nodiscard]] const View* transposed(int slot) const {
-    return operands_[slot].kind == Operand::Kind::transposed ? &operands_[slot].view : nullptr;
+  [[nodiscard]] int64_t block() const { return interpreter_.block(); }
+  [[nodiscard]] int inputs() const { return static_cast<int>(inputs_.size()); }
+
+  // Null unless the input is to be read in tiles.
+  [[nodiscard]] const View* transposed(int input) const {
+    return inputs_[input].is_transposed ? &inputs_[input].view : nullptr;
   }
 
-  [[nodiscard]] const std::byte* out() const { return out_; }
-  [[nodiscard]] int out_size() const { return out_size_; }
+  // The first output.
+  [[nodiscard]] const std::byte* out() const { return outputs_[0].data; }
+  [[nodiscard]] int out_size() const { return outputs_[0].item_size; }
 
  private:
-  struct Operand {
-    enum class Kind : uint8_t { number, uniform, strided, transposed };
-    Kind kind = Kind::number;
-    double number = 0;
+  struct Input {
     View view;
-    Converter widen = nullptr;
+    Converter widen;
+    bool is_uniform;
+    bool is_transposed;
   };
 
-  void compute(const Sources& sources, int64_t n, std::byte* out, Workspace& space) const;
+  struct Output {
+    std::byte* data;
+    int item_size;
+    Converter narrow;
+  };
+
+  using Targets = std::array<std::byte*, kMaxOutputs>;
+
+  void compute(const Sources& sources, int64_t n, const Targets& targets, Workspace& space) const;
 
   int64_t size_;
-  int arity_;
-  Map map_;
-  Type domain_;
-  MapKernel kernel_;
-  std::array<Operand, kMaxOperands> operands_;
-  std::byte* out_;
-  int out_size_;
-  Converter narrow_;
+  Interpreter interpreter_;
+  std::vector<Input> inputs_;
+  std::array<Output, kMaxOutputs> outputs_{};
   std::vector<uint16_t> table_;
 };
 

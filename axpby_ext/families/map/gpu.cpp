@@ -9,23 +9,23 @@ namespace {
 class MapLaunch {
  public:
   MapLaunch(const MapJob& job, const Queue& queue) : job_(job), queue_(queue), dims_(job.dims) {
-    constants_.function = job.map;
-    constants_.domain = job.domain;
+    spell(job.program, job.domain, constants_, params_.numbers);
     params_.size = volume(dims_);
-    std::ranges::transform(job.numbers, params_.numbers, [](double x) { return float(x); });
   }
 
   // Describes the buffers for a walk in the output's order.
   MapPlan plan_in_order() {
-    const bool narrow = std::ranges::all_of(job_.arrays, [](const mx::array* a) {
+    const auto is_narrow = [](const mx::array* a) {
       return a == nullptr || a->itemsize() <= 2 || a->data_size() == 1;
-    });
+    };
+    const bool narrow =
+        std::ranges::all_of(job_.inputs, is_narrow) && std::ranges::all_of(job_.outputs, is_narrow);
     const int width = narrow ? 8 : 4;
     bool contiguous = true;
     describe_buffers(
         width,
-        [&](int slot) {
-          const Access access = access_in_order(slot, width);
+        [&](int input) {
+          const Access access = access_in_order(input, width);
           contiguous = contiguous && access == Access::dense;
           return access;
         },
@@ -57,57 +57,56 @@ class MapLaunch {
     params.map.size = volume(tiles);
     constants_.rank = tiles.size();
     describe_buffers(
-        kTileRun, [this](int slot) { return access_in_tiles(slot); },
+        kTileRun, [this](int input) { return access_in_tiles(input); },
         steps_in_vectors(dims_, kOutputSlot, 0, kTileRun));
     launch(fits_32_bits(dims_) ? map_kernels::map_tiled_32 : map_kernels::map_tiled_64, params,
            params.map.size);
   }
 
  private:
-  // `access_of` is asked about the operands that have more than one value.
+  // `access_of` is asked about the inputs that have more than one value.
   template <class F>
-  void describe_buffers(int width, F access_of, bool output_in_vectors) {
+  void describe_buffers(int width, F access_of, bool outputs_in_vectors) {
     constants_.width = width;
-    for (int slot = 0; slot < kMaxOperands; ++slot) {
-      if (const mx::array* array = job_.arrays[slot]) {
-        const Access access = is_uniform(dims_, slot) ? Access::uniform : access_of(slot);
-        constants_.describe_buffer(slot, type_of(*array), access);
-      } else {
-        constants_.describe_buffer(slot, Type::f32, Access::number);
-      }
+    for (int i = 0; i < job_.program.inputs; ++i) {
+      const Access access = job_.uniform[i] ? Access::uniform : access_of(i);
+      constants_.describe_buffer(i, type_of(*job_.inputs[i]), access);
+      set_slot(constants_.walk_slots, constants_.more_walk_slots, i, job_.slots[i]);
     }
-    const mx::array& out = *job_.arrays[kOutputSlot];
-    const bool vectors = output_in_vectors && queue_.is_aligned(out, width);
-    constants_.describe_buffer(kOutputSlot, type_of(out),
-                               vectors ? Access::vector : Access::strided);
+    for (int k = 0; k < job_.program.outputs; ++k) {
+      const mx::array& out = *job_.outputs[k];
+      const bool vectors = outputs_in_vectors && queue_.is_aligned(out, width);
+      constants_.describe_buffer(kFirstOutput + k, type_of(out),
+                                 vectors ? Access::vector : Access::strided);
+    }
   }
 
-  [[nodiscard]] bool has_vectors(int slot, size_t along, int width) const {
-    return steps_in_vectors(dims_, slot, along, width) &&
-           queue_.is_aligned(*job_.arrays[slot], width);
+  [[nodiscard]] bool has_vectors(int input, size_t along, int width) const {
+    return steps_in_vectors(dims_, job_.slots[input], along, width) &&
+           queue_.is_aligned(*job_.inputs[input], width);
   }
 
-  [[nodiscard]] Access access_along_rows(int slot, int width) const {
-    if (dims_[0].stride[slot] == 0) return Access::repeated;
-    return has_vectors(slot, 0, width) ? Access::vector : Access::strided;
+  [[nodiscard]] Access access_along_rows(int input, int width) const {
+    if (dims_[0].stride[job_.slots[input]] == 0) return Access::repeated;
+    return has_vectors(input, 0, width) ? Access::vector : Access::strided;
   }
 
-  [[nodiscard]] Access access_in_order(int slot, int width) const {
-    if (is_dense(dims_, slot) && queue_.is_aligned(*job_.arrays[slot], width)) return Access::dense;
+  [[nodiscard]] Access access_in_order(int input, int width) const {
+    if (is_dense(dims_, job_.slots[input]) && queue_.is_aligned(*job_.inputs[input], width))
+      return Access::dense;
     const bool runs_span_rows = dims_.size() > 1 && dims_[0].size % width != 0;
-    return runs_span_rows ? Access::scattered : access_along_rows(slot, width);
+    return runs_span_rows ? Access::scattered : access_along_rows(input, width);
   }
 
-  [[nodiscard]] Access access_in_tiles(int slot) const {
-    if (!is_transposed(job_, slot)) return access_along_rows(slot, kTileRun);
-    return has_vectors(slot, job_.tile_dim, kTileRun) ? Access::transposed_vector
-                                                      : Access::transposed_strided;
+  [[nodiscard]] Access access_in_tiles(int input) const {
+    if (!is_transposed(job_, input)) return access_along_rows(input, kTileRun);
+    return has_vectors(input, job_.tile_dim, kTileRun) ? Access::transposed_vector
+                                                       : Access::transposed_strided;
   }
 
   template <class Params>
   void launch(const EntryPoint& kernel, const Params& params, int64_t groups) {
-    const std::span arrays(job_.arrays);
-    queue_.launch(kernel, constants_, arrays.first(kMaxOperands), arrays.last(1), params, groups);
+    queue_.launch(kernel, constants_, job_.inputs, job_.outputs, params, groups);
   }
 
   const MapJob& job_;
@@ -118,6 +117,25 @@ class MapLaunch {
 };
 
 }  // namespace
+
+Constants StepConstants::values() const {
+  static_assert(kFirstStepConstant + kMaxSteps == std::tuple_size_v<Constants>);
+  Constants all = BufferConstants::values();
+  std::ranges::copy(step_words, all.begin() + kFirstStepConstant);
+  return all;
+}
+
+void spell(const Program& program, Type domain, MapConstants& constants,
+           std::span<float, kMaxNumbers> numbers) {
+  constants.domain = domain;
+  constants.inputs = program.inputs;
+  constants.numbers = program.number_count;
+  constants.steps = program.step_count;
+  constants.outputs = program.outputs;
+  constants.results = program.results;
+  constants.step_words = program.steps;
+  std::ranges::transform(program.numbers, numbers.begin(), [](double x) { return float(x); });
+}
 
 MapPlan plan_in_order(const MapJob& job, const Queue& queue) {
   return MapLaunch(job, queue).plan_in_order();

@@ -8,7 +8,19 @@
 namespace ax::gpu {
 
 AX_DECLARE_KERNELS(map, AX_MAP_KERNELS)
-AX_DECLARE_CONSTANTS(MapConstants, BufferConstants, AX_MAP_CONSTANTS)
+
+struct StepConstants : BufferConstants {
+  std::array<uint32_t, kMaxSteps> step_words{};
+
+  // NOLINTNEXTLINE(bugprone-derived-method-shadowing-base-method): no call goes through a base.
+  [[nodiscard]] Constants values() const;
+};
+
+AX_DECLARE_CONSTANTS(MapConstants, StepConstants, AX_MAP_CONSTANTS)
+
+// Puts a program into a kernel's constants, and its numbers into the kernel's parameters.
+void spell(const Program& program, Type domain, MapConstants& constants,
+           std::span<float, kMaxNumbers> numbers);
 
 void run(const MapJob& job, const Queue& queue);
 
@@ -16,7 +28,7 @@ struct MapPlan {
   MapConstants constants;
   MapParams params;
   int64_t groups;
-  bool is_contiguous;  // then the above is all that a launch needs: no operand has offsets
+  bool is_contiguous;  // then the above is all that a launch needs: no input has offsets
 };
 
 // For a walk in the output's order.

@@ -25,21 +25,6 @@ mx::array conj_product(const mx::array& a, const mx::array& b, mx::Stream s) {
   return ReduceSpec{Reduction::sum, {}, false, dtype, Map::conj_product}({a, b}, s)[0];
 }
 
-// The map of the backward pass, for the functions that have one.
-std::optional<Map> gradient_map(Map map) {
-#define AX_GRADIENT_CASE(unused, name, ...) \
-  case Map::name: return Map::name##_grad;
-  switch (map) {
-    AX_REAL_OPS(AX_GRADIENT_CASE, )
-    AX_COMPLEX_OPS(AX_GRADIENT_CASE, )
-    case Map::abs: return Map::abs_grad;
-    case Map::elu: return Map::elu_grad;
-    case Map::power: return Map::power_grad;
-    case Map::square: return Map::square_grad;
-    default: return std::nullopt;
-  }
-}
-
 // A kernel that gives the same bits as `map` for this parameter, sooner.
 Map quickest(Map map, double parameter) {
   if (!math::is_moderate_exponent(static_cast<float>(parameter))) return map;
@@ -49,14 +34,14 @@ Map quickest(Map map, double parameter) {
 }
 
 // An array that math/op_table.h can write formulas in.
-struct Formula {
+struct Term {
   mx::array value;
   mx::Stream stream;
 
-  friend Formula operator*(double factor, const Formula& x) {
+  friend Term operator*(double factor, const Term& x) {
     return {scale(x.value, factor, x.value.dtype(), x.stream), x.stream};
   }
-  Formula operator-() const { return -1 * *this; }
+  Term operator-() const { return -1 * *this; }
 };
 
 // The words of those formulas, at one input.
@@ -74,7 +59,7 @@ class Vocabulary {
     const auto finite = [&] {
       return m.select(m.less(most, input_), most, m.select(m.less(input_, -most), -most, input_));
     };
-    const Formula x = {is_complex(input_) ? input_ : finite(), stream_};
+    const Term x = {is_complex(input_) ? input_ : finite(), stream_};
     const double p = function.parameter;
 #define AX_FORMULA_CASE(unused, name, formula, summary) \
   case name: return (formula).value;
@@ -91,16 +76,16 @@ class Vocabulary {
  private:
   [[nodiscard]] mx::array number(double n) const { return mx::array(n, input_.dtype()); }
 
-  [[nodiscard]] Formula f(Map map, const Formula& of) const {
+  [[nodiscard]] Term f(Map map, const Term& of) const {
     return {Function{map}(of.value, type_of(input_), input_.dtype(), stream_), stream_};
   }
-  [[nodiscard]] Formula f(Map map) const { return f(map, {input_, stream_}); }
+  [[nodiscard]] Term f(Map map) const { return f(map, {input_, stream_}); }
 
-  [[nodiscard]] Formula d(const Function& function, const Formula& g) const {
+  [[nodiscard]] Term d(const Function& function, const Term& g) const {
     return {function.push_forward(input_, g.value, input_.dtype(), stream_), stream_};
   }
-  [[nodiscard]] Formula d(Map map, const Formula& g) const { return d(Function{map}, g); }
-  [[nodiscard]] Formula d(Map map, double g) const { return d(map, {number(g), stream_}); }
+  [[nodiscard]] Term d(Map map, const Term& g) const { return d(Function{map}, g); }
+  [[nodiscard]] Term d(Map map, double g) const { return d(map, {number(g), stream_}); }
 
   mx::array input_;
   mx::Stream stream_;
@@ -204,6 +189,20 @@ mx::array Function::push_forward(const mx::array& x, const mx::array& t, mx::Dty
   if (map != Map::abs) return pull_back(conjugate(x, stream), t, dtype, stream);
   return mx::real(conj_product(pull_back(x, mx::array(1.0f), x.dtype(), stream), t, stream),
                   stream);
+}
+
+std::optional<Map> gradient_map(Map map) {
+#define AX_GRADIENT_CASE(unused, name, ...) \
+  case Map::name: return Map::name##_grad;
+  switch (map) {
+    AX_REAL_OPS(AX_GRADIENT_CASE, )
+    AX_COMPLEX_OPS(AX_GRADIENT_CASE, )
+    case Map::abs: return Map::abs_grad;
+    case Map::elu: return Map::elu_grad;
+    case Map::power: return Map::power_grad;
+    case Map::square: return Map::square_grad;
+    default: return std::nullopt;
+  }
 }
 
 const char* name_of(Map map) {

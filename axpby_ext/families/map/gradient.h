@@ -23,6 +23,9 @@ struct Function {
                                        mx::Stream stream) const;
 };
 
+// The map of the backward pass, for the functions that have one.
+std::optional<Map> gradient_map(Map map);
+
 const char* name_of(Map map);
 
 }  // namespace ax

@@ -1,4 +1,4 @@
-// The elementwise kernels. The output may be an operand's buffer, so a thread loads all that it
+// The elementwise kernels. An output may be an input's buffer, so a thread loads all that it
 // needs before it stores.
 #pragma once
 
@@ -6,26 +6,30 @@
 #include "families/map/params.h"
 #include "runtime/gpu/kernels/walk.h"
 
+// Arguments of an entry point, each named after its slot.
+#define AX_FOUR_BUFFERS(KIND, i, j, k, l) KIND(b##i, i), KIND(b##j, j), KIND(b##k, k), KIND(b##l, l)
+
 namespace ax {
 namespace gpu {
 
 struct MapBuffers {
-  Input operand[kMaxOperands];
-  Output out;
+  Input in[kMaxInputs];
+  Output out[kMaxOutputs];
 };
 
 template <int N>
-struct OperandRuns {
-  Run<Bits, N> of[kMaxOperands];
+struct InputRuns {
+  Run<Bits, N> of[kInputs];
 };
 
+AX_FN int walk_slot(int input) {
+  return int(of_slot(spec::walk_slots(), spec::more_walk_slots(), input));
+}
+
 template <int N, class Index>
-AX_FN Run<Bits, N> load_operand(MapBuffers buffers, AX_PARAM MapParams& p, int slot, Index offset,
-                                Index stride, int count) {
-  const Input from = buffers.operand[slot];
-  const Type type = type_at(slot);
-  switch (access_at(slot)) {
-    case Access::number: return repeat<N>(bits_of(p.numbers[slot]));
+AX_SWITCH Run<Bits, N> load_input(Input from, int input, Index offset, Index stride, int count) {
+  const Type type = type_at(input);
+  switch (access_at(input)) {
     case Access::uniform: return repeat<N>(load(from, type, 0));
     case Access::repeated: return repeat<N>(count > 0 ? load(from, type, offset) : Bits{0u, 0u});
     case Access::dense:
@@ -36,71 +40,104 @@ AX_FN Run<Bits, N> load_operand(MapBuffers buffers, AX_PARAM MapParams& p, int s
 }
 
 template <int N, class Index>
-AX_FN void finish_run(Output out, Index offset, int count, OperandRuns<N> in) {
-  Run<Bits, N> result;
+AX_SWITCH Run<Bits, N> load_scattered(Input from, int input, AX_PARAM WalkDim* dims, int rank,
+                                      Index index, int count) {
+  Run<Bits, N> run;
   AX_UNROLL
   for (int i = 0; i < N; ++i) {
-    result.at[i] = map_element(in.of[0].at[i], in.of[1].at[i], in.of[2].at[i], in.of[3].at[i]);
+    const Offsets<Index> offsets = offsets_at(dims, rank, i < count ? index + i : Index(0));
+    run.at[i] = load(from, type_at(input), offsets.of[walk_slot(input)]);
   }
-  store_run(out, type_at(kMaxOperands), access_at(kMaxOperands) == Access::vector, offset, count,
-            result);
+  return run;
 }
 
-// The operands of `count` elements of the output from `index` on. With rank 0 there are no `dims`.
 template <int N, class Index>
-AX_FN OperandRuns<N> load_operands(MapBuffers buffers, AX_PARAM MapParams& p,
-                                   AX_PARAM WalkDim* dims, int rank, Index index, int count) {
-  const Offsets<Index> first = offsets_at(dims, rank, count > 0 ? index : Index(0));
-  OperandRuns<N> in;
+AX_SWITCH void store_output(Output to, int k, Index offset, int count, Run<Bits, N> run) {
+  const int slot = kFirstOutput + k;
+  store_run(to, type_at(slot), access_at(slot) == Access::vector, offset, count, run);
+}
+
+template <int N, class Index>
+AX_FN void finish_run(const AX_THREAD MapBuffers& buffers, AX_PARAM float* numbers, Index offset,
+                      int count, const AX_THREAD InputRuns<N>& in) {
+  Run<Bits, N> out[kOutputs];
   AX_UNROLL
-  for (int slot = 0; slot < kMaxOperands; ++slot) {
-    const Access access = access_at(slot);
+  for (int i = 0; i < N; ++i) {
+    Arguments arguments;
+    AX_UNROLL
+    for (int input = 0; input < kInputs; ++input) {
+      if (input >= spec::inputs()) break;
+      arguments.at[input] = in.of[input].at[i];
+    }
+    const Results results = map_element(arguments, numbers);
+    AX_UNROLL
+    for (int k = 0; k < kOutputs; ++k) out[k].at[i] = results.at[k];
+  }
+  AX_UNROLL
+  for (int k = 0; k < kOutputs; ++k) {
+    if (k >= spec::outputs()) break;
+    store_output(buffers.out[k], k, offset, count, out[k]);
+  }
+}
+
+// The inputs of `count` elements of the outputs from `index` on. With rank 0 there are no `dims`.
+template <int N, class Index>
+AX_FN void load_inputs(AX_THREAD InputRuns<N>& in, const AX_THREAD MapBuffers& buffers,
+                       AX_PARAM WalkDim* dims, int rank, Index index, int count) {
+  const Offsets<Index> first = offsets_at(dims, rank, count > 0 ? index : Index(0));
+  AX_UNROLL
+  for (int input = 0; input < kInputs; ++input) {
+    if (input >= spec::inputs()) break;
+    const Access access = access_at(input);
+    const int slot = walk_slot(input);
     if (rank > 0 && access == Access::scattered) {
-      AX_UNROLL
-      for (int i = 0; i < N; ++i) {
-        const Index offset = offsets_at(dims, rank, i < count ? index + i : Index(0)).of[slot];
-        in.of[slot].at[i] = load(buffers.operand[slot], type_at(slot), offset);
-      }
+      in.of[input] = load_scattered<N>(buffers.in[input], input, dims, rank, index, count);
     } else {
-      in.of[slot] =
-          load_operand<N>(buffers, p, slot, access == Access::dense ? index : first.of[slot],
-                          rank > 0 ? Index(dims[0].stride[slot]) : Index(1), count);
+      in.of[input] =
+          load_input<N>(buffers.in[input], input, access == Access::dense ? index : first.of[slot],
+                        rank > 0 ? Index(dims[0].stride[slot]) : Index(1), count);
     }
   }
-  return in;
 }
 
-// A threadgroup takes consecutive elements of the output.
+// What a launch is to do, wherever its parameters keep it.
+struct MapWork {
+  int64_t size;
+  AX_PARAM float* numbers;
+  AX_PARAM WalkDim* dims;
+  int rank;
+};
+
+// A threadgroup takes consecutive elements of the outputs.
 template <int N, class Index>
-AX_FN void map_runs(MapBuffers buffers, AX_PARAM MapParams& p, AX_PARAM WalkDim* dims, int rank,
-                    Position at) {
+AX_FN void map_runs(const AX_THREAD MapBuffers& buffers, MapWork work, Position at) {
   const int per_group = kThreads * kMapRuns * N;
   const int64_t start = int64_t(at.group) * per_group;
   const Index first = Index(start) + at.member * N;
-  if (start + per_group <= p.size) {
-    OperandRuns<N> in[kMapRuns];
+  InputRuns<N> in[kMapRuns];
+  if (start + per_group <= work.size) {
     AX_UNROLL
-    for (int r = 0; r < kMapRuns; ++r) {
-      in[r] = load_operands<N>(buffers, p, dims, rank, first + r * kThreads * N, N);
-    }
+    for (int r = 0; r < kMapRuns; ++r)
+      load_inputs(in[r], buffers, work.dims, work.rank, first + r * kThreads * N, N);
     AX_UNROLL
-    for (int r = 0; r < kMapRuns; ++r) finish_run(buffers.out, first + r * kThreads * N, N, in[r]);
-  } else if (start < p.size) {
+    for (int r = 0; r < kMapRuns; ++r)
+      finish_run(buffers, work.numbers, first + r * kThreads * N, N, in[r]);
+  } else if (start < work.size) {
     AX_NO_UNROLL
-    for (Index index = first; index < Index(p.size); index += kThreads * N) {
-      const int count = count_before(Index(p.size), index, N);
-      finish_run(buffers.out, index, count, load_operands<N>(buffers, p, dims, rank, index, count));
+    for (Index index = first; index < Index(work.size); index += kThreads * N) {
+      const int count = count_before(Index(work.size), index, N);
+      load_inputs(in[0], buffers, work.dims, work.rank, index, count);
+      finish_run(buffers, work.numbers, index, count, in[0]);
     }
   }
 }
 
 template <class Index>
-AX_FN void map_in_order(MapBuffers buffers, AX_PARAM MapParams& p, AX_PARAM WalkDim* dims, int rank,
-                        Position at) {
+AX_FN void map_in_order(const AX_THREAD MapBuffers& buffers, MapWork work, Position at) {
   if (spec::width() == 8) {
-    map_runs<8, Index>(buffers, p, dims, rank, at);
+    AX_ONLY_IF(spec::width() == 8) map_runs<8, Index>(buffers, work, at);
   } else {
-    map_runs<4, Index>(buffers, p, dims, rank, at);
+    AX_ONLY_IF(spec::width() != 8) map_runs<4, Index>(buffers, work, at);
   }
 }
 

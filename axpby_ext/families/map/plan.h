@@ -1,9 +1,9 @@
-// The plan of an elementwise op: the output's layout, and the loop that fills it.
+// The plan of an elementwise op: the outputs' layout, and the loop that fills them.
 #pragma once
 
 #include "core/limits.h"
 #include "core/strides.h"
-#include "math/maps.h"
+#include "families/map/plan_program.h"
 
 namespace ax {
 
@@ -11,21 +11,24 @@ namespace ax {
 AX_LIMIT(min_tile_side, 16)
 
 struct MapJob {
-  Map map;
-  Type domain;  // the type that operands are converted to and the function computes in
-  int arity;
-  Slots arrays;                                // null where an operand is a number
-  std::array<double, kMaxOperands> numbers{};  // the values of those operands
+  Program program;
+  Type domain;  // the type that inputs are converted to and the steps compute in
+  std::array<const mx::array*, kMaxInputs> inputs{};
+  std::array<const mx::array*, kMaxOutputs> outputs{};  // of one shape and layout
+  std::vector<mx::array> copies{};                      // that some of `inputs` point to
 
   // Set by plan_loop.
-  Dims dims{};          // in the order of the output's memory
+  Dims dims{};          // in the order of the outputs' memory
   size_t tile_dim = 0;  // if not 0, the loop goes in tiles over dims[0] and this dimension
+  std::array<int, kMaxInputs> slots{};     // of the walk, which inputs that lie alike may share
+  std::array<bool, kMaxInputs> uniform{};  // whether an input stays on one element
 };
 
-// Chooses the loop, once the output has its strides.
-void plan_loop(MapJob& job);
+// Chooses the loop, once the outputs have their strides. If the inputs lie in more ways than a walk
+// has slots, it only returns one that has none. That cannot happen to kMaxOperands of them.
+std::optional<int> plan_loop(MapJob& job);
 
-// Whether an operand's memory runs along the tile's second dimension, across the output's rows.
-bool is_transposed(const MapJob& job, int slot);
+// Whether an input's memory runs along the tile's second dimension, across the outputs' rows.
+bool is_transposed(const MapJob& job, int input);
 
 }  // namespace ax

@@ -3,6 +3,7 @@
 #include "core/checks.h"
 #include "families/map/cpu.h"
 #include "families/map/gpu.h"
+#include "families/map/primitive_job.h"
 #include "families/reduce/op_shapes.h"
 #include "runtime/backend.h"
 
@@ -12,7 +13,7 @@ mx::array Elementwise::of(const Operands& operands) {
   Arrays inputs;
   for (const Operand& operand : operands) {
     if (const mx::array* array = operand.array()) {
-      slots_[inputs.size()] = arity_;
+      slots_[inputs_++] = arity_;
       inputs.push_back(*array);
     }
     numbers_[arity_++] = operand.number();
@@ -26,15 +27,21 @@ Operands Elementwise::operands_of(const Arrays& inputs) const {
   return operands;
 }
 
+Program Elementwise::program() const {
+  Program program{inputs_};
+  std::array<int, kMaxOperands> values{};
+  for (int slot = 0, input = 0; slot < arity_; ++slot) {
+    const bool is_array = input < inputs_ && slots_[input] == slot;
+    values[slot] = is_array ? input++ : program.add_number(numbers_[slot]);
+  }
+  program.add_result(program.add_step(map_, values));
+  return program;
+}
+
 void Elementwise::evaluate(const Arrays& inputs, Arrays& outputs, const Backend& backend) {
-  mx::array& out = outputs[0];
-  if (out.size() == 0) return backend.allocate(out);
-  MapJob job{map_, domain_, arity_, {}, numbers_};
-  for (size_t i = 0; i < inputs.size(); ++i) job.arrays[slots_[i]] = &inputs[i];
-  backend.allocate_or_reuse(out, output_strides(out.shape(), job.arrays), inputs);
-  job.arrays[kOutputSlot] = &out;
-  plan_loop(job);
-  backend.execute(job);
+  MapJob job{program(), domain_};
+  for (size_t i = 0; i < inputs.size(); ++i) job.inputs[i] = &inputs[i];
+  if (allocate_and_plan(job, outputs, inputs, backend)) backend.execute(job);
 }
 
 Arrays Elementwise::gradients(const Arrays& primals, const Cotangents& cotangents,
@@ -63,17 +70,6 @@ bool Elementwise::equals(const Primitive& other) const {
   const auto& that = static_cast<const Elementwise&>(other);
   return map_ == that.map_ && domain_ == that.domain_ && dtype_ == that.dtype_ &&
          slots_ == that.slots_ && same_bits(numbers_, that.numbers_);
-}
-
-mx::array row_major(const mx::array& a, const mx::Shape& shape, mx::Dtype dtype,
-                    const Backend& backend) {
-  if (a.size() == 0 || (a.shape() == shape && a.dtype() == dtype && a.flags().row_contiguous))
-    return a;
-  mx::array copy = backend.scratch(shape, dtype);
-  MapJob job{Map::identity, type_of(dtype), 1, {&a, nullptr, nullptr, nullptr, &copy}};
-  plan_loop(job);
-  backend.execute(job);
-  return copy;
 }
 
 }  // namespace ax

@@ -6,7 +6,7 @@
 
 #include "core/operand.h"
 #include "core/primitive.h"
-#include "math/maps.h"
+#include "families/map/plan_program.h"
 
 namespace ax {
 
@@ -22,6 +22,13 @@ class Elementwise : public Primitive {
 
   [[nodiscard]] bool is_elementwise() const final { return true; }
 
+  [[nodiscard]] Map map() const { return map_; }
+  [[nodiscard]] Type domain() const { return domain_; }
+  [[nodiscard]] Operands operands_of(const Arrays& inputs) const;
+
+  // Its one step.
+  [[nodiscard]] Program program() const;
+
  protected:
   // By slot; empty where the tangent is zero.
   using Tangents = std::array<std::optional<mx::array>, kMaxOperands>;
@@ -34,11 +41,9 @@ class Elementwise : public Primitive {
 
   [[nodiscard]] bool equals(const Primitive& other) const override;
 
-  [[nodiscard]] Map map() const { return map_; }
   [[nodiscard]] mx::Dtype dtype() const { return dtype_; }
 
  private:
-  [[nodiscard]] Operands operands_of(const Arrays& inputs) const;
   [[nodiscard]] mx::Dtype output_dtype(const Arrays& /*inputs*/, size_t /*output*/) const final {
     return dtype_;
   }
@@ -52,13 +57,9 @@ class Elementwise : public Primitive {
   Type domain_;
   mx::Dtype dtype_;
   int arity_ = 0;
+  int inputs_ = 0;
   std::array<double, kMaxOperands> numbers_{};
   std::array<int, kMaxOperands> slots_{};  // of the inputs, which are the operands that are arrays
 };
-
-// For other primitives' `evaluate`: `a` as a row-major array of this shape and type. Unless it is
-// one, that is a copy in scratch memory.
-mx::array row_major(const mx::array& a, const mx::Shape& shape, mx::Dtype dtype,
-                    const Backend& backend);
 
 }  // namespace ax

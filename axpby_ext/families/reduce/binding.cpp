@@ -1,3 +1,6 @@
+#include "families/fuse/binding.h"
+
+#include "families/fuse/op.h"
 #include "families/map/binding_unary.h"
 #include "families/reduce/op.h"
 
@@ -55,8 +58,8 @@ constexpr const char* kDdofDoc =
     "\n\nThe divisor is the number of elements less ``ddof``, or less ``correction`` if\nthat is "
     "given.";
 constexpr const char* kMapDoc =
-    "\n\n``map`` is one of this package's unary functions, such as ``ax.abs``. It is\n"
-    "applied in the same pass, in float32 or a 64-bit integer, with no temporary.";
+    "\n\n``map`` is a function of one array that ``fuse`` would take, such as ``ax.abs``.\n"
+    "It is applied in the same pass, in float32, with no temporary.";
 constexpr const char* kDtypeDoc =
     "\n\n``dtype`` is the float type of the result. Half types are accumulated in float32\n"
     "and rounded once.";
@@ -83,8 +86,7 @@ struct Call {
   nb::handle dtype;
 
   [[nodiscard]] ReduceOptions options(const Arguments& in) const {
-    return {to_axes(in, axis), in.flag("keepdims", keepdims), in.dtype("dtype", dtype),
-            map.is_none() ? Map::identity : unary_map(in, "map", map)};
+    return {to_axes(in, axis), in.flag("keepdims", keepdims), in.dtype("dtype", dtype)};
   }
 
   [[nodiscard]] Arrays run(Reduction reduction, nb::handle a, nb::handle stream,
@@ -92,7 +94,15 @@ struct Call {
     const Arguments in(name_of(reduction), stream);
     ReduceOptions chosen = options(in);
     chosen.ddof = in.integer(ddof_name, ddof);
-    return reduce(reduction, in.array("a", a), chosen, in.stream());
+    if (const std::optional<Map> ours = map.is_none() ? Map::identity : unary_map(map)) {
+      chosen.map = *ours;
+      return reduce(reduction, in.array("a", a), chosen, in.stream());
+    }
+    const PythonFunction function(in, "map", map);
+    const auto whole = [&](const Arrays& x) {
+      return reduce(reduction, function.as_array(function.call(x)), chosen, in.stream());
+    };
+    return fuse(in.op(), "map", whole, {in.array("a", a)}, in.stream()).results();
   }
 };
 

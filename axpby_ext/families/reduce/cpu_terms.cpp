@@ -7,7 +7,8 @@ namespace ax::cpu {
 TermReader::TermReader(const ReduceJob& job, const Dims& walk)
     : leader_(job.leader),
       leader_walk_(only_slot(walk, job.leader)),
-      map_(job.map == Map::identity ? nullptr : map_loops()(job.map, job.domain)),
+      interpreter_(job.program, job.domain),
+      is_identity_(job.program.only_function() == Map::identity),
       to_accumulator_(converters()(job.domain, job.accumulator)),
       term_size_(size_of(job.accumulator)) {
   for (; arity_ < kReduceOperands && job.operands[arity_] != nullptr; ++arity_) {
@@ -20,9 +21,11 @@ TermReader::TermReader(const ReduceJob& job, const Dims& walk)
     operand.end = reinterpret_cast<uintptr_t>(operand.view.at(reach));
   }
   const ReducerKernels reducer = reduce_loops()(job.reducer(), job.accumulator);
-  const auto fused = arity_ == 1 ? reducer.fused_step(job.map, type_of(*job.operands[0])) : nullptr;
+  const auto fused =
+      arity_ == 1 ? reducer.fused_step(job.program.only_function(), type_of(*job.operands[0]))
+                  : nullptr;
   step_ = fused != nullptr ? fused : reducer.step;
-  direct_ = fused != nullptr || (map_ == nullptr && operands_[0].widen == nullptr);
+  direct_ = fused != nullptr || (is_identity_ && operands_[0].widen == nullptr);
   if (fused != nullptr) term_size_ = operands_[0].view.item_size();
 }
 
@@ -52,25 +55,27 @@ const std::byte* TermReader::read_packs(const Operand& operand, int64_t start, i
 
 void TermReader::compute_block(int64_t start, int64_t n, std::byte* to, Scratch& scratch) const {
   const int64_t padded = round_up(n, kPack);
-  std::array<const void*, kMaxOperands> inputs{};
+  Interpreter::Inputs inputs{};
   for (int slot = 0; slot < arity_; ++slot) {
     const Operand& operand = operands_[slot];
     inputs[slot] = read_packs(operand, start, n, scratch.gathered[slot].bytes);
     if (operand.widen == nullptr) continue;
-    std::byte* widened = map_ == nullptr ? to : scratch.widened[slot].bytes;
+    std::byte* widened = is_identity_ ? to : interpreter_.block_of(slot, scratch.values);
     operand.widen(inputs[slot], widened, padded);
     inputs[slot] = widened;
   }
-  if (map_ == nullptr) return;
-  std::fill(inputs.begin() + arity_, inputs.end(), inputs[0]);
-  map_(inputs.data(), to_accumulator_ == nullptr ? to : scratch.mapped.bytes, padded);
-  if (to_accumulator_ != nullptr) to_accumulator_(scratch.mapped.bytes, to, padded);
+  if (is_identity_) return;
+  interpreter_.run(inputs, padded, to_accumulator_ == nullptr ? to : nullptr, scratch.values);
+  if (to_accumulator_ == nullptr) return;
+  const int result = value_in(interpreter_.program().results, 0);
+  to_accumulator_(interpreter_.block_of(result, scratch.values), to, padded);
 }
 
 const std::byte* TermReader::read(int64_t start, int64_t n, std::byte* to, Scratch& scratch) const {
   if (direct_) return read_packs(operands_[0], start, n, to);
-  for (int64_t done = 0; done < n; done += kBlock) {
-    compute_block(start + done, std::min(kBlock, n - done), to + done * term_size_, scratch);
+  const int64_t block = interpreter_.block();
+  for (int64_t done = 0; done < n; done += block) {
+    compute_block(start + done, std::min(block, n - done), to + done * term_size_, scratch);
   }
   return to;
 }

@@ -1,7 +1,7 @@
 // Reads a reduction's operands as its terms: gathered, converted and mapped, a block at a time.
 #pragma once
 
-#include "families/map/loops.h"
+#include "families/map/cpu_program.h"
 #include "families/reduce/loops.h"
 #include "families/reduce/plan.h"
 #include "runtime/cpu/view.h"
@@ -12,12 +12,16 @@ class TermReader {
  public:
   struct Scratch {
     std::array<Block, kReduceOperands> gathered;
-    std::array<Block, kReduceOperands> widened;
-    Block mapped;
+    Interpreter::Scratch values;
   };
 
   // Terms are numbered by their step of `walk`.
   TermReader(const ReduceJob& job, const Dims& walk);
+
+  // Before a thread reads.
+  void prepare(Scratch& scratch) const {
+    interpreter_.fill_numbers(interpreter_.block(), scratch.values);
+  }
 
   // The step that takes what `read` gives.
   [[nodiscard]] ReducerKernels::Step step() const { return step_; }
@@ -53,7 +57,8 @@ class TermReader {
   int arity_ = 0;
   int leader_;
   Dims leader_walk_;
-  MapKernel map_;  // null for the identity
+  Interpreter interpreter_;
+  bool is_identity_;
   Converter to_accumulator_;
   int term_size_;
   bool direct_;

@@ -42,6 +42,7 @@ TileReducer::TileReducer(const ReduceJob& job, const Tiling& tiling)
 States TileReducer::reduce(const Tile& tile, Scratch& space) const {
   const int64_t lanes = round_up(tile.results * tiling_.fold, kPack);
   ops_.start(space.states, lanes);
+  reader_.prepare(space.reading);
   switch (tiling_.loop) {
     case Tiling::Loop::columns: take_columns(tile, space); return space.states;
     case Tiling::Loop::short_rows: take_short_rows(tile, space); return space.states;

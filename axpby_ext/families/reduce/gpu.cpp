@@ -93,14 +93,13 @@ class ReduceLaunch {
               job_.terms >= kSimdWidth * kReduceRun && aligns_with_leader(job_.leader);
 
     ReduceConstants terms = common_;
-    terms.function = job_.map;
-    terms.domain = job_.domain;
+    spell(job_.program, job_.domain, terms, params_.numbers);
     terms.reduced_rank = job_.reduced.size();
     terms.width = aligned || ragged_ ? kReduceRun : 1;
     terms.along_rows = job_.along_rows;
     terms.ragged = ragged_ || params_.loose > 0;
-    for (int slot = 0; slot < kMaxOperands; ++slot) {
-      if (slot >= kReduceOperands || job_.operands[slot] == nullptr) {
+    for (int slot = 0; slot < job_.program.inputs; ++slot) {
+      if (job_.operands[slot] == nullptr) {
         terms.describe_buffer(slot, Type::f32, Access::number);
         continue;
       }
@@ -110,9 +109,9 @@ class ReduceLaunch {
                                                             : Access::strided;
       terms.describe_buffer(slot, type_of(*job_.operands[slot]), vectors ? Access::vector : other);
     }
-    // Only logical_not takes floats to an integer accumulator.
+    // Only truths go from floats to an integer accumulator.
     const bool truths = is_integer(job_.accumulator) && !is_integer(job_.domain);
-    terms.describe_buffer(kOutputSlot, truths ? Type::b8 : job_.accumulator, Access::number);
+    terms.describe_buffer(kFirstOutput, truths ? Type::b8 : job_.accumulator, Access::number);
     params_.leader = job_.leader;
     params_.misalignment = ragged_ ? misalignment(job_.leader) : 0;
     return terms;
@@ -140,7 +139,7 @@ class ReduceLaunch {
     if (type != Type::i32 && type != Type::u32) return {};
     if (job_.reduction == Reduction::sum) return 0;
     // A mapped term, or the extreme of a ragged row's empty part, may not fit the word.
-    if (job_.map != Map::identity || ragged_) return {};
+    if (job_.program.only_function() != Map::identity || ragged_) return {};
     if (job_.reduction == Reduction::min) return type == Type::i32 ? INT32_MAX : UINT32_MAX;
     if (job_.reduction == Reduction::max) return type == Type::i32 ? uint32_t{1} << 31 : 0;
     return {};

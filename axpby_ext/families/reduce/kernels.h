@@ -5,15 +5,16 @@
 
 using namespace ax::gpu;
 
-#define AX_REDUCE_BUFFERS                                                                         \
-  AX_INPUT(a, 0), AX_INPUT(b, 1), AX_OUTPUT(first, 2), AX_OUTPUT(second, 3), AX_OUTPUT(third, 4), \
-      AX_PARAMS(ReduceParams, 5)
+#define AX_REDUCE_BUFFERS                                                              \
+  AX_INPUT(a, 0), AX_INPUT(b, 1), AX_INPUT(c, 2), AX_INPUT(d, 3), AX_OUTPUT(first, 4), \
+      AX_OUTPUT(second, 5), AX_OUTPUT(third, 6), AX_PARAMS(ReduceParams, 7)
 
-#define AX_REDUCE_KERNEL(bits)                                                                   \
-  AX_KERNEL reduce_##bits(AX_REDUCE_BUFFERS) {                                                   \
-    AX_SHARED TeamScratch scratch;                                                               \
-    reduce_terms<int##bits##_t>(ReduceInputs{{a, b}, {}}, ReduceOutputs{{first, second, third}}, \
-                                params, scratch, AX_POSITION);                                   \
+#define AX_REDUCE_KERNEL(bits)                                                          \
+  AX_KERNEL reduce_##bits(AX_REDUCE_BUFFERS) {                                          \
+    AX_SHARED TeamScratch scratch;                                                      \
+    reduce_terms<int##bits##_t>(ReduceInputs{{a, b, c, d}, {}},                         \
+                                ReduceOutputs{{first, second, third}}, params, scratch, \
+                                AX_POSITION);                                           \
   }
 
 AX_REDUCE_KERNEL(32)

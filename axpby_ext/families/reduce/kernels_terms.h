@@ -12,8 +12,10 @@ struct ReduceInputs {
   Bits uniform[kReduceOperands];  // loaded once, since MLX may keep a scalar in the host's memory
 };
 
+AX_CONST int kOperands = AX_IN_USE(spec::inputs(), kReduceOperands);
+
 struct Loads {
-  Run<Bits, kReduceRun> of[kReduceOperands];
+  Run<Bits, kReduceRun> of[kOperands];
 };
 
 // `width` elements of each operand, from the term numbered `term` of the unit at `origin`.
@@ -25,7 +27,8 @@ AX_FN Loads load_terms(ReduceInputs in, AX_PARAM ReduceParams& p, Offsets<Index>
   const Offsets<Index> inner = offsets_at(reduced, spec::reduced_rank(), term);
   Loads loads = {};
   AX_UNROLL
-  for (int slot = 0; slot < kReduceOperands; ++slot) {
+  for (int slot = 0; slot < kOperands; ++slot) {
+    if (slot >= spec::inputs()) break;
     const Access access = access_at(slot);
     const Index offset = origin.of[slot] + inner.of[slot];
     if (access == Access::number) continue;
@@ -41,8 +44,11 @@ AX_FN Loads load_terms(ReduceInputs in, AX_PARAM ReduceParams& p, Offsets<Index>
   return loads;
 }
 
-AX_FN Bits term_of(Loads loads, int k) {
-  return map_element(loads.of[0].at[k], loads.of[1].at[k], Bits{0u, 0u}, Bits{0u, 0u});
+AX_FN Bits term_of(const AX_THREAD Loads& loads, int k, AX_PARAM ReduceParams& p) {
+  Arguments arguments;
+  AX_UNROLL
+  for (int slot = 0; slot < kOperands; ++slot) arguments.at[slot] = loads.of[slot].at[k];
+  return map_element(arguments, p.numbers).at[0];
 }
 
 // Takes `count` loads, `gap` terms apart. All are issued before any is used; past the count they
@@ -68,7 +74,7 @@ AX_FN States take_batch(States states, ReduceInputs in, AX_PARAM ReduceParams& p
     for (int i = 0; i < kStepTerms; ++i) {
       const int n = k * kStepTerms + i;
       terms.at[i] =
-          one_result ? term_of(loads[n / kReduceRun], n % kReduceRun) : term_of(loads[i], k);
+          one_result ? term_of(loads[n / kReduceRun], n % kReduceRun, p) : term_of(loads[i], k, p);
     }
     if (one_result) {
       states.of[0] = step(states.of[0], terms);
@@ -82,21 +88,24 @@ AX_FN States take_batch(States states, ReduceInputs in, AX_PARAM ReduceParams& p
 template <class Index>
 AX_FN State take_one(State state, ReduceInputs in, AX_PARAM ReduceParams& p, Offsets<Index> origin,
                      Index term) {
-  return step(state, math::Terms<Bits>{{term_of(load_terms(in, p, origin, term, 1), 0)}, 1});
+  const Loads loads = load_terms(in, p, origin, term, 1);
+  return step(state, math::Terms<Bits>{{term_of(loads, 0, p)}, 1});
 }
 
 template <class Index>
 AX_FN States take_part(States states, ReduceInputs in, AX_PARAM ReduceParams& p,
                        Place<Index> place) {
   const Offsets<Index> origin = offsets_at(p.dims, spec::rank(), place.unit * unit_size());
+  Index row_start = 0;
   AX_UNROLL
-  for (int slot = 0; slot < kReduceOperands; ++slot) {
+  for (int slot = 0; slot < kOperands; ++slot) {
+    if (slot >= spec::inputs()) break;
     if (access_at(slot) == Access::uniform) in.uniform[slot] = load(in.of[slot], type_at(slot), 0);
+    if (slot == p.leader) row_start = origin.of[slot] + p.misalignment;
   }
   const bool ragged = spec::ragged() && spec::along_rows();
   const int step_terms = spec::width() / unit_size();
   const Index length = Index(p.dims[spec::rank()].size.value);
-  const Index row_start = (p.leader == 0 ? origin.of[0] : origin.of[1]) + p.misalignment;
   const int head = ragged ? int(-row_start & (kReduceRun - 1)) : 0;
   const Index steps = ragged ? (length - head) / kReduceRun : Index(p.steps);
 

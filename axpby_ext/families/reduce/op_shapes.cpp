@@ -59,15 +59,6 @@ class BroadcastLike final : public Primitive {
   int skipped_;
 };
 
-// The axes of `shape` after its first `batch` that a sum to the shape of `like` goes over.
-Axes summed_axes(const mx::Shape& shape, const mx::array& like, int batch) {
-  Axes axes = last_axes(shape.size() - batch);
-  std::erase_if(axes, [&](int axis) {
-    return shape.end()[axis] == 1 || (-axis <= std::ssize(like.shape()) && like.shape(axis) != 1);
-  });
-  return axes;
-}
-
 // The sum of one operand, or of conj(a) * b, over the axes on which the last input has length 1 or
 // that it lacks. They stay, with length 1. The first `batch` axes are vmap's, and are never summed.
 class SumLike final : public Primitive {
@@ -140,6 +131,14 @@ class SumLike final : public Primitive {
 
 }  // namespace
 
+Axes summed_axes(const mx::Shape& shape, const mx::array& like, int batch) {
+  Axes axes = last_axes(shape.size() - batch);
+  std::erase_if(axes, [&](int axis) {
+    return shape.end()[axis] == 1 || (-axis <= std::ssize(like.shape()) && like.shape(axis) != 1);
+  });
+  return axes;
+}
+
 mx::array broadcast_like(const mx::array& a, const mx::array& like, mx::Stream stream) {
   if (!has_fixed_shape(a, stream) || !has_fixed_shape(like, stream)) {
     return broadcast_like_outer(a, like, 0, stream);
@@ -181,7 +180,7 @@ mx::array pull_back_product(const mx::array& x, const Operand& factor, const mx:
       return drop_axes(apply_new<SumLike>(operands, s, how, 0), added, s);
     }
     // A shape that cannot change needs no array to be kept for it.
-    how.axes = summed_axes(shape, x, 0);
+    how.axes = summed_axes(shape, x);
     how.keepdims = how.axes != added;
     return drop_axes(how(operands, s)[0], how.keepdims ? added : Axes{}, s);
   };

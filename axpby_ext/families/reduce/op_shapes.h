@@ -3,12 +3,15 @@
 // first that they saw. No gradient reaches an array that lends only its shape.
 #pragma once
 
+#include "core/axes.h"
 #include "core/operand.h"
-#include "core/primitive.h"
 
 namespace ax {
 
 using internals::has_fixed_shape;
+
+// The axes of `shape` after its first `batch` that a sum to the shape of `like` goes over.
+Axes summed_axes(const mx::Shape& shape, const mx::array& like, int batch = 0);
 
 // `a`, broadcast with the shape of `like`.
 mx::array broadcast_like(const mx::array& a, const mx::array& like, mx::Stream stream);

@@ -26,8 +26,9 @@ AX_CONST int kReduceRun = 4;
 // Partial states that a thread loads before it merges them.
 AX_CONST int kPartialsInFlight = 4;
 
-// The operands and the map's result have their usual slots among the types, and this one follows.
-AX_CONST int kResultSlot = kWalkSlots;
+// The operands and the program's output have their usual slots among the types, and this one
+// follows.
+AX_CONST int kResultSlot = kFirstOutput + 1;
 
 enum class Destination : uint32_t {
   results,
@@ -54,6 +55,7 @@ struct ReduceParams {
   int32_t misalignment;  // of its first element, in elements
   float divisor;
   uint32_t padding;
+  float numbers[kMaxNumbers];
   // Kept, then reduced; either may be one dimension of size 1.
   WalkDim dims[AX_IN_USE(spec::rank() + spec::reduced_rank(), kWalkDims + 2)];
 };

@@ -20,7 +20,6 @@ Dims in_memory_order(Dims dims, int slot) {
 }
 
 int64_t bytes_read(const Dims& dims, const mx::array* operand, int slot) {
-  if (operand == nullptr) return 0;
   auto bytes = static_cast<int64_t>(operand->itemsize());
   for (const Dim& dim : dims) bytes *= dim.stride[slot] != 0 ? dim.size : 1;
   return bytes;
@@ -53,8 +52,13 @@ Reducer ReduceJob::reducer() const {
 }
 
 void plan_loop(ReduceJob& job, const mx::Shape& shape, std::span<const int> axes) {
-  const Dims all = broadcast_dims(shape, {job.operands[0], job.operands[1]});
-  job.leader = bytes_read(all, job.operands[1], 1) > bytes_read(all, job.operands[0], 0) ? 1 : 0;
+  Slots walked{};
+  std::ranges::copy(job.operands, walked.begin());
+  const Dims all = broadcast_dims(shape, walked);
+  for (int slot = 1; slot < job.program.inputs; ++slot) {
+    if (bytes_read(all, walked[slot], slot) > bytes_read(all, walked[job.leader], job.leader))
+      job.leader = slot;
+  }
   Dims kept;
   Dims reduced;
   int64_t results = 1;

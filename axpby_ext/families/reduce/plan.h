@@ -3,7 +3,7 @@
 
 #include "core/dims.h"
 #include "core/limits.h"
-#include "math/maps.h"
+#include "families/map/plan_program.h"
 #include "math/reduction.h"
 
 namespace ax {
@@ -16,13 +16,13 @@ AX_LIMIT(min_lane_terms, 512)
 // The fewest elements of a CPU reduction's task. Its results' last bits depend on it.
 AX_LIMIT(reduce_grain, 1 << 16)
 
-// reduction(map(operands)), with the operands broadcast together.
+// reduction(program(operands)), with the operands broadcast together.
 struct ReduceJob {
   Reduction reduction;
-  Map map;
-  Type domain;       // the type that operands are converted to and the map computes in
+  Program program;   // of one output
+  Type domain;       // the type that operands are converted to and the program computes in
   Type accumulator;  // the type that the reducer takes: f32, f64, c64, i64 or u64
-  std::array<const mx::array*, kReduceOperands> operands{};  // null past the map's arity
+  std::array<const mx::array*, kReduceOperands> operands{};  // null past the program's inputs
   std::array<const mx::array*, kMaxResults> results{};       // row-major, and all of one type
   double ddof = 0;
 

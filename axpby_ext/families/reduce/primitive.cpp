@@ -3,9 +3,8 @@
 #include <algorithm>
 
 #include "core/checks.h"
-#include "families/map/cpu.h"
-#include "families/map/gpu.h"
 #include "families/map/op_unary.h"
+#include "families/map/primitive_job.h"
 #include "families/reduce/cpu.h"
 #include "families/reduce/gpu.h"
 #include "families/reduce/gradient.h"
@@ -16,18 +15,19 @@ namespace ax {
 namespace {
 
 // Integers are accumulated as integers if the result is one too, and bool counts as signed.
-void choose_types(ReduceJob& job, std::span<const mx::array> operands, mx::Dtype result) {
+Terms terms_of(Map map, std::span<const mx::array> operands, mx::Dtype result) {
+  const Program program = Program::of(map, static_cast<int>(operands.size()));
   const mx::Dtype input = mx::promote_types(operands.front().dtype(), operands.back().dtype());
-  const mx::Dtype term = operands.size() == 1 ? unary_dtype(job.map, input) : input;
+  const mx::Dtype term = operands.size() == 1 ? unary_dtype(map, input) : input;
   const bool whole = is_integer(type_of(term)) && is_integer(type_of(result));
   if (whole && is_integer(type_of(input))) {
-    job.domain = mx::issubdtype(input, mx::unsignedinteger) ? Type::u64 : Type::i64;
-    job.accumulator = job.domain;
-    return;
+    const Type domain = mx::issubdtype(input, mx::unsignedinteger) ? Type::u64 : Type::i64;
+    return {program, domain, domain};
   }
-  job.domain = float_domain(result == mx::float64 && input != mx::complex64 ? result : input);
-  const bool modulus = job.domain == Type::c64 && term != mx::complex64;
-  job.accumulator = whole ? Type::i64 : modulus ? Type::f32 : job.domain;
+  const Type domain =
+      float_domain(result == mx::float64 && input != mx::complex64 ? result : input);
+  const bool modulus = domain == Type::c64 && term != mx::complex64;
+  return {program, domain, whole ? Type::i64 : modulus ? Type::f32 : domain};
 }
 
 class Reduce final : public Primitive {
@@ -36,19 +36,10 @@ class Reduce final : public Primitive {
 
   [[nodiscard]] const char* name() const override { return name_of(how_.reduction); }
 
+  [[nodiscard]] const ReduceSpec& how() const { return how_; }
+
   std::vector<mx::Shape> output_shapes(const Arrays& inputs) override {
-    const mx::Shape all = check_broadcast(name(), inputs);
-    const int rank = static_cast<int>(all.size());
-    mx::Shape shape;
-    for (int axis = 0; axis < rank; ++axis) {
-      const bool reduced = std::ranges::binary_search(how_.axes, axis - rank);
-      if (!reduced || how_.keepdims) shape.push_back(reduced ? 1 : all[axis]);
-      if (reduced && all[axis] == 0 && is_extreme(how_.reduction)) {
-        fail(name(), "a of shape ", describe(all), " is empty along axis ", axis, ", so it has no ",
-             name(), " there. Every reduced axis needs at least one element.");
-      }
-    }
-    return std::vector(results_of(how_.reduction), shape);
+    return how_.shapes_for(check_broadcast(name(), inputs));
   }
 
  private:
@@ -88,24 +79,45 @@ Arrays ReduceSpec::operator()(Arrays operands, mx::Stream stream) const {
   return std::make_shared<Reduce>(stream, *this)->apply(std::move(operands));
 }
 
+const ReduceSpec* spec_of(const mx::array& a) {
+  const auto* reduce = a.has_primitive() ? dynamic_cast<const Reduce*>(&a.primitive()) : nullptr;
+  return reduce != nullptr ? &reduce->how() : nullptr;
+}
+
+std::vector<mx::Shape> ReduceSpec::shapes_for(const mx::Shape& terms) const {
+  const char* name = name_of(reduction);
+  const int rank = static_cast<int>(terms.size());
+  mx::Shape shape;
+  for (int axis = 0; axis < rank; ++axis) {
+    const bool reduced = std::ranges::binary_search(axes, axis - rank);
+    if (!reduced || keepdims) shape.push_back(reduced ? 1 : terms[axis]);
+    if (reduced && terms[axis] == 0 && is_extreme(reduction)) {
+      fail(name, "a of shape ", describe(terms), " is empty along axis ", axis, ", so it has no ",
+           name, " there. Every reduced axis needs at least one element.");
+    }
+  }
+  return std::vector(results_of(reduction), shape);
+}
+
 void ReduceSpec::evaluate(std::span<const mx::array> operands, const mx::Shape& shape,
                           Arrays& results, const Backend& backend) const {
-  ReduceJob job{reduction, map, {}, {}, {}, {}, ddof};
-  for (size_t i = 0; i < operands.size(); ++i) job.operands[i] = &operands[i];
+  evaluate(terms_of(map, operands, dtype), operands, shape, results, backend);
+}
+
+void ReduceSpec::evaluate(const Terms& terms, std::span<const mx::array> operands,
+                          const mx::Shape& shape, Arrays& results, const Backend& backend) const {
+  ReduceJob job{reduction, terms.program, terms.domain, terms.accumulator, {}, {}, ddof};
+  for (size_t i = 0; i < operands.size(); ++i) job.operands.at(i) = &operands[i];
   for (size_t i = 0; i < results.size(); ++i) {
     backend.allocate(results[i]);
     job.results[i] = &results[i];
   }
   if (results[0].size() == 0) return;
-  choose_types(job, operands, dtype);
   const bool floats = job.domain == job.accumulator && !is_integer(job.domain);
   if (axes.empty() && reduction == Reduction::sum && floats) {
-    MapJob products{map,
-                    job.domain,
-                    static_cast<int>(operands.size()),
-                    {job.operands[0], job.operands[1], nullptr, nullptr, job.results[0]}};
-    plan_loop(products);
-    return backend.execute(products);
+    MapJob products{job.program, job.domain, {}, {job.results[0]}};
+    std::ranges::copy(job.operands, products.inputs.begin());
+    return execute(std::move(products), backend);
   }
   plan_loop(job, shape, axes);
   backend.execute(job);

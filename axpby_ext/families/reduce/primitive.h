@@ -3,10 +3,17 @@
 #pragma once
 
 #include "core/axes.h"
-#include "math/maps.h"
+#include "families/map/plan_program.h"
 #include "math/reduction.h"
 
 namespace ax {
+
+// How a reduction's terms come from its operands: see ReduceJob.
+struct Terms {
+  Program program;
+  Type domain;
+  Type accumulator;
+};
 
 // reduction(map(operands)).
 struct ReduceSpec {
@@ -20,11 +27,21 @@ struct ReduceSpec {
   // The results for one operand, or two that broadcast.
   [[nodiscard]] Arrays operator()(Arrays operands, mx::Stream stream) const;
 
+  // Of the results, for terms of this shape.
+  [[nodiscard]] std::vector<mx::Shape> shapes_for(const mx::Shape& terms) const;
+
   // For a primitive's `evaluate`. The operands are broadcast to `shape`.
   void evaluate(std::span<const mx::array> operands, const mx::Shape& shape, Arrays& results,
                 const Backend& backend) const;
 
+  // The same with `terms` in place of `map`.
+  void evaluate(const Terms& terms, std::span<const mx::array> operands, const mx::Shape& shape,
+                Arrays& results, const Backend& backend) const;
+
   bool operator==(const ReduceSpec&) const = default;
 };
+
+// Null unless one of our reductions makes `a`.
+const ReduceSpec* spec_of(const mx::array& a);
 
 }  // namespace ax

@@ -1,5 +1,8 @@
+#include "families/fuse/binding.h"
+
 #include "core/pytree.h"
 #include "families/tree/op.h"
+#include "families/tree/op_leaves.h"
 
 namespace ax::bindings {
 namespace {
@@ -11,9 +14,48 @@ Group to_group(const Arguments& in, nb::handle value) {
   return nb::cast<mx::distributed::Group>(value);
 }
 
+nb::object tree_map(nb::handle fn, const nb::args& given, nb::handle stream) {
+  const char* op = "tree_map";
+  const Arguments in(op, stream);
+  const PythonFunction function(in, "fn", fn);
+  if (given.empty()) fail<TypeError>(op, "trees must have at least one tree.");
+  const Pytree first(op, "trees[0]", given[0]);
+  Trees trees = {first.leaves().arrays};
+  for (size_t i = 1; i < given.size(); ++i) {
+    const std::string name = "trees[" + std::to_string(i) + "]";
+    trees.push_back(Pytree(op, name.c_str(), given[i]).leaves_like(first).arrays);
+  }
+  bool gives_tuple = false;
+  const auto flat = [&](const Arrays& leaves) {
+    const nb::object result = function.call(leaves);
+    gives_tuple = nb::isinstance<nb::tuple>(result) || nb::isinstance<nb::list>(result);
+    Arrays arrays;
+    for (const nb::handle item : gives_tuple ? nb::tuple(result) : nb::make_tuple(result))
+      arrays.push_back(function.as_array(item));
+    return arrays;
+  };
+  nb::list results;
+  for (Arrays& leaves : fuse_leaves(op, flat, trees, in.stream()))
+    results.append(first.with_leaves(std::move(leaves)));
+  if (gives_tuple) return nb::tuple(results);
+  return results.empty() ? first.with_leaves({}) : results[0];
+}
+
 }  // namespace
 
 void bind_tree(nb::module_& m) {
+  m.def("tree_map", tree_map, nb::arg().none(), nb::arg("trees"), arg("stream") = nb::none(),
+        nb::sig("def tree_map(fn: Callable[..., Any], /, *trees: Any, stream: StreamOrDevice = "
+                "None) -> Any"),
+        R"(``fuse(fn)`` on the corresponding leaves of trees, many leaves to a launch.
+
+If ``fn`` returns a tuple, the result is a tuple of trees. ``fn`` is traced once
+or twice for each combination of shapes and dtypes, not for each leaf. A tree
+with no leaves gives one tree.
+
+>>> ax.tree_map(lambda w, g: (w - 0.5 * g, g * g), {"w": mx.ones(2)}, {"w": mx.array([2, 4])})
+({'w': array([0, -1], dtype=float32)}, {'w': array([4, 16], dtype=int32)}))");
+
   m.def(
       "tree_axpby",
       [](nb::handle xs, nb::handle ys, nb::handle alpha, nb::handle beta, nb::handle dtype,

@@ -22,23 +22,26 @@ struct Leaf {
   MapPlan plan;
 };
 
-void launch_maps(std::span<const Leaf> leaves, const Queue& queue) {
-  std::array<const mx::array*, 2 * kMapLeaves + 2> inputs{};
-  std::array<const mx::array*, kMapLeaves> outputs{};
+void launch_maps(std::span<const Leaf> leaves, int own, const Queue& queue) {
+  const auto& [first, plan] = leaves[0];
+  const Program& program = first->program;
+  std::array<const mx::array*, kTreeInputs> inputs{};
+  std::array<const mx::array*, kTreeOutputs> outputs{};
+  std::copy_backward(first->inputs.begin() + own, first->inputs.begin() + program.inputs,
+                     inputs.end());
   TreeMapParams params{};
+  std::ranges::copy(plan.params.numbers, params.numbers);
   std::ranges::fill(params.first_group, UINT32_MAX);
   int64_t groups = 0;
   for (size_t i = 0; i < leaves.size(); ++i) {
-    const Slots& arrays = leaves[i].job->arrays;
-    inputs[i] = arrays[0];
-    inputs[kMapLeaves + i] = arrays[1];
-    std::copy_n(&arrays[2], 2, inputs.end() - 2);
-    outputs[i] = arrays[kOutputSlot];
-    params.leaf[i] = leaves[i].plan.params;
+    std::copy_n(leaves[i].job->inputs.begin(), own, &inputs.at(i * own));
+    std::copy_n(leaves[i].job->outputs.begin(), program.outputs, &outputs.at(i * program.outputs));
+    params.size[i] = leaves[i].plan.params.size;
     params.first_group[i] = groups;
     groups += leaves[i].plan.groups;
   }
-  queue.launch(tree_kernels::tree_map, leaves[0].plan.constants, inputs, outputs, params, groups);
+  queue.launch(tree_kernels::tree_map, TreeConstants{plan.constants, own}, inputs, outputs, params,
+               groups);
 }
 
 // The order of the elements makes no difference to their squares.
@@ -76,14 +79,15 @@ int64_t launch_squares(std::span<const mx::array* const> leaves, const mx::array
 void run(const MapBatch& batch, const Queue& queue) {
   std::map<Constants, std::vector<Leaf>> alike;
   for (const MapJob& job : batch.jobs) {
-    if (const MapPlan plan = plan_in_order(job, queue); plan.is_contiguous) {
+    if (const MapPlan plan = plan_in_order(job, queue); plan.is_contiguous && job.copies.empty()) {
       alike[plan.constants.values()].push_back({&job, plan});
     } else {
       run(job, queue);
     }
   }
   for (const auto& [constants, leaves] : alike) {
-    in_batches(leaves, kMapLeaves, [&](std::span<const Leaf> some) { launch_maps(some, queue); });
+    in_batches(leaves, leaves_in_launch(leaves[0].job->program, batch.own),
+               [&](std::span<const Leaf> some) { launch_maps(some, batch.own, queue); });
   }
 }
 

@@ -1,6 +1,7 @@
 // Launches the kernels of trees: many leaves to a launch.
 #pragma once
 
+#include "families/map/gpu.h"
 #include "families/tree/params.h"
 #include "families/tree/plan.h"
 #include "runtime/gpu/queue.h"
@@ -8,6 +9,7 @@
 namespace ax::gpu {
 
 AX_DECLARE_KERNELS(tree, AX_TREE_KERNELS)
+AX_DECLARE_CONSTANTS(TreeConstants, MapConstants, AX_TREE_CONSTANTS)
 
 void run(const MapBatch& batch, const Queue& queue);
 

@@ -11,15 +11,17 @@ using namespace ax::gpu;
       KIND(x##6, s6), KIND(x##7, s7), KIND(x##8, s8)
 #define AX_LEAF_NAMES(x) x##0, x##1, x##2, x##3, x##4, x##5, x##6, x##7, x##8
 
-AX_KERNEL tree_map(AX_LEAVES(AX_INPUT, a, 0, 1, 2, 3, 4, 5, 6, 7, 8),
-                   AX_LEAVES(AX_INPUT, b, 9, 10, 11, 12, 13, 14, 15, 16, 17), AX_INPUT(c, 18),
-                   AX_INPUT(d, 19), AX_LEAVES(AX_OUTPUT, out, 20, 21, 22, 23, 24, 25, 26, 27, 28),
-                   AX_PARAMS(TreeMapParams, 29)) {
-  const int leaf = leaf_of<kMapLeaves>(params.first_group, AX_POSITION.group);
-  const MapBuffers buffers = {
-      {choose(leaf, AX_LEAF_NAMES(a)), choose(leaf, AX_LEAF_NAMES(b)), c, d},
-      choose(leaf, AX_LEAF_NAMES(out))};
-  map_leaf(buffers, leaf, params, AX_POSITION);
+AX_KERNEL tree_map(AX_FOUR_BUFFERS(AX_INPUT, 0, 1, 2, 3), AX_FOUR_BUFFERS(AX_INPUT, 4, 5, 6, 7),
+                   AX_FOUR_BUFFERS(AX_INPUT, 8, 9, 10, 11),
+                   AX_FOUR_BUFFERS(AX_INPUT, 12, 13, 14, 15),
+                   AX_FOUR_BUFFERS(AX_INPUT, 16, 17, 18, 19),
+                   AX_FOUR_BUFFERS(AX_OUTPUT, 20, 21, 22, 23),
+                   AX_FOUR_BUFFERS(AX_OUTPUT, 24, 25, 26, 27), AX_OUTPUT(b28, 28),
+                   AX_OUTPUT(b29, 29), AX_PARAMS(TreeMapParams, 30)) {
+  const TreeBuffers all = {
+      {b0, b1, b2, b3, b4, b5, b6, b7, b8, b9, b10, b11, b12, b13, b14, b15, b16, b17, b18, b19},
+      {b20, b21, b22, b23, b24, b25, b26, b27, b28, b29}};
+  map_leaf(all, params, AX_POSITION);
 }
 
 AX_KERNEL tree_squares(AX_LEAVES(AX_INPUT, a, 0, 1, 2, 3, 4, 5, 6, 7, 8),

@@ -29,9 +29,39 @@ AX_FN Pointer choose(int leaf, Pointer first, Pointer second, Others... others) 
   return leaf == 0 ? first : other;
 }
 
-AX_FN void map_leaf(MapBuffers buffers, int leaf, AX_PARAM TreeMapParams& p, Position at) {
+struct TreeBuffers {
+  Input in[kTreeInputs];
+  Output out[kTreeOutputs];
+};
+
+// The same, for the buffer at `place` among the `count` that each leaf has in turn.
+template <int N, class Pointer>
+AX_FN Pointer of_leaf(const AX_THREAD Pointer* all, int leaf, int count, int place) {
+  Pointer chosen = all[place];
+  AX_UNROLL
+  for (int other = 1; other < kMapLeaves; ++other) {
+    if (other * count + place >= N) break;
+    chosen = leaf == other ? all[other * count + place] : chosen;
+  }
+  return chosen;
+}
+
+AX_FN void map_leaf(const AX_THREAD TreeBuffers& all, AX_PARAM TreeMapParams& p, Position at) {
+  const int leaf = leaf_of<kMapLeaves>(p.first_group, at.group);
+  MapBuffers buffers = {};
+  AX_UNROLL
+  for (int i = 0; i < kInputs; ++i) {
+    if (i >= spec::inputs()) break;
+    buffers.in[i] = i < spec::own() ? of_leaf<kTreeInputs>(all.in, leaf, spec::own(), i)
+                                    : all.in[kTreeInputs - spec::inputs() + i];
+  }
+  AX_UNROLL
+  for (int k = 0; k < kOutputs; ++k) {
+    if (k >= spec::outputs()) break;
+    buffers.out[k] = of_leaf<kTreeOutputs>(all.out, leaf, spec::outputs(), k);
+  }
   const Position within = {at.group - p.first_group[leaf], at.member};
-  map_in_order<int64_t>(buffers, p.leaf[leaf], nullptr, 0, within);
+  map_in_order<int64_t>(buffers, MapWork{p.size[leaf], p.numbers, nullptr, 0}, within);
 }
 
 // Of the elements before `end`, in R of this thread's runs.

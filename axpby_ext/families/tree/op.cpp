@@ -4,6 +4,7 @@
 #include "families/map/op.h"
 #include "families/map/op_arithmetic.h"
 #include "families/map/op_unary.h"
+#include "families/tree/op_leaves.h"
 #include "families/tree/primitive.h"
 #include "mlx/distributed/ops.h"
 
@@ -60,8 +61,14 @@ Arrays tree_axpby(const Leaves& xs, const Leaves& ys, const Operand& alpha, cons
                       name(ys), " (", y.dtype(), ").");
     }
   });
-  return axpby_leaves(xs.arrays, ys.arrays, check_coefficient(op, "alpha", alpha, stream),
-                      check_coefficient(op, "beta", beta, stream), dtype, stream);
+  const Operand a = check_coefficient(op, "alpha", alpha, stream);
+  const Operand b = check_coefficient(op, "beta", beta, stream);
+  const auto of_pair = [&](const Arrays& x) {
+    const mx::Dtype result = dtype.value_or(x[0].dtype());
+    const Type domain = float_domain(mx::promote_types(result, x[0].dtype()), x[1]);
+    return scaled_sum({x[0], x[1], a, b}, domain, result, stream);
+  };
+  return apply_to_leaves(of_pair, {xs.arrays, ys.arrays});
 }
 
 mx::array global_norm(const Leaves& tree, const Group& group, mx::Stream stream) {

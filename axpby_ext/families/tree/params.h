@@ -1,15 +1,22 @@
 // The entry points, constants and parameters of the kernels that take many contiguous arrays in one
-// launch. Their constants are those of the elementwise kernels.
+// launch. Their constants follow those of the elementwise kernels.
 #pragma once
 
 #include "families/map/params.h"
 
 #define AX_TREE_KERNELS(X) X(tree_map) X(tree_squares)
 
+#define AX_TREE_CONSTANTS(X) X(int, own, 6) /* inputs of each leaf */
+
 namespace ax {
 namespace gpu {
 
-// Metal binds 31 buffers at most. A map has three for each leaf, two shared, and its parameters.
+AX_DEFINE_CONSTANTS(AX_TREE_CONSTANTS)
+
+// Metal binds 31 buffers at most, one of them for the parameters. A map has each leaf's inputs in
+// turn, the shared ones at the end of the inputs, and then each leaf's outputs.
+AX_CONST int kTreeInputs = 20;
+AX_CONST int kTreeOutputs = 10;
 AX_CONST int kMapLeaves = 9;
 AX_CONST int kSquaresLeaves = 3 * kMapLeaves;
 
@@ -21,7 +28,8 @@ AX_CONST int kSquaresPerGroup = kThreads * kSquaresRuns * kSquaresRun;
 // A leaf's threadgroups start at `first_group`, which ascends. For a leaf that is absent, it is the
 // largest number there is.
 struct TreeMapParams {
-  MapParams leaf[kMapLeaves];
+  int64_t size[kMapLeaves];
+  float numbers[kMaxNumbers];
   uint32_t first_group[kMapLeaves + 1];
 };
 

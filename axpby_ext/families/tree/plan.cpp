@@ -1,6 +1,9 @@
 #include "families/tree/plan.h"
 
+#include <algorithm>
 #include <numeric>
+
+#include "families/tree/params.h"
 
 namespace ax {
 namespace {
@@ -8,7 +11,7 @@ namespace {
 ReduceJob sum_of_map(Map map, const mx::array& a, const mx::array& result) {
   const bool complex = a.dtype() == mx::complex64;
   ReduceJob job{Reduction::sum,
-                map,
+                Program::of(map, complex ? 2 : 1),
                 complex ? Type::c64 : type_of(result),
                 complex ? Type::f32 : type_of(result),
                 {&a, complex ? &a : nullptr},
@@ -20,6 +23,12 @@ ReduceJob sum_of_map(Map map, const mx::array& a, const mx::array& result) {
 }
 
 }  // namespace
+
+int leaves_in_launch(const Program& program, int own) {
+  const int shared = program.inputs - own;
+  return std::min(
+      {gpu::kMapLeaves, (gpu::kTreeInputs - shared) / own, gpu::kTreeOutputs / program.outputs});
+}
 
 ReduceJob sum_of_squares(const mx::array& leaf, const mx::array& result) {
   return sum_of_map(leaf.dtype() == mx::complex64 ? Map::conj_product : Map::square, leaf, result);

@@ -6,10 +6,14 @@
 
 namespace ax {
 
-// Planned maps of one function, which share their operands past the second.
+// Planned maps of one program, which share their inputs after the first `own`.
 struct MapBatch {
+  int own;
   std::vector<MapJob> jobs;
 };
+
+// How many leaves one launch takes, if each has `own` of the program's inputs to itself.
+int leaves_in_launch(const Program& program, int own);
 
 // The sum of the squared magnitudes of all elements. No leaf is empty.
 struct SquaresJob {

@@ -1,4 +1,6 @@
-// A scaled sum of many arrays, a group of them to a primitive.
+// A program on many arrays, a launch's worth of them to a primitive. Each of a primitive's outputs
+// holds all its inputs and all its other outputs, so one for a whole tree would cost the square of
+// the leaves to build.
 #include "families/tree/primitive.h"
 
 #include <algorithm>
@@ -7,39 +9,35 @@
 #include "core/decomposition.h"
 #include "core/internals/graph.h"
 #include "core/internals/nodes.h"
-#include "families/map/op.h"
+#include "families/map/primitive_job.h"
 #include "families/reduce/op_shapes.h"
 #include "families/tree/cpu.h"
 #include "families/tree/gpu.h"
-#include "families/tree/params.h"
 #include "mlx/transforms.h"
 #include "runtime/backend.h"
 
 namespace ax {
 namespace {
 
-// Leaves in one primitive: one full launch. Each of a primitive's outputs holds all its inputs
-// and all its other outputs, so one for a whole tree would cost the square of the leaves to build.
-constexpr size_t kGroupLeaves = gpu::kMapLeaves;
-
-// Its inputs are the operands of each leaf in turn, then those shared operands that are arrays.
+// Its inputs are those of each leaf in turn, and then the shared ones.
 class TreeMap final : public Primitive {
  public:
-  // Map::axpby has two operands for each leaf, and Map::affine one.
-  TreeMap(mx::Stream stream, Map map, const Operands& shared, std::optional<mx::Dtype> dtype)
-      : Primitive(stream), map_(map), own_(map == Map::axpby ? 2 : 1), dtype_(dtype) {
-    for (size_t i = 0; i < shared.size(); ++i) {
-      numbers_[own_ + i] = shared[i].number();
-      if (shared[i].array() != nullptr) shared_slots_.push_back(own_ + i);
-    }
-  }
+  explicit TreeMap(const Leafwise& each)
+      : Primitive(each.primitive->stream()),
+        each_{each.primitive, each.program, each.domain, each.dtypes, each.own, {}},
+        shared_(each.shared.size()) {}
 
   [[nodiscard]] const char* name() const override { return "TreeMap"; }
 
   std::vector<mx::Shape> output_shapes(const Arrays& inputs) override {
+    const auto shared = std::span(inputs).last(shared_);
+    const mx::Shape common = shared.empty() ? mx::Shape{} : check_broadcast(name(), shared);
     std::vector<mx::Shape> shapes;
-    for (size_t i = 0; i + shared_slots_.size() < inputs.size(); i += own_) {
-      shapes.push_back(check_broadcast("tree_axpby", std::span(inputs).subspan(i, own_)));
+    for (size_t leaf = 0; leaf < leaves_in(inputs); ++leaf) {
+      mx::Shape shape = check_broadcast(name(), own_inputs(inputs, leaf));
+      if (!common.empty())
+        shape = check_broadcast(name(), "a leaf", shape, "another array", common);
+      shapes.insert(shapes.end(), each_.dtypes.size(), shape);
     }
     return shapes;
   }
@@ -62,14 +60,16 @@ class TreeMap final : public Primitive {
   }
 
  private:
-  [[nodiscard]] mx::Dtype output_dtype(const Arrays& inputs, size_t leaf) const override {
-    return dtype_.value_or(at_least_float(inputs[leaf * own_].dtype()));
+  [[nodiscard]] size_t leaves_in(const Arrays& inputs) const {
+    return (inputs.size() - shared_) / each_.own;
   }
 
-  [[nodiscard]] Type domain_of(const Arrays& inputs, size_t leaf) const {
-    const mx::Dtype dtype =
-        mx::promote_types(output_dtype(inputs, leaf), inputs[leaf * own_].dtype());
-    return float_domain(dtype, inputs[(leaf + 1) * own_ - 1]);
+  [[nodiscard]] std::span<const mx::array> own_inputs(const Arrays& inputs, size_t leaf) const {
+    return std::span(inputs).subspan(leaf * each_.own, each_.own);
+  }
+
+  [[nodiscard]] mx::Dtype output_dtype(const Arrays& /*inputs*/, size_t output) const override {
+    return each_.dtypes[output % each_.dtypes.size()];
   }
 
   Arrays output_tangents(const Arrays& primals, const Arrays& tangents,
@@ -91,16 +91,12 @@ class TreeMap final : public Primitive {
 
   Decomposition leaf_by_leaf() {
     return [this](const Arrays& inputs) {
-      const size_t end = inputs.size() - shared_slots_.size();
-      Operands all(numbers_.begin(), numbers_.end());
-      for (size_t i = 0; i < shared_slots_.size(); ++i) all[shared_slots_[i]] = inputs[end + i];
       Arrays outputs;
-      for (size_t leaf = 0; leaf < end / own_; ++leaf) {
-        std::copy_n(&inputs[leaf * own_], own_, all.begin());
-        const mx::Dtype dtype = output_dtype(inputs, leaf);
-        outputs.push_back(map_ == Map::axpby
-                              ? scaled_sum(all, domain_of(inputs, leaf), dtype, stream())
-                              : scale(inputs[leaf], all[1], dtype, stream()));
+      for (size_t leaf = 0; leaf < leaves_in(inputs); ++leaf) {
+        const auto own = own_inputs(inputs, leaf);
+        Arrays all(own.begin(), own.end());
+        all.insert(all.end(), inputs.end() - shared_, inputs.end());
+        std::ranges::move(each_.primitive->apply(std::move(all)), std::back_inserter(outputs));
       }
       return outputs;
     };
@@ -108,65 +104,37 @@ class TreeMap final : public Primitive {
 
   void evaluate(const Arrays& inputs, Arrays& outputs, const Backend& backend) override {
     const internals::SoleHolder holder(inputs, outputs);
-    MapBatch batch;
-    batch.jobs.reserve(outputs.size());
-    for (size_t leaf = 0; leaf < outputs.size(); ++leaf) {
-      mx::array& out = outputs[leaf];
-      if (out.size() == 0) {
-        backend.allocate(out);
-        continue;
-      }
-      const auto own = std::span(inputs).subspan(leaf * own_, own_);
-      MapJob job{map_, domain_of(inputs, leaf), static_cast<int>(own_) + 2, {}, numbers_};
-      for (size_t i = 0; i < own_; ++i) job.arrays[i] = &own[i];
-      backend.allocate_or_reuse(out, output_strides(out.shape(), job.arrays), own);
-      for (size_t i = 0; i < shared_slots_.size(); ++i) {
-        job.arrays[shared_slots_[i]] = &inputs[outputs.size() * own_ + i];
-      }
-      job.arrays[kOutputSlot] = &out;
-      plan_loop(job);
-      batch.jobs.push_back(std::move(job));
+    const size_t results = each_.dtypes.size();
+    MapBatch batch{static_cast<int>(each_.own), {}};
+    batch.jobs.reserve(leaves_in(inputs));
+    for (size_t leaf = 0; leaf < leaves_in(inputs); ++leaf) {
+      const auto own = own_inputs(inputs, leaf);
+      MapJob job{each_.program, each_.domain};
+      for (size_t i = 0; i < own.size(); ++i) job.inputs[i] = &own[i];
+      for (size_t i = 0; i < shared_; ++i)
+        job.inputs[own.size() + i] = &inputs[inputs.size() - shared_ + i];
+      if (allocate_and_plan(job, std::span(outputs).subspan(leaf * results, results), own, backend))
+        batch.jobs.push_back(std::move(job));
     }
     backend.execute(batch);
   }
 
-  Map map_;
-  size_t own_;
-  std::optional<mx::Dtype> dtype_;
-  std::array<double, kMaxOperands> numbers_{};
-  std::vector<size_t> shared_slots_;
+  Leafwise each_;  // holds no array
+  size_t shared_;
 };
-
-// `trees` has the leaves of each operand that is not shared.
-Arrays map_leaves(Map map, const std::vector<const Arrays*>& trees, const Operands& shared,
-                  std::optional<mx::Dtype> dtype, mx::Stream stream) {
-  const Arrays& first = *trees[0];
-  Arrays results;
-  results.reserve(first.size());
-  for (size_t begin = 0; begin < first.size(); begin += kGroupLeaves) {
-    Arrays inputs;
-    for (size_t leaf = begin; leaf < std::min(begin + kGroupLeaves, first.size()); ++leaf) {
-      for (const Arrays* tree : trees) inputs.push_back((*tree)[leaf]);
-    }
-    for (const Operand& operand : shared) {
-      if (const mx::array* array = operand.array()) inputs.push_back(*array);
-    }
-    std::ranges::move(
-        std::make_shared<TreeMap>(stream, map, shared, dtype)->apply(std::move(inputs)),
-        std::back_inserter(results));
-  }
-  return results;
-}
 
 }  // namespace
 
-Arrays axpby_leaves(const Arrays& xs, const Arrays& ys, const Operand& alpha, const Operand& beta,
-                    std::optional<mx::Dtype> dtype, mx::Stream stream) {
-  return map_leaves(Map::axpby, {&xs, &ys}, {alpha, beta}, dtype, stream);
-}
-
-Arrays scale_leaves(const Arrays& leaves, const mx::array& factor, mx::Stream stream) {
-  return map_leaves(Map::affine, {&leaves}, {factor, kNothing}, {}, stream);
+Arrays map_leaves(const Leafwise& each, const Arrays& inputs) {
+  const size_t most = each.own * leaves_in_launch(each.program, static_cast<int>(each.own));
+  Arrays results;
+  for (size_t begin = 0; begin < inputs.size(); begin += most) {
+    Arrays some(inputs.begin() + begin, inputs.begin() + std::min(begin + most, inputs.size()));
+    some.insert(some.end(), each.shared.begin(), each.shared.end());
+    std::ranges::move(std::make_shared<TreeMap>(each)->apply(std::move(some)),
+                      std::back_inserter(results));
+  }
+  return results;
 }
 
 }  // namespace ax

@@ -1,17 +1,23 @@
 // The primitives behind families/tree/op.h. Nothing here checks its arguments.
 #pragma once
 
-#include "core/operand.h"
 #include "core/primitive.h"
+#include "families/map/plan_program.h"
 
 namespace ax {
 
-// alpha * x + beta * y for each pair, in `dtype` or else the type of x.
-Arrays axpby_leaves(const Arrays& xs, const Arrays& ys, const Operand& alpha, const Operand& beta,
-                    std::optional<mx::Dtype> dtype, mx::Stream stream);
+// What is done to each leaf: a primitive that is one program.
+struct Leafwise {
+  std::shared_ptr<Primitive> primitive;
+  Program program;
+  Type domain;
+  std::vector<mx::Dtype> dtypes;
+  size_t own;     // how many of its inputs, the first ones, are the leaf's
+  Arrays shared;  // the others
+};
 
-// Each leaf times a real factor. Integers give float32.
-Arrays scale_leaves(const Arrays& leaves, const mx::array& factor, mx::Stream stream);
+// From the own inputs of each leaf in turn, the outputs of each in turn.
+Arrays map_leaves(const Leafwise& each, const Arrays& inputs);
 
 // float32, or float64 if a leaf is.
 mx::array norm_of_leaves(const Arrays& leaves, mx::Stream stream);

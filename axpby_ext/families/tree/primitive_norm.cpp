@@ -1,13 +1,13 @@
 // The norm of many arrays as one primitive.
 #include "core/checks.h"
 #include "core/decomposition.h"
-#include "families/map/cpu.h"
-#include "families/map/gpu.h"
 #include "families/map/op_arithmetic.h"
 #include "families/map/op_unary.h"
+#include "families/map/primitive_job.h"
 #include "families/reduce/op_shapes.h"
 #include "families/tree/cpu.h"
 #include "families/tree/gpu.h"
+#include "families/tree/op_leaves.h"
 #include "families/tree/primitive.h"
 #include "mlx/transforms.h"
 #include "runtime/backend.h"
@@ -91,10 +91,10 @@ class TreeNorm final : public Primitive {
     }
     // With no elements, the root is that of the number 0.
     if (!squares.leaves.empty()) backend.execute(squares);
-    MapJob root{Map::sqrt, type_of(out), 1, {squares.leaves.empty() ? nullptr : &out}};
-    root.arrays[kOutputSlot] = &out;
-    plan_loop(root);
-    backend.execute(root);
+    Program root{squares.leaves.empty() ? 0 : 1};
+    if (root.inputs == 0) root.add_number(0);
+    root.add_result(root.add_step(Map::sqrt, std::array{0}));
+    execute({root, type_of(out), {root.inputs == 0 ? nullptr : &out}, {&out}}, backend);
   }
 
   mx::Dtype dtype_;

@@ -31,6 +31,7 @@ AX_FN double abs(double x) { return __builtin_fabs(x); }
 AX_FN double floor(double x) { return __builtin_floor(x); }
 AX_FN double ceil(double x) { return __builtin_ceil(x); }
 AX_FN double rint(double x) { return __builtin_rint(x); }
+AX_FN double fmod(double a, double b) { return __builtin_fmod(a, b); }
 AX_FN double at_most(double x, double bound) { return bound < x ? bound : x; }
 AX_FN double at_least(double x, double bound) { return bound > x ? bound : x; }
 AX_FN double reciprocal(double b) { return 1 / b; }
@@ -70,6 +71,20 @@ AX_FN double tanh(double x) { return __builtin_tanh(x); }
 AX_FN double rsqrt(double x) { return 1 / sqrt(x); }
 AX_FN double elu(double x, double alpha) { return x > 0 ? x : alpha * expm1(x); }
 AX_FN double power(double x, double p) { return __builtin_pow(x, p); }
+AX_FN double array_power(double x, double p) { return power(x, p); }
+AX_FN double arctan2(double y, double x) { return __builtin_atan2(y, x); }
+
+// To a type with this many digits, whose normal numbers have exponents from 1 - most to most.
+AX_FN double round_to_type(double x, int digits, int most) {
+  if (!__builtin_isnormal(x)) return abs(x) < 1 ? with_sign(0, x) : x;
+  const double spacing = times_power_of_two(1, at_least(binary_exponent(x), 1 - most) + 1 - digits);
+  const double y = rint(x / spacing) * spacing;
+  return binary_exponent(y) > most ? x * __builtin_inf() : y;
+}
+
+AX_FN double round_to_float32(double x) { return static_cast<float>(x); }
+AX_FN double round_to_bfloat16(double x) { return round_to_type(x, 8, 127); }
+AX_FN double round_to_float16(double x) { return round_to_type(x, 11, 15); }
 
 AX_FN double sigmoid(double x) {
   const double e = exp(-abs(x));

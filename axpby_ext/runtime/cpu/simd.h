@@ -98,6 +98,10 @@ AX_FN Floats rint(Floats x) {
                     vrndnq_f32(x), by_lane([](float v) { return rint(v); }, x));
 }
 
+AX_FN Floats fmod(Floats a, Floats b) {
+  return by_lane([](float x, float y) { return fmod(x, y); }, a, b);
+}
+
 AX_FN Floats from_signed(Words x) { return __builtin_convertvector(Mask(x), Floats); }
 
 template <class B>

@@ -21,6 +21,7 @@ typedef unsigned long long uint64_t;
 #define AX_CONSTANT(type, name, index) \
   AX_FN constexpr type name() { return type(AX_CONSTANT_##index); }
 #define AX_ONLY_IF(condition) if constexpr (condition)
+#define AX_IF_KNOWN(value, otherwise) (value)
 // One more than are used, so that an array is never empty.
 #define AX_IN_USE(used, most) ((used) < (most) ? (used) + 1 : (most))
 #endif

@@ -38,7 +38,14 @@ struct EntryPoint {
 };
 
 // By index. Those that a family does not use are 0.
-using Constants = std::array<uint32_t, 16>;
+using Constants = std::array<uint32_t, 72>;
+
+// The inverse of the kernels' of_slot, for a slot that is still 0.
+template <class T>
+void set_slot(uint32_t& first, uint32_t& more, int slot, T value) {
+  (slot < kSlotsInWord ? first : more) |= static_cast<uint32_t>(value)
+                                          << (slot % kSlotsInWord * kSlotBits);
+}
 
 // The constants that every family starts from.
 struct BufferConstants {
@@ -46,8 +53,8 @@ struct BufferConstants {
 
   // Once for each slot.
   void describe_buffer(int slot, Type type, Access access) {
-    types |= static_cast<uint32_t>(type) << (slot * kSlotBits);
-    accesses |= static_cast<uint32_t>(access) << (slot * kSlotBits);
+    set_slot(types, more_types, slot, type);
+    set_slot(accesses, more_accesses, slot, access);
   }
 
   [[nodiscard]] Constants values() const {
@@ -64,7 +71,8 @@ struct Specialisation {
   // Differs between any two specialisations.
   [[nodiscard]] std::string name() const {
     std::string text = entry->name;
-    for (const uint32_t constant : constants) text += "_" + std::to_string(constant);
+    for (const uint32_t constant : constants) text.append("_").append(std::to_string(constant));
+    while (text.ends_with("_0")) text.resize(text.size() - 2);
     return text;
   }
 

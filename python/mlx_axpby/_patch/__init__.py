@@ -11,13 +11,14 @@ from mlx_axpby._arguments import wrong_type
 from mlx_axpby._patch.classes import original_class, set_classes, swap_of, swapped_class
 from mlx_axpby._patch.embedding import EMBEDDING
 from mlx_axpby._patch.lora import LORA
+from mlx_axpby._patch.mlp import MLP
 from mlx_axpby._patch.report import Entry, Report
 from mlx_axpby._patch.swap import Swap
 from mlx_axpby._patch.trial import try_swap
 
 KINDS = ("lora", "norm", "rope", "mlp", "embedding")
 #: A layer goes to the first that it concerns.
-SWAPS = (LORA, EMBEDDING)
+SWAPS = (LORA, EMBEDDING, MLP)
 
 SKIPPED = "skipped"
 UNMEASURED = "not timed on Metal, and not sure to move fewer bytes there"

@@ -122,9 +122,8 @@ def test_bad_axes(name):
 
 def test_bad_options():
     x = mx.zeros(3)
-    for map in [mx.abs, lambda a: a, ax.powf, ax.sum, "abs"]:
-        with pytest.raises(TypeError, match=r"^\[sum\] map must be .*abs, .*square"):
-            ax.sum(x, map=map)
+    with pytest.raises(TypeError, match=r"^\[sum\] map must be a function, got str"):
+        ax.sum(x, map="abs")
     with pytest.raises(ValueError, match=r"^\[max\] map is negative, but a is bool"):
         ax.max(x > 0, map=ax.negative)
     for dtype in [mx.int32, mx.complex64]:

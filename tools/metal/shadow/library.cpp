@@ -15,7 +15,7 @@ namespace {
 // Apple's GPUs allow 1024, but fewer to a kernel that needs many registers.
 constexpr int kMaxThreads = 896;
 
-constexpr size_t kMaxFunctionConstants = 64;
+constexpr size_t kMaxFunctionConstants = 128;
 
 const char* own_path() {
   Dl_info info{};

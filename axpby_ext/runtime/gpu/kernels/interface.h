@@ -8,17 +8,20 @@
 // and no binary holds the product of functions, types and layouts. A list of them has rows X(type,
 // name, index), and a kernel reads one as spec::name().
 //
-// These two say how each buffer is read or written: see type_at and access_at. A family's params.h
-// lists its own, from index 2 on.
-#define AX_BUFFER_CONSTANTS(X) X(uint32_t, types, 0) X(uint32_t, accesses, 1)
+// These say how each of 16 buffers is read or written: see type_at and access_at. A family's
+// params.h lists its own, at the other indices.
+#define AX_BUFFER_CONSTANTS(X) \
+  X(uint32_t, types, 0)        \
+  X(uint32_t, accesses, 1) X(uint32_t, more_types, 16) X(uint32_t, more_accesses, 17)
 
 // Makes a list's constants readable in kernels. The dialects define it.
 #if !defined(AX_DEFINE_CONSTANTS)
 #define AX_DEFINE_CONSTANTS(LIST)
 #endif
 
-// The length of the array that ends a kernel's parameters. The host fills in the longest, but CUDA
-// copies what the kernel declares, at about a microsecond a kilobyte for each launch.
+// The length of an array of which a constant says how much is used. Of the one that ends a kernel's
+// parameters the host fills in the longest, but CUDA copies what the kernel declares, at about a
+// microsecond a kilobyte for each launch.
 #if !defined(AX_IN_USE)
 #define AX_IN_USE(used, most) (most)
 #endif
@@ -27,6 +30,11 @@
 // compiler's front end, it then instantiates no template for the others.
 #if !defined(AX_ONLY_IF)
 #define AX_ONLY_IF(condition)
+#endif
+
+// A template argument for such conditions: `value` where the front end knows it.
+#if !defined(AX_IF_KNOWN)
+#define AX_IF_KNOWN(value, otherwise) (otherwise)
 #endif
 
 namespace ax {
@@ -46,6 +54,7 @@ AX_CONST int kVectorBytes = 16;
 
 // Of a buffer's Type in spec::types(), and of its Access in spec::accesses().
 AX_CONST int kSlotBits = 4;
+AX_CONST int kSlotsInWord = 32 / kSlotBits;
 
 // How a thread reaches the consecutive elements that it takes.
 enum class Access : uint32_t {

@@ -9,13 +9,16 @@ namespace gpu {
 typedef const AX_DEVICE uint8_t* Input;
 typedef AX_DEVICE uint8_t* Output;
 
-AX_FN uint32_t of_slot(uint32_t all, int slot) {
-  return (all >> (slot * kSlotBits)) & ((1u << kSlotBits) - 1u);
+AX_FN uint32_t of_slot(uint32_t first, uint32_t more, int slot) {
+  const uint32_t word = slot < kSlotsInWord ? first : more;
+  return (word >> (slot % kSlotsInWord * kSlotBits)) & ((1u << kSlotBits) - 1u);
 }
 
-AX_FN Type type_at(int slot) { return Type(of_slot(spec::types(), slot)); }
+AX_FN Type type_at(int slot) { return Type(of_slot(spec::types(), spec::more_types(), slot)); }
 
-AX_FN Access access_at(int slot) { return Access(of_slot(spec::accesses(), slot)); }
+AX_FN Access access_at(int slot) {
+  return Access(of_slot(spec::accesses(), spec::more_accesses(), slot));
+}
 
 // An element of any type, in the low bits.
 struct Bits {

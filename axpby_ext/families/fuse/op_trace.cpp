@@ -1,0 +1,143 @@
+// One call cannot show two things. A Python number beside a half array is rounded before it enters
+// the graph; and a lazy array that depends on no argument may have been made before the call, when
+// it must be taken as it is. A second call, in float32, shows both.
+#include "families/fuse/op_trace.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "core/dtypes.h"
+#include "core/internals/graph.h"
+#include "core/internals/nodes.h"
+
+namespace ax {
+namespace {
+
+using internals::is_lazy;
+
+// The nodes that a walk takes before it suspects that it has entered a captured array's graph,
+// which may be a whole model's.
+constexpr size_t kFirstBudget = 256;
+
+// How many numbers a function may use in float32 alone before the two calls' numbers pair up again.
+constexpr size_t kLookahead = 8;
+
+Traced call(const Decomposition& function, const Arrays& like, bool widen) {
+  Arrays arguments;
+  for (const mx::array& a : like) {
+    const mx::Dtype dtype = widen && is_half(type_of(a)) ? mx::float32 : a.dtype();
+    arguments.emplace_back(a.shape(), dtype, nullptr, Arrays{});
+  }
+  Arrays results = internals::call_as_transform(function, arguments);
+  return {std::move(arguments), std::move(results)};
+}
+
+Traced call_again(const Decomposition& function, const Arrays& like) {
+  try {
+    return call(function, like, true);
+  } catch (const std::exception&) {  // it insists on its types
+    return call(function, like, false);
+  }
+}
+
+// Breadth first, without entering `stops`. Returns whether it has seen all within the budget.
+bool explore(const Arrays& roots, const Ids& stops, size_t budget, Ids& seen) {
+  std::vector<const Arrays*> queue = {&roots};
+  for (size_t next = 0; next < queue.size(); ++next) {
+    if (next > budget) return false;
+    for (const mx::array& a : *queue[next]) {
+      if (is_lazy(a) && !stops.contains(a.id()) && seen.insert(a.id()).second)
+        queue.push_back(&a.inputs());
+    }
+  }
+  return true;
+}
+
+// The lazy arrays that both calls reach.
+Ids captured_by(const Traced& first, const Traced& second) {
+  Ids captured;
+  for (size_t budget = kFirstBudget;; budget *= 2) {
+    Ids ours;
+    Ids theirs;
+    const bool ours_done = explore(first.results, captured, budget, ours);
+    const bool theirs_done = explore(second.results, captured, budget, theirs);
+    std::erase_if(ours, [&](uintptr_t id) { return !theirs.contains(id); });
+    captured.merge(ours);
+    if (ours_done && theirs_done) return captured;
+  }
+}
+
+// Returns false if there are more than `budget` nodes.
+bool find_nodes(Traced& traced, const Ids& captured, size_t budget = SIZE_MAX) {
+  size_t met = 0;
+  traced.nodes = internals::lazy_nodes(traced.results, [&](const mx::array& a) {
+    return !captured.contains(a.id()) && ++met <= budget;
+  });
+  traced.dependent.clear();
+  for (const mx::array& a : traced.arguments) traced.dependent.insert(a.id());
+  const auto depends = [&](const mx::array& a) { return traced.dependent.contains(a.id()); };
+  for (const mx::array& node : traced.nodes) {
+    if (std::ranges::none_of(node.inputs(), depends)) continue;
+    traced.dependent.insert(node.id());
+    for (const mx::array& sibling : node.siblings()) traced.dependent.insert(sibling.id());
+  }
+  return met <= budget;
+}
+
+// Wherever a broadcast was made, looking through it changes nothing, unless a transform watches it.
+bool is_self_contained(const Traced& traced) {
+  return std::ranges::all_of(traced.nodes, [&](const mx::array& a) {
+    return traced.dependent.contains(a.id()) ||
+           (internals::kind_of(a) == internals::Kind::broadcast && !a.is_tracer());
+  });
+}
+
+// In the order of their use.
+Arrays numbers_in(const Traced& traced) {
+  Arrays numbers;
+  for (const mx::array& node : traced.nodes) {
+    for (const mx::array& a : node.inputs()) {
+      if (a.ndim() == 0 && is_inexact(a) && internals::known_value(a)) numbers.push_back(a);
+    }
+  }
+  return numbers;
+}
+
+bool rounds_to(const mx::array& wide, const mx::array& narrow) {
+  double x = internals::known_value(wide).value();
+  const double y = internals::known_value(narrow).value();
+  if (narrow.dtype() == mx::float16) x = static_cast<float>(mx::float16_t(static_cast<float>(x)));
+  if (narrow.dtype() == mx::bfloat16) x = static_cast<float>(mx::bfloat16_t(static_cast<float>(x)));
+  return x == y || (std::isnan(x) && std::isnan(y));
+}
+
+// A number that is another in float32, such as mx.finfo(x.dtype).max, stays as it is.
+void pair_numbers(Traced& traced, const Arrays& wide) {
+  auto next = wide.begin();
+  for (const mx::array& number : numbers_in(traced)) {
+    const auto end = next + std::min<ptrdiff_t>(kLookahead, wide.end() - next);
+    const auto twin = std::find_if(next, end, [&](const auto& a) { return rounds_to(a, number); });
+    if (twin == end) continue;
+    if (is_half(type_of(number))) traced.unrounded.emplace(number.id(), *twin);
+    next = twin + 1;
+  }
+}
+
+}  // namespace
+
+Traced trace(const Decomposition& function, const Arrays& like) {
+  Traced traced = call(function, like, false);
+  const auto is_rounded = [](const mx::array& a) { return is_half(type_of(a)); };
+  if (find_nodes(traced, {}, kFirstBudget) && is_self_contained(traced) &&
+      std::ranges::none_of(numbers_in(traced), is_rounded)) {
+    return traced;
+  }
+  Traced wide = call_again(function, like);
+  const Ids captured = captured_by(traced, wide);
+  find_nodes(traced, captured);
+  find_nodes(wide, captured);
+  pair_numbers(traced, numbers_in(wide));
+  return traced;
+}
+
+}  // namespace ax

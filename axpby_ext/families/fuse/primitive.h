@@ -1,0 +1,46 @@
+// The primitive that runs a formula. Its inputs broadcast, and its outputs all have their shape.
+#pragma once
+
+#include "families/fuse/plan.h"
+#include "families/reduce/primitive.h"
+
+namespace ax {
+
+class Fused final : public Primitive {
+ public:
+  // The results are all of float types, or all bool.
+  Fused(mx::Stream stream, Formula formula, std::vector<mx::Dtype> dtypes, Type domain);
+
+  [[nodiscard]] const char* name() const override { return "Fused"; }
+
+  std::vector<mx::Shape> output_shapes(const Arrays& inputs) override;
+
+  [[nodiscard]] bool is_elementwise() const override { return dtypes_.size() == 1; }
+
+  [[nodiscard]] const Formula& formula() const { return formula_; }
+  [[nodiscard]] Type domain() const { return domain_; }
+
+  // Null if it takes several passes.
+  [[nodiscard]] const Program* program() const {
+    return passes_.size() == 1 ? &passes_[0].program : nullptr;
+  }
+
+  [[nodiscard]] bool equals(const Primitive& other) const override;
+
+ private:
+  [[nodiscard]] mx::Dtype output_dtype(const Arrays& /*inputs*/, size_t output) const override {
+    return dtypes_[output];
+  }
+  void evaluate(const Arrays& inputs, Arrays& outputs, const Backend& backend) override;
+  Arrays output_tangents(const Arrays& primals, const Arrays& tangents,
+                         const std::vector<int>& argnums) override;
+  Arrays gradients(const Arrays& primals, const Cotangents& cotangents,
+                   const std::vector<int>& argnums, const Arrays& outputs) override;
+
+  Formula formula_;
+  std::vector<mx::Dtype> dtypes_;
+  Type domain_;
+  std::vector<Pass> passes_;
+};
+
+}  // namespace ax

@@ -1,0 +1,27 @@
+// How a program is spelt. It is a short list of steps, each a function of math/maps.h, that one
+// kernel runs on every element. Its values are numbered in order: the inputs, which are arrays, the
+// numbers, and the result of each step.
+#pragma once
+
+#include "math/maps.h"
+
+namespace ax {
+
+AX_CONST int kMaxInputs = 12;
+AX_CONST int kMaxNumbers = 24;
+AX_CONST int kMaxSteps = 48;
+AX_CONST int kMaxOutputs = 4;
+
+// A word lists up to kMaxOperands values: a step's operands, or the program's results. Those that
+// it lacks are 0. A step has its function above them.
+AX_CONST int kValueBits = 6;
+AX_CONST int kMaxValues = 1 << kValueBits;
+AX_CONST int kFunctionShift = kMaxOperands * kValueBits;
+
+AX_FN constexpr int value_in(uint32_t word, int place) {
+  return int(word >> (place * kValueBits)) & (kMaxValues - 1);
+}
+
+AX_FN constexpr Map function_of(uint32_t step) { return Map(step >> kFunctionShift); }
+
+}  // namespace ax
