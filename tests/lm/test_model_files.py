@@ -20,9 +20,11 @@ MODELS = {
     "deepseek_v2": "latent attention and YaRN",
     "mamba": "recurrent",
 }
+WITHOUT_GATED_MLP = {"gpt2", "mixtral", "mamba"}
 
 
 @pytest.mark.parametrize("name", MODELS)
 def test_patched_agrees_with_stock(uncompiled, name):
     outcome = sweep.compare(name)
-    assert (outcome.swapped, outcome.faults, outcome.obstacle) == (["embedding", "lora"], [], None)
+    assert (outcome.faults, outcome.obstacle) == ([], None)
+    assert outcome.swapped == ["embedding", "lora", *["mlp"] * (name not in WITHOUT_GATED_MLP)]

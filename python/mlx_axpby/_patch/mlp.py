@@ -72,8 +72,10 @@ def agrees(function: Callable[..., Any], form: Form) -> bool:
 
 @cache
 def form_of(function: Callable[..., Any]) -> Form | None:
+    if not (names := projections_of(function)):
+        return None
     with mx.stream(mx.cpu):
-        return next((f for f in forms(projections_of(function)) if agrees(function, f)), None)
+        return next((form for form in forms(names) if agrees(function, form)), None)
 
 
 def form_in(layer: Module) -> Form | None:

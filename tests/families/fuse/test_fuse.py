@@ -85,7 +85,7 @@ FUNCTIONS = {
     "angles": lambda a, b: mx.arctan2(a, b) + mx.degrees(a) / 90 + mx.logaddexp(a, b),
     "ours": lambda a, b: ax.axpby(ax.elu(a, 0.5), ax.affine(b, 2, 1), 0.25, -1) + ax.swiglu(a, b),
     "constants": lambda a, b: (mx.zeros_like(a), mx.ones_like(b) * 3, a, mx.full((2,), 1.5)),
-    "new axes": lambda a, b: mx.exp(a)[..., None] * b,
+    "new axes": lambda a, b: mx.tanh(a)[..., None] * b,
     "a dict": lambda a, b: {"sum": a + b, "more": [a * b, a - b, a / 3, mx.exp(a), mx.sin(b)]},
 }
 

@@ -1,5 +1,8 @@
 """What a fused function costs, and what it refuses."""
 
+import io
+import re
+
 import mlx.core as mx
 import mlx.nn as nn
 import numpy as np
@@ -12,6 +15,7 @@ X = mx.array([[0.5, -1.0], [2.0, 0.25]])
 
 
 def kernels_of(build):
+    """Each comes once, however often it is launched."""
     _ext._start_recording(False)
     try:
         mx.eval(build())
@@ -44,10 +48,12 @@ def test_a_new_number_compiles_nothing(launches):
     )
 
 
-def test_leaves_share_launches(launches):
+def test_leaves_share_primitives():
     trees = [[mx.ones(8 * n + 8) for n in range(18)]] * 2
     mx.eval(trees)
-    assert len(launches(lambda: ax.tree_map(lambda a, b: mx.exp(a) * b + 1, *trees))) == 2
+    dot = io.StringIO()
+    mx.export_to_dot(dot, *ax.tree_map(lambda a, b: mx.exp(a) * b + 1, *trees))
+    assert re.findall(r'label ?="(\w+)"', dot.getvalue()) == ["TreeMap"] * 2
 
 
 @pytest.mark.parametrize(
@@ -56,7 +62,7 @@ def test_leaves_share_launches(launches):
         (lambda a: a @ a, "Matmul"),
         (mx.sort, "Sort"),
         (lambda a: mx.exp(a).T, "Transpose"),
-        (lambda a: a[0], "Slice"),
+        (lambda a: a[:1], "Slice"),
         (lambda a: mx.cumsum(a, 0), "Scan|CumSum"),
         (lambda a: a - a.max(), "Max before its end"),
         (lambda a: a if a.sum() > 0 else -a, "a Python branch"),
