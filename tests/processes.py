@@ -1,6 +1,7 @@
 """Runs Python in a new process."""
 
 import os
+import socket
 import subprocess
 import sys
 from pathlib import Path
@@ -19,3 +20,12 @@ def python(*arguments, check=True, cwd=None, **environment):
     )
     assert not check or done.returncode == 0, done.stdout[-2000:] + done.stderr[-2000:]
     return done
+
+
+def launch_two(*arguments):
+    """The output of two ranks in a ring."""
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        port = listener.getsockname()[1]
+    launcher = Path(sys.executable).with_name("mlx.launch")
+    options = ["--backend", "ring", "-n", "2", "--starting-port", port]
+    return python(launcher, *options, "--", sys.executable, *arguments).stdout

@@ -49,7 +49,8 @@ def test_the_loss_is_that_of_mlx_lm(recipe, dtype):
 
 def test_the_optimizer_clips_as_mlx_does(recipe):
     ours, plain = ({"w": mx.ones(3)} for _ in range(2))
-    clipped, usual = recipe["ClippedAdamW"](0.1), optim.AdamW(0.1)
+    clipped, usual = recipe["optimizer"], optim.AdamW(0.1)
+    clipped.learning_rate = 0.1
     for grads in [{"w": mx.array([30.0, -40, 0])}, {"w": mx.array([-0.1, 0.2, 0.3])}]:
         clipped.update(ours, grads)
         usual.update(plain, optim.clip_grad_norm(grads, 1.0)[0])

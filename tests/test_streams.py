@@ -14,6 +14,7 @@ from mlx_axpby import _ext
 
 INDICES = mx.array([[0], [2]])
 TARGETS, WEIGHTS, NUMBER = mx.array([0, 2]), mx.array([1.0, 0.0]), mx.array(0.5)
+KEY = mx.random.key(0)
 #: The arguments of the ops that take more than one array, or options that add nodes.
 ARGUMENTS = {
     "affine": lambda x: ([x, NUMBER, 1], {}),
@@ -28,6 +29,7 @@ ARGUMENTS = {
     "lora": lambda x: ([x, x, x, x, 2.0], {}),
     "powf": lambda x: ([x, 1.5], {}),
     "scatter_add_along_axis": lambda x: ([x, INDICES, NUMBER], {}),
+    "stochastic_round": lambda x: ([x, mx.bfloat16], {"key": KEY}),
     "swiglu": lambda x: ([x, x], {}),
     "take_along_axis": lambda x: ([x, INDICES], {}),
     "tree_axpby": lambda x: ([[x, x], [x, x], NUMBER, 2], {}),
@@ -35,7 +37,7 @@ ARGUMENTS = {
     "vecdot": lambda x: ([x, x], {}),
 }
 COMPILED = [n for n in dir(_ext) if n[0] != "_" and "stream:" in getattr(_ext, n).__doc__]
-NAMES = ["fuse", "geglu", "lora", "swiglu", *COMPILED]
+NAMES = ["fuse", "geglu", "lora", "stochastic_round", "swiglu", *COMPILED]
 
 
 @pytest.fixture(scope="module")

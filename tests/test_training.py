@@ -2,10 +2,6 @@
 
 import json
 import re
-import socket
-import subprocess
-import sys
-from pathlib import Path
 
 import mlx.core as mx
 import mlx.nn as nn
@@ -15,7 +11,7 @@ import pytest
 from mlx.utils import tree_flatten, tree_map
 
 import mlx_axpby as ax
-from processes import ROOT, python
+from processes import ROOT, launch_two, python
 
 EXAMPLES = ROOT / "examples"
 
@@ -66,25 +62,11 @@ def test_digits(tmp_path):
     assert (tmp_path / "digits_loss.png").read_bytes().startswith(b"\x89PNG")
 
 
-def free_port():
-    with socket.socket() as listener:
-        listener.bind(("127.0.0.1", 0))
-        return listener.getsockname()[1]
-
-
 def test_two_processes_train_as_one_does():
     script = [str(EXAMPLES / "train_data_parallel.py"), "--epochs", "3"]
-    launcher = Path(sys.executable).with_name("mlx.launch")
-    options = ["--backend", "ring", "-n", "2", "--starting-port", str(free_port())]
-    both = subprocess.run(
-        [launcher, *options, "--", sys.executable, *script],
-        capture_output=True,
-        text=True,
-        timeout=300,
-        check=True,
-    )
-    assert "processes: 2" in both.stdout, both.stdout + both.stderr
-    two, one = (re.findall(r"\d\.\d{6}", text) for text in (both.stdout, python(*script).stdout))
+    both = launch_two(*script)
+    assert "processes: 2" in both
+    two, one = (re.findall(r"\d\.\d{6}", text) for text in (both, python(*script).stdout))
     assert len(one) == 6
     np.testing.assert_allclose(np.array(two, float), np.array(one, float), rtol=1e-3)
 

@@ -14,4 +14,5 @@
 #include "math/inverse_trig.h"
 #include "math/log.h"
 #include "math/power.h"
+#include "math/stochastic.h"
 #include "math/trig.h"

@@ -71,6 +71,13 @@
   AX_FUSED_MAPS(X)                                           \
   AX_REDUCE_MAPS(X)
 
+// For float32 alone. b and c are the key, and d is the element's position: see math/program.h.
+#define AX_STOCHASTIC_MAPS(X)                                                \
+  X(stochastic_bfloat16, math::stochastic_bfloat16(a, math::noise(b, c, d))) \
+  X(stochastic_float16, math::stochastic_float16(a, math::noise(b, c, d)))
+
+#define AX_ALL_MAPS(X) AX_REAL_MAPS(X) AX_STOCHASTIC_MAPS(X)
+
 // The maps above that have a meaning for integers. For round_to_multiple, b counts digits.
 #define AX_INTEGER_MAPS(X)                             \
   X(identity, a)                                       \
@@ -92,6 +99,10 @@
 namespace ax {
 
 #define AX_ENUMERATOR(name, ...) name,
-enum class Map : uint32_t { AX_REAL_MAPS(AX_ENUMERATOR) count };
+enum class Map : uint32_t { AX_ALL_MAPS(AX_ENUMERATOR) count };
+
+AX_FN constexpr bool is_stochastic(Map map) {
+  return map == Map::stochastic_bfloat16 || map == Map::stochastic_float16;
+}
 
 }  // namespace ax

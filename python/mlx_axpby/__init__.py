@@ -4,6 +4,7 @@
 from mlx_axpby import _built, _load  # isort: split
 
 from mlx_axpby import lm as lm
+from mlx_axpby import optimizers as optimizers
 from mlx_axpby._ext import *  # noqa: F403
 from mlx_axpby._fuse import fuse as fuse
 from mlx_axpby._gated import geglu as geglu
@@ -12,6 +13,7 @@ from mlx_axpby._info import info as info
 from mlx_axpby._lora import lora as lora
 from mlx_axpby._patch import patch as patch
 from mlx_axpby._patch import unpatch as unpatch
+from mlx_axpby._stochastic import stochastic_round as stochastic_round
 
 __version__ = _built.VERSION
 

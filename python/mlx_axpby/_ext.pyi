@@ -732,6 +732,9 @@ def cross_entropy(
     """
 
 def _fuse(op: str, fn: Callable[..., Any], arrays: tuple[array, ...], stream: object) -> Any: ...
+def _round_stochastically(
+    x: array, first: array, second: array, dtype: Dtype, *, stream: StreamOrDevice = None
+) -> array: ...
 def tree_map(fn: Callable[..., Any], /, *trees: Any, stream: StreamOrDevice = None) -> Any:
     """
     ``fuse(fn)`` on the corresponding leaves of trees, many leaves to a launch.

@@ -32,8 +32,8 @@ def swiglu(gate: "ArrayLike", x: "ArrayLike", *, stream: "StreamOrDevice" = None
 def geglu(gate: "ArrayLike", x: "ArrayLike", *, stream: "StreamOrDevice" = None) -> mx.array:
     """``gelu_approx(gate) * x`` in one pass, and both gradients in one more.
 
-    >>> ax.geglu(mx.array([-6.0, 20.0]), mx.array([1.0, 2.0]))  # MLX's first is 0
-    array([-8.43964e-11, 40], dtype=float32)
+    >>> f"{ax.geglu(-6.0, 1.0).item():.3e}"  # MLX's is 0
+    '-8.440e-11'
     """
     return _gated("geglu", _geglu, gate, x, stream)
 

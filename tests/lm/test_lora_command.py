@@ -131,6 +131,8 @@ def test_float32_runs_are_the_same(run, flags):
     ours, stock = (run(side, f"{TRAIN} {flags}", "float32") for side in ["ours", "stock"])
     assert ours.count("mlx-axpby\n") == ours.count("loss: swapped") == 1
     assert ("lora: swapped 7 layers" in ours) == ("--fine-tune-type" not in flags)
+    assert ("optimizer: swapped" in ours) == (not re.search("muon|adafactor", flags))
+    assert "stochastic" not in ours
     np.testing.assert_allclose(losses(ours), losses(stock), rtol=0, atol=1.1e-3)  # the last digit
     assert_same_files(1e-4)
     assert sorted(p.name for p in Path("ours").iterdir()) == sorted(
@@ -175,11 +177,44 @@ def test_testing_alone_is_patched_too(run):
 
 def test_skipping_everything_gives_the_same_bits(run):
     run("stock", TRAIN)
-    assert "swapped" not in run("ours", f"{TRAIN} --skip lora norm rope --skip mlp embedding loss")
+    assert "swapped" not in run(
+        "ours", f"{TRAIN} --skip lora norm rope --skip mlp embedding loss optimizer"
+    )
     assert_same_files(0)
     output = run("ours", f"{TRAIN} --skip lora")
     assert "lora: left 7 layers: skipped" in output
     assert "loss: swapped" in output
+
+
+def test_stochastic_rounding_is_said_once_and_moves_the_weights(run):
+    flags = f"{TRAIN} --fine-tune-type full --learning-rate 1e-5"
+    assert run("ours", flags).count("stochastically") == 1
+    run("stock", flags)
+    start = {name: to_numpy(a) for name, a in mx.load("bfloat16/model.safetensors").items()}
+    ours, stock = (
+        sum((a != start[name]).sum() for name, a in weights(side).items() if "norm" in name)
+        for side in ["ours", "stock"]
+    )
+    assert ours > stock == 0
+
+
+def test_clipping_and_skipping(run, monkeypatch):
+    sgd = f"{TRAIN} --optimizer sgd --learning-rate 1"
+    output = run("ours", f"{sgd} --clip-grad-norm 1e-3 --skip-nonfinite", "float32")
+    assert re.search("norm of 0.001; it skips.*skipped 0 steps", output, re.S)
+    moved = np.linalg.norm([np.linalg.norm(a) for k, a in weights("ours").items() if "lora_b" in k])
+    assert 1e-3 < moved <= 4e-3
+
+    loss = command.lm.loss
+    monkeypatch.setattr(command.lm, "loss", lambda *a: (loss(*a)[0] * mx.nan, loss(*a)[1]))
+    assert "skipped 4 steps" in run("ours", f"{sgd} --skip-nonfinite", "float32")
+    assert not any(a.any() for name, a in weights("ours").items() if "lora_b" in name)
+
+
+@pytest.mark.parametrize("flags", ["--optimizer muon", "--skip optimizer"])
+def test_clipping_needs_our_optimizer(capsys, flags):
+    assert command.main(f"--model float32 {FLAGS} {TRAIN} {flags} --clip-grad-norm 1".split()) == 1
+    assert "--clip-grad-norm and --skip-nonfinite need our optimizer" in capsys.readouterr().err
 
 
 def test_our_options_in_yaml(run):
@@ -206,7 +241,7 @@ def test_a_loss_that_disagrees_on_the_device_is_left(run, monkeypatch):
     on_cpu_then_device = iter([None, "the mean is off by 9.0%"])
     monkeypatch.setattr(_internals, "try_loss", lambda theirs: next(on_cpu_then_device))
     with pytest.warns(RuntimeWarning, match="The loss is left as it is.*9.0%"):
-        run("ours", f"{TRAIN} --skip lora mlp")
+        run("ours", f"{TRAIN} --skip lora mlp optimizer")
     run("stock", TRAIN)
     assert_same_files(0)
 

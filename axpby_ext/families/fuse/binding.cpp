@@ -51,6 +51,19 @@ void bind_fuse(nb::module_& m) {
       nb::arg("op"), arg("fn"), nb::arg("arrays"), arg("stream"),
       nb::sig("def _fuse(op: str, fn: Callable[..., Any], arrays: tuple[array, ...], stream: "
               "object) -> Any"));
+
+  m.def(
+      "_round_stochastically",
+      [](const mx::array& x, const mx::array& first, const mx::array& second, nb::handle dtype,
+         nb::handle stream) {
+        const Arguments in("stochastic_round", stream);
+        return round_stochastically(x, first, second, in.dtype("dtype", dtype).value(),
+                                    in.stream());
+      },
+      nb::arg("x"), nb::arg("first"), nb::arg("second"), arg("dtype"), arg("stream") = nb::none(),
+      nb::sig(
+          signature("_round_stochastically", "x: array, first: array, second: array, dtype: Dtype")
+              .c_str()));
 }
 
 }  // namespace ax::bindings

@@ -95,9 +95,11 @@ std::optional<Value> Rules::along(Value node, int place, Value t) {
   const Formula::Node made = formula_.nodes[node];
   if (made.kind != Formula::Kind::step)
     return made.kind == Formula::Kind::like && place == 0 ? std::optional(t) : std::nullopt;
-  const auto [a, b, c] = made.operands;
+  const auto [a, b, c, d] = made.operands;
   if (made.function == Map::select) return place == 0 ? std::nullopt : std::optional(t);
   if (made.function == Map::affine && place == 2) return t;
+  if (made.function == Map::axpby) return step(Map::multiply, {t, made.operands[place ^ 2]});
+  if (is_stochastic(made.function)) return place == 0 ? std::optional(t) : std::nullopt;
 
   // A function of one array may have a parameter, which its gradient takes last.
   if (const std::optional<Map> gradient = gradient_map(made.function)) {
@@ -116,7 +118,7 @@ std::optional<Value> Rules::along(Value node, int place, Value t) {
 
 // Ties go to the second operand, as in MLX.
 std::optional<Value> Rules::branch(Value node, int place) {
-  const auto [a, b, c] = formula_.nodes[node].operands;
+  const auto [a, b, c, d] = formula_.nodes[node].operands;
   switch (formula_.nodes[node].function) {
     case Map::select: return place == 1 ? a : step(Map::logical_not, {a});
     case Map::maximum: return place == 0 ? step(Map::less, {b, a}) : step(Map::less_equal, {a, b});

@@ -13,4 +13,14 @@ Reader fuse(const char* op, const char* name, const Decomposition& function,
   return {op, name, trace(function, arguments), arguments, stream};
 }
 
+mx::array round_stochastically(const mx::array& x, const mx::array& first, const mx::array& second,
+                               mx::Dtype dtype, mx::Stream stream) {
+  check_input("stochastic_round", "x", x, stream);
+  Formula f;
+  const Map map = dtype == mx::float16 ? Map::stochastic_float16 : Map::stochastic_bfloat16;
+  f.results = {f.step(map, {f.input(), f.input(), f.input()})};
+  f.nodes.back().payload = x.ndim();
+  return apply_new<Fused>({x, first, second}, stream, std::move(f), std::vector{dtype}, Type::f32);
+}
+
 }  // namespace ax

@@ -52,6 +52,11 @@ std::optional<ReduceSpec> spec_of_theirs(const mx::array& node) {
   return ReduceSpec{reduction, found->axes, true, node.dtype()};
 }
 
+// stochastic_round mixes its key so.
+bool is_key_word(const mx::array& reduction) {
+  return reduction.dtype() == mx::uint32 && reduction.inputs()[0].size() == 2;
+}
+
 mx::Dtype widened(mx::Dtype dtype) { return is_half(type_of(dtype)) ? mx::float32 : dtype; }
 
 }  // namespace
@@ -132,10 +137,18 @@ Values Reader::read(const mx::array& node) {
 }
 
 std::optional<Values> Reader::read_as_steps(const mx::array& node) {
-  if (!is_computable(node.dtype())) return {};
+  if (!is_computable(node.dtype())) {
+    const bool is_alias = !is_inexact(node) && internals::function_of(node) == "stop_gradient";
+    return is_alias ? std::optional(inputs_of(node)) : std::nullopt;
+  }
   Formula& f = fusion_.formula();
-  if (const auto* fused = dynamic_cast<const Fused*>(&node.primitive()))
-    return f.insert(fused->formula(), inputs_of(node));
+  if (auto* fused = dynamic_cast<Fused*>(&node.primitive())) {
+    if (!fused->formula().counted_axes() || keeps_positions(node))
+      return f.insert(fused->formula(), inputs_of(node));
+    Arrays inputs;
+    for (const mx::array& input : node.inputs()) inputs.push_back(array_of(input));
+    return add_nodes(fused->apply(std::move(inputs)));
+  }
   if (kind_of(node) == Kind::broadcast) {
     // Under shapeless compilation, its other inputs lend their shapes.
     Value value = value_of(node.inputs()[0]);
@@ -213,6 +226,19 @@ std::optional<Values> Reader::read_as_node(const mx::array& node) {
   return add_nodes(internals::remake(node, std::move(inputs), dtype));
 }
 
+// Whether a stochastic step will still run once for each of its elements, in float32.
+bool Reader::keeps_positions(const mx::array& node) const {
+  Ids later = {node.id()};
+  for (const mx::array& sibling : node.siblings()) later.insert(sibling.id());
+  for (const mx::array& each : traced_.nodes) {
+    if (std::ranges::none_of(each.inputs(), [&](auto& a) { return later.contains(a.id()); }))
+      continue;
+    if (each.shape() != node.shape()) return false;
+    for (const mx::array& output : each.outputs()) later.insert(output.id());
+  }
+  return fusion_.domain() == Type::f32;
+}
+
 // Whether nothing is done with it but to drop axes and return it.
 bool Reader::is_only_a_result(const mx::array& node) {
   if (readers_.empty()) {
@@ -232,7 +258,8 @@ bool Reader::is_only_a_result(const mx::array& node) {
 void Reader::check_reductions_are_last() const {
   std::unordered_map<uintptr_t, const mx::array*> largest;  // of the last reductions behind a node
   for (const mx::array& node : traced_.nodes) {
-    const mx::array* found = reductions_.contains(node.id()) ? &node : nullptr;
+    const mx::array* found =
+        reductions_.contains(node.id()) && !is_key_word(node) ? &node : nullptr;
     const size_t read = kind_of(node) == Kind::broadcast ? 1 : node.inputs().size();
     for (size_t i = 0; found != &node && !internals::is_count(node) && i < read; ++i) {
       const mx::array* behind = largest[node.inputs()[i].id()];

@@ -35,6 +35,7 @@ class Reader {
   std::optional<Values> read_reduction(const mx::array& node);
   Values reduce(const mx::array& node, Value terms, bool truths, ReduceSpec how);
   std::optional<Values> read_as_node(const mx::array& node);
+  [[nodiscard]] bool keeps_positions(const mx::array& node) const;
   [[nodiscard]] bool is_only_a_result(const mx::array& node);
   void check_reductions_are_last() const;
   [[noreturn]] void refuse(const std::string& what) const;

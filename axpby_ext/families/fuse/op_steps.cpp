@@ -66,7 +66,7 @@ std::optional<Value> add_named(Formula& f, const mx::array& node, const Values& 
 size_t arity_of(Map map, size_t given) {
   using enum Map;
   if (map == elu || map == elu_grad || map == power_grad || map == round_to_fraction ||
-      map == round_to_multiple || map == affine || map >= divide) {
+      map == round_to_multiple || map == affine || map == axpby || map >= divide) {
     return given;
   }
   return std::string_view(name_of(map)).ends_with("_grad") ? 2 : 1;
@@ -86,7 +86,6 @@ std::optional<Value> add_map(Formula& f, Map map, Values x) {
     case Map::identity:
     case Map::conj: return x[0];
     case Map::conj_product: return f.step(Map::multiply, x);
-    case Map::axpby: return f.step(Map::affine, {x[2], x[0], f.step(Map::multiply, {x[3], x[1]})});
     case Map::moderate_power:
     case Map::power: return add_power(f, x[0], x[1]);
     case Map::moderate_power_grad: return f.step(Map::power_grad, x);

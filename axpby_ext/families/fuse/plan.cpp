@@ -64,9 +64,12 @@ Program spell(const Formula& formula, const Stretch& stretch) {
   Program program{static_cast<int>(stretch.arrays.size())};
   for (const Value value : stretch.numbers) program.add_number(formula.nodes[value].number());
   for (const Value value : stretch.steps) {
+    const Formula::Node& node = formula.nodes[value];
     std::array<int, kMaxOperands> operands{};
-    std::ranges::transform(operands_of(formula.nodes[value]), operands.begin(), place_of);
-    program.add_step(formula.nodes[value].function, operands);
+    operands.fill(place_of(node.operands[0]));  // so that it seems to read nothing else
+    std::ranges::transform(operands_of(node), operands.begin(), place_of);
+    program.add_step(node.function, operands);
+    if (is_stochastic(node.function)) program.counted_axes = static_cast<int>(node.payload);
   }
   for (const Value value : stretch.results) program.add_result(place_of(value));
   return program;

@@ -76,6 +76,11 @@ std::optional<double> Formula::number_of(Value a) const {
   return node.kind == Kind::number ? std::optional(node.number()) : std::nullopt;
 }
 
+std::optional<int> Formula::counted_axes() const {
+  const auto found = std::ranges::find_if(nodes, is_stochastic, &Node::function);
+  return found == nodes.end() ? std::nullopt : std::optional(static_cast<int>(found->payload));
+}
+
 std::vector<int> inputs_of(const Formula& formula, Value value) {
   std::vector<int> inputs;
   for (const Value needed : needed_for(formula, {value})) {

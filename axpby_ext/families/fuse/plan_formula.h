@@ -26,8 +26,8 @@ struct Formula {
     Kind kind;
     Map function = Map::count;
     int arity = 0;
-    std::array<Value, 3> operands{};
-    uint64_t payload = 0;  // an input's place, or a number's bits
+    std::array<Value, kMaxOperands> operands{};
+    uint64_t payload = 0;  // an input's place, a number's bits, or a stochastic step's axes
 
     [[nodiscard]] double number() const;
     auto operator<=>(const Node&) const = default;
@@ -50,6 +50,9 @@ struct Formula {
   [[nodiscard]] Value source_of(Value a) const;
 
   [[nodiscard]] std::optional<double> number_of(Value a) const;
+
+  // As in Program. All its stochastic steps have the same.
+  [[nodiscard]] std::optional<int> counted_axes() const;
 
   bool operator==(const Formula&) const = default;
 };

@@ -15,7 +15,9 @@ class Fused final : public Primitive {
 
   std::vector<mx::Shape> output_shapes(const Arrays& inputs) override;
 
-  [[nodiscard]] bool is_elementwise() const override { return dtypes_.size() == 1; }
+  [[nodiscard]] bool is_elementwise() const override {
+    return dtypes_.size() == 1 && !formula_.counted_axes();
+  }
 
   [[nodiscard]] const Formula& formula() const { return formula_; }
   [[nodiscard]] Type domain() const { return domain_; }

@@ -7,7 +7,8 @@
 namespace ax {
 
 bool FusedReduce::takes(const Fused& terms) {
-  return terms.program() != nullptr && terms.program()->inputs <= kReduceOperands;
+  const Program* program = terms.program();
+  return program != nullptr && program->inputs <= kReduceOperands && !program->counted_axes;
 }
 
 FusedReduce::FusedReduce(std::shared_ptr<Fused> terms, bool truths, ReduceSpec how)

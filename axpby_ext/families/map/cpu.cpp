@@ -87,9 +87,9 @@ class MapLoop {
           std::min(height, down.size - step / down.stride[kOutputSlot] % down.size);
       const int64_t columns = std::min(width, dims_[0].size - step % dims_[0].size);
       BlockMapper::Workspace& space = blocks_.workspace();
-      for (int64_t c = 0; c < columns; c += kTileWidth) {
-        run_tile(step + c, rows, std::min(kTileWidth, columns - c), space);
-      }
+      const int64_t most = std::min(kTileWidth, blocks_.block());
+      for (int64_t c = 0; c < columns; c += most)
+        run_tile(step + c, rows, std::min(most, columns - c), space);
     });
   }
 

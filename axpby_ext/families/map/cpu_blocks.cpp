@@ -38,7 +38,9 @@ void look_up(const uint16_t* table, const std::byte* from, int64_t n, std::byte*
 }  // namespace
 
 BlockMapper::BlockMapper(const MapJob& job)
-    : size_(volume(job.dims)), interpreter_(job.program, job.domain) {
+    : size_(volume(job.dims)),
+      period_(job.period),
+      interpreter_(job.program, job.domain, job.uniform) {
   inputs_.reserve(job.program.inputs);
   for (int i = 0; i < job.program.inputs; ++i) {
     const mx::array& input = *job.inputs[i];
@@ -55,9 +57,10 @@ BlockMapper::BlockMapper(const MapJob& job)
 
 void BlockMapper::tabulate_if_it_pays() {
   const Program& program = interpreter_.program();
-  const bool pays = size_ >= kMinUsesOfTable && !is_simple(program) && program.outputs == 1 &&
-                    out_size() == 2 && outputs_[0].narrow != nullptr && !inputs_.empty() &&
-                    !inputs_[0].is_uniform && inputs_[0].view.item_size() == 2 &&
+  const bool pays = size_ >= kMinUsesOfTable && !is_simple(program) && !program.counted_axes &&
+                    program.outputs == 1 && out_size() == 2 && outputs_[0].narrow != nullptr &&
+                    !inputs_.empty() && !inputs_[0].is_uniform &&
+                    inputs_[0].view.item_size() == 2 &&
                     std::ranges::all_of(std::span(inputs_).subspan(1), &Input::is_uniform);
   if (!pays) return;
   table_.resize(kHalfValues);
@@ -72,7 +75,6 @@ void BlockMapper::tabulate_if_it_pays() {
 BlockMapper::Workspace& BlockMapper::workspace() const {
   thread_local const auto space = std::make_unique<Workspace>();
   const int64_t n = round_up(std::min(size_, block()), kPack);
-  interpreter_.fill_numbers(n, space->values);
   for (int i = 0; i < inputs(); ++i) {
     const Input& input = inputs_[i];
     if (!input.is_uniform) continue;
@@ -81,6 +83,7 @@ BlockMapper::Workspace& BlockMapper::workspace() const {
     repeat(input.view.at(0), n, input.view.item_size(), raw);
     if (input.widen != nullptr) input.widen(raw, widened, n);
   }
+  interpreter_.prepare(n, space->values);
   return *space;
 }
 
@@ -89,11 +92,26 @@ void BlockMapper::run(Sources sources, int64_t step, int64_t n, Workspace& space
     if (inputs_[i].is_uniform || sources[i] != nullptr) continue;
     sources[i] = inputs_[i].view.read(step, n, space.gathered[i].bytes);
   }
+  if (interpreter_.program().counted_axes) count_from(step, n, space);
   Targets targets{};
   for (int k = 0; k < interpreter_.program().outputs; ++k)
     targets[k] = outputs_[k].data + step * outputs_[k].item_size;
   table_.empty() ? compute(sources, n, targets, space)
                  : look_up(table_.data(), sources[0], n, targets[0]);
+}
+
+void BlockMapper::count_from(int64_t step, int64_t n, Workspace& space) const {
+  auto* positions =
+      reinterpret_cast<uint32_t*>(interpreter_.block_of(Interpreter::kPositions, space.values));
+  const int64_t period = period_ != 0 ? period_ : size_;
+  for (int64_t done = 0; done < n;) {
+    const int64_t first = period_ != 0 ? (step + done) % period : step + done;
+    const int64_t consecutive =
+        std::min({n - done, period - first, (first | UINT32_MAX) + 1 - first});
+    const uint32_t start = fold_position(first);
+    for (int i = 0; i < consecutive; ++i) positions[done + i] = start + i;
+    done += consecutive;
+  }
 }
 
 // An output may be an input's buffer, so none is written before the last step.

@@ -60,7 +60,10 @@ class BlockMapper {
 
   void compute(const Sources& sources, int64_t n, const Targets& targets, Workspace& space) const;
 
+  void count_from(int64_t step, int64_t n, Workspace& space) const;
+
   int64_t size_;
+  int64_t period_;
   Interpreter interpreter_;
   std::vector<Input> inputs_;
   std::array<Output, kMaxOutputs> outputs_{};

@@ -1,57 +1,95 @@
 #include "families/map/cpu_program.h"
 
+#include <algorithm>
 #include <bit>
-#include <numeric>
 
 namespace ax::cpu {
+namespace {
 
-Interpreter::Interpreter(const Program& program, Type domain)
-    : program_(program),
-      domain_(domain),
-      block_(program.step_count == 1 && program.first_step() <= kMaxOperands ? kBlock
-                                                                             : kShortBlock),
-      pitch_(block_ * size_of(domain) + kPadding) {
-  for (int k = 0; k < program.step_count; ++k)
-    kernels_[k] = map_loops()(function_of(program.steps[k]), domain);
-  assign_places();
+// All blocks should fit in this much of the first-level cache, beside the arrays that pass through
+// it. But in blocks shorter than this, the calls cost more than the misses would.
+constexpr int64_t kBlocksBytes = 24 << 10;
+constexpr int64_t kShortestBlock = 256;
+
+}  // namespace
+
+Interpreter::Interpreter(const Program& program, Type domain, std::span<const bool> uniform)
+    : program_(program), domain_(domain) {
+  const int first = program.first_step();
+  std::bitset<kMaxValues> is_uniform;
+  for (int value = 0; value < first; ++value)
+    is_uniform[value] = value >= program.inputs || (!uniform.empty() && uniform[value]);
+  for (int k = 0; k < program.step_count; ++k) {
+    const Map function = function_of(program.steps[k]);
+    Step& step = steps_[k] = {map_loops()(function, domain), {}, static_cast<uint8_t>(first + k)};
+    for (int i = 0; i < kMaxOperands; ++i) step.operands[i] = value_in(program.steps[k], i);
+    if (is_stochastic(function)) {
+      step.operands.back() = kPositions;
+    } else if (k + 1 < program.step_count &&
+               std::ranges::all_of(step.operands, [&](int value) { return is_uniform[value]; })) {
+      is_uniform[step.result] = true;
+      std::rotate(steps_.begin() + once_++, steps_.begin() + k, steps_.begin() + k + 1);
+    }
+  }
+  const int places = assign_places(is_uniform);
+  if (program.step_count > 1 || first > kMaxOperands) {
+    const auto fitting = std::bit_floor<uint64_t>(kBlocksBytes / places / size_of(domain));
+    block_ = std::clamp<int64_t>(static_cast<int64_t>(fitting), kShortestBlock, kShortBlock);
+  }
+  pitch_ = block_ * size_of(domain) + kPadding;
 }
 
-// A linear scan: a step takes the first block whose value is not read again.
-void Interpreter::assign_places() {
+// A linear scan: a step takes the first block whose value is not read again. Returns how many
+// blocks there are.
+int Interpreter::assign_places(const std::bitset<kMaxValues>& is_uniform) {
   const int first = program_.first_step();
-  std::array<int, kMaxValues> last_reader{};
+  std::array<int, kMaxValues + 1> last_reader{};
   for (int k = 0; k < program_.step_count; ++k) {
-    for (int i = 0; i < kMaxOperands; ++i) last_reader[value_in(program_.steps[k], i)] = k;
+    for (const int value : steps_[k].operands) last_reader[value] = k;
   }
   for (int i = 0; i < program_.outputs; ++i) last_reader[value_in(program_.results, i)] = kMaxSteps;
+  last_reader[kPositions] = kMaxSteps;
 
-  std::iota(places_.begin(), places_.begin() + first, 0);
-  uint64_t free = ~uint64_t{0} << first;
-  for (int k = 0; k < program_.step_count; ++k) {
-    for (int i = 0; i < kMaxOperands; ++i) {
-      const int value = value_in(program_.steps[k], i);
-      if (value >= first && last_reader[value] == k) free |= uint64_t{1} << places_[value];
+  int places = 0;
+  for (int value = 0; value < first + program_.step_count; ++value) {
+    if (value < first || is_uniform[value]) places_[value] = places++;
+  }
+  uint64_t free = ~uint64_t{0} << places;
+  for (int k = once_; k < program_.step_count; ++k) {
+    for (const int value : steps_[k].operands) {
+      if (value >= first && last_reader[value] == k && !is_uniform[value])
+        free |= uint64_t{1} << places_[value];
     }
-    places_[first + k] = std::countr_zero(free);
+    places_[steps_[k].result] = std::countr_zero(free);
+    places = std::max(places, std::countr_zero(free) + 1);
     free &= free - 1;
   }
+  places_[kPositions] = places;
+  return places + (program_.counted_axes ? 1 : 0);
 }
 
-void Interpreter::fill_numbers(int64_t n, Scratch& scratch) const {
+void Interpreter::prepare(int64_t n, Scratch& scratch) const {
+  for (int value = 0; value < program_.first_step() + program_.step_count; ++value)
+    scratch.where[value] = block_of(value, scratch);
+  scratch.where[kPositions] = block_of(kPositions, scratch);
   for (int i = 0; i < program_.number_count; ++i)
     fill(block_of(program_.inputs + i, scratch), n, domain_, program_.numbers[i]);
+  for (int k = 0; k < once_; ++k)
+    run_step(steps_[k], n, block_of(steps_[k].result, scratch), scratch);
 }
 
 void Interpreter::run(const Inputs& inputs, int64_t n, void* last, Scratch& scratch) const {
-  for (int k = 0; k < program_.step_count; ++k) {
-    std::array<const void*, kMaxOperands> operands{};
-    for (int i = 0; i < kMaxOperands; ++i) {
-      const int value = value_in(program_.steps[k], i);
-      operands[i] = value < program_.inputs ? inputs[value] : block_of(value, scratch);
-    }
+  for (int i = 0; i < program_.inputs; ++i) scratch.where[i] = inputs[i];
+  for (int k = once_; k < program_.step_count; ++k) {
     const bool direct = last != nullptr && k + 1 == program_.step_count;
-    kernels_[k](operands.data(), direct ? last : block_of(program_.first_step() + k, scratch), n);
+    run_step(steps_[k], n, direct ? last : block_of(steps_[k].result, scratch), scratch);
   }
+}
+
+void Interpreter::run_step(const Step& step, int64_t n, void* to, const Scratch& scratch) {
+  std::array<const void*, kMaxOperands> operands{};
+  for (int i = 0; i < kMaxOperands; ++i) operands[i] = scratch.where[step.operands[i]];
+  step.kernel(operands.data(), to, n);
 }
 
 }  // namespace ax::cpu

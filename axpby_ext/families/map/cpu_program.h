@@ -2,13 +2,15 @@
 // between the steps stay in the first-level cache.
 #pragma once
 
+#include <bitset>
+
 #include "families/map/loops.h"
 #include "families/map/plan_program.h"
 #include "runtime/cpu/view.h"
 
 namespace ax::cpu {
 
-// A program of several steps has more values alive, so it takes shorter blocks.
+// A program of several steps has more values alive, so it takes blocks of at most this length.
 constexpr int64_t kShortBlock = kBlock / 2;
 
 class Interpreter {
@@ -16,19 +18,24 @@ class Interpreter {
   // The padding keeps blocks from sharing cache sets.
   static constexpr int64_t kPadding = 64;
 
+  // The value that has the positions of the elements, for stochastic steps.
+  static constexpr int kPositions = kMaxValues;
+
   // One thread's blocks.
   struct Scratch {
-    alignas(64) std::byte bytes[kMaxValues * (kShortBlock * sizeof(double) + kPadding)];
+    alignas(64) std::byte bytes[(kMaxValues + 1) * (kShortBlock * sizeof(double) + kPadding)];
+    std::array<const void*, kMaxValues + 1> where;  // by value
   };
 
   // In the domain's type.
   using Inputs = std::array<const void*, kMaxInputs>;
 
-  Interpreter(const Program& program, Type domain);
+  // `uniform` has the inputs with one value. A step of those and of numbers runs only once.
+  Interpreter(const Program& program, Type domain, std::span<const bool> uniform = {});
 
   [[nodiscard]] const Program& program() const { return program_; }
 
-  // The most elements that `run` takes.
+  // The most elements that `run` takes: a power of two.
   [[nodiscard]] int64_t block() const { return block_; }
 
   // Where a value is kept. An input has a block too, for the caller to convert it into.
@@ -36,21 +43,29 @@ class Interpreter {
     return scratch.bytes + places_[value] * pitch_;
   }
 
-  // Once for all runs of up to `n` elements.
-  void fill_numbers(int64_t n, Scratch& scratch) const;
+  // Once for all runs of up to `n` elements, when the uniform inputs are in their blocks.
+  void prepare(int64_t n, Scratch& scratch) const;
 
   // `n` is a multiple of kPack. The last step writes to `last`, unless that is null.
   void run(const Inputs& inputs, int64_t n, void* last, Scratch& scratch) const;
 
  private:
-  void assign_places();
+  struct Step {
+    MapKernel kernel;
+    std::array<uint8_t, kMaxOperands> operands;
+    uint8_t result;
+  };
+
+  int assign_places(const std::bitset<kMaxValues>& is_uniform);
+  static void run_step(const Step& step, int64_t n, void* to, const Scratch& scratch);
 
   Program program_;
   Type domain_;
-  int64_t block_;
-  int64_t pitch_;
-  std::array<MapKernel, kMaxSteps> kernels_{};
-  std::array<uint8_t, kMaxValues> places_{};
+  int64_t block_ = kBlock;
+  int64_t pitch_ = 0;
+  std::array<Step, kMaxSteps> steps_{};  // those that run once are first
+  int once_ = 0;
+  std::array<uint8_t, kMaxValues + 1> places_{};
 };
 
 }  // namespace ax::cpu

@@ -11,6 +11,8 @@ class MapLaunch {
   MapLaunch(const MapJob& job, const Queue& queue) : job_(job), queue_(queue), dims_(job.dims) {
     spell(job.program, job.domain, constants_, params_.numbers);
     params_.size = volume(dims_);
+    params_.period = job.period;
+    constants_.wraps = job.period != 0;
   }
 
   // Describes the buffers for a walk in the output's order.

@@ -207,7 +207,7 @@ std::optional<Map> gradient_map(Map map) {
 
 const char* name_of(Map map) {
 #define AX_NAME(name, ...) #name,
-  static constexpr std::array kNames = {AX_REAL_MAPS(AX_NAME)};
+  static constexpr std::array kNames = {AX_ALL_MAPS(AX_NAME)};
   return kNames.at(static_cast<size_t>(map));
 }
 

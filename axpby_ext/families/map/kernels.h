@@ -14,20 +14,22 @@ using namespace ax::gpu;
 
 AX_KERNEL map_contiguous(AX_MAP_BUFFERS, AX_PARAMS(MapParams, 16)) {
   AX_GATHER_BUFFERS;
-  map_in_order<int64_t>(buffers, MapWork{params.size, params.numbers, nullptr, 0}, AX_POSITION);
+  map_in_order<int64_t>(buffers, MapWork{params.size, params.period, params.numbers, nullptr, 0},
+                        AX_POSITION);
 }
 
 // Kernels that compute offsets come in two widths.
-#define AX_INDEXED_KERNELS(bits)                                                           \
-  AX_KERNEL map_strided_##bits(AX_MAP_BUFFERS, AX_PARAMS(StridedMapParams, 16)) {          \
-    AX_GATHER_BUFFERS;                                                                     \
-    const MapWork work = {params.map.size, params.map.numbers, params.dims, spec::rank()}; \
-    map_in_order<int##bits##_t>(buffers, work, AX_POSITION);                               \
-  }                                                                                        \
-  AX_KERNEL map_tiled_##bits(AX_MAP_BUFFERS, AX_PARAMS(TiledMapParams, 16)) {              \
-    AX_SHARED Tile tile;                                                                   \
-    AX_GATHER_BUFFERS;                                                                     \
-    map_tile<int##bits##_t>(buffers, params, tile, AX_POSITION);                           \
+#define AX_INDEXED_KERNELS(bits)                                                               \
+  AX_KERNEL map_strided_##bits(AX_MAP_BUFFERS, AX_PARAMS(StridedMapParams, 16)) {              \
+    AX_GATHER_BUFFERS;                                                                         \
+    const MapWork work = {params.map.size, params.map.period, params.map.numbers, params.dims, \
+                          spec::rank()};                                                       \
+    map_in_order<int##bits##_t>(buffers, work, AX_POSITION);                                   \
+  }                                                                                            \
+  AX_KERNEL map_tiled_##bits(AX_MAP_BUFFERS, AX_PARAMS(TiledMapParams, 16)) {                  \
+    AX_SHARED Tile tile;                                                                       \
+    AX_GATHER_BUFFERS;                                                                         \
+    map_tile<int##bits##_t>(buffers, params, tile, AX_POSITION);                               \
   }
 
 AX_INDEXED_KERNELS(32)

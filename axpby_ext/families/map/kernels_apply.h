@@ -19,7 +19,7 @@ namespace gpu {
 template <Map kKnown, class V>
 AX_SWITCH V apply_to_floats(Map function, V a, V b, V c, V d) {
   switch (function) {
-    AX_REAL_MAPS(AX_APPLY_CASE)
+    AX_ALL_MAPS(AX_APPLY_CASE)
     default: return a;
   }
 }
@@ -62,22 +62,25 @@ typedef Run<Bits, kOutputs> Results;
 typedef Run<float, kValues> Values;
 
 template <Map kKnown>
-AX_SWITCH void run_step(AX_THREAD Values& v, uint32_t step, int k) {
+AX_SWITCH void run_step(AX_THREAD Values& v, uint32_t step, int k, uint32_t position) {
+  const float last =
+      is_stochastic(function_of(step)) ? math::from_bits(position) : v.at[value_in(step, 3)];
   v.at[spec::inputs() + spec::numbers() + k] =
       apply_to_floats<kKnown>(function_of(step), v.at[value_in(step, 0)], v.at[value_in(step, 1)],
-                              v.at[value_in(step, 2)], v.at[value_in(step, 3)]);
+                              v.at[value_in(step, 2)], last);
 }
 
-#define AX_RUN_STEP(type, name, index)                                          \
-  if ((index) - kFirstStepConstant >= spec::steps()) return;                    \
-  AX_ONLY_IF((index) - kFirstStepConstant < spec::steps())                      \
-  run_step<AX_IF_KNOWN(function_of(spec::name()), Map::count)>(v, spec::name(), \
-                                                               (index) - kFirstStepConstant);
+#define AX_RUN_STEP(type, name, index)                          \
+  if ((index) - kFirstStepConstant >= spec::steps()) return;    \
+  AX_ONLY_IF((index) - kFirstStepConstant < spec::steps())      \
+  run_step<AX_IF_KNOWN(function_of(spec::name()), Map::count)>( \
+      v, spec::name(), (index) - kFirstStepConstant, position);
 
 template <class V>
-AX_FN void run_steps(AX_THREAD V& v){AX_STEP_CONSTANTS(AX_RUN_STEP)}
+AX_FN void run_steps(AX_THREAD V& v, uint32_t position){AX_STEP_CONSTANTS(AX_RUN_STEP)}
 
-AX_FN Results run_on_floats(const AX_THREAD Arguments& in, AX_PARAM float* numbers) {
+AX_FN Results
+    run_on_floats(const AX_THREAD Arguments& in, AX_PARAM float* numbers, uint32_t position) {
   Values v;
   AX_UNROLL
   for (int i = 0; i < kInputs; ++i) {
@@ -89,7 +92,7 @@ AX_FN Results run_on_floats(const AX_THREAD Arguments& in, AX_PARAM float* numbe
     if (i >= spec::numbers()) break;
     v.at[spec::inputs() + i] = numbers[i];
   }
-  run_steps(v);
+  run_steps(v, position);
   Results out = {};
   AX_UNROLL
   for (int k = 0; k < kOutputs; ++k) {
@@ -141,8 +144,8 @@ AX_FN Bits run_only_step(const AX_THREAD Arguments& in, AX_PARAM float* numbers)
 #define AX_IN_FLOATS (!is_integer(spec::domain()) && spec::domain() != Type::c64)
 
 template <class In>
-AX_SWITCH Results map_element(const AX_THREAD In& in, AX_PARAM float* numbers) {
-  if (AX_IN_FLOATS) return run_on_floats(in, numbers);
+AX_SWITCH Results map_element(const AX_THREAD In& in, AX_PARAM float* numbers, uint32_t position) {
+  if (AX_IN_FLOATS) return run_on_floats(in, numbers, position);
   Results out = {};
   AX_ONLY_IF(!AX_IN_FLOATS)
   out.at[0] = run_only_step<AX_IF_KNOWN(function_of(spec::step24()), Map::count)>(in, numbers);

@@ -58,8 +58,8 @@ AX_SWITCH void store_output(Output to, int k, Index offset, int count, Run<Bits,
 }
 
 template <int N, class Index>
-AX_FN void finish_run(const AX_THREAD MapBuffers& buffers, AX_PARAM float* numbers, Index offset,
-                      int count, const AX_THREAD InputRuns<N>& in) {
+AX_FN void finish_run(const AX_THREAD MapBuffers& buffers, AX_PARAM float* numbers, int64_t period,
+                      Index offset, int count, const AX_THREAD InputRuns<N>& in) {
   Run<Bits, N> out[kOutputs];
   AX_UNROLL
   for (int i = 0; i < N; ++i) {
@@ -69,7 +69,8 @@ AX_FN void finish_run(const AX_THREAD MapBuffers& buffers, AX_PARAM float* numbe
       if (input >= spec::inputs()) break;
       arguments.at[input] = in.of[input].at[i];
     }
-    const Results results = map_element(arguments, numbers);
+    const int64_t position = spec::wraps() ? (int64_t(offset) + i) % period : int64_t(offset) + i;
+    const Results results = map_element(arguments, numbers, fold_position(position));
     AX_UNROLL
     for (int k = 0; k < kOutputs; ++k) out[k].at[i] = results.at[k];
   }
@@ -103,6 +104,7 @@ AX_FN void load_inputs(AX_THREAD InputRuns<N>& in, const AX_THREAD MapBuffers& b
 // What a launch is to do, wherever its parameters keep it.
 struct MapWork {
   int64_t size;
+  int64_t period;
   AX_PARAM float* numbers;
   AX_PARAM WalkDim* dims;
   int rank;
@@ -121,13 +123,13 @@ AX_FN void map_runs(const AX_THREAD MapBuffers& buffers, MapWork work, Position 
       load_inputs(in[r], buffers, work.dims, work.rank, first + r * kThreads * N, N);
     AX_UNROLL
     for (int r = 0; r < kMapRuns; ++r)
-      finish_run(buffers, work.numbers, first + r * kThreads * N, N, in[r]);
+      finish_run(buffers, work.numbers, work.period, first + r * kThreads * N, N, in[r]);
   } else if (start < work.size) {
     AX_NO_UNROLL
     for (Index index = first; index < Index(work.size); index += kThreads * N) {
       const int count = count_before(Index(work.size), index, N);
       load_inputs(in[0], buffers, work.dims, work.rank, index, count);
-      finish_run(buffers, work.numbers, index, count, in[0]);
+      finish_run(buffers, work.numbers, work.period, index, count, in[0]);
     }
   }
 }

@@ -79,7 +79,7 @@ AX_FN void map_rectangle(const AX_THREAD MapBuffers& buffers, AX_PARAM TiledMapP
     const int row = line + pass * kTileLines;
     if (row >= rows) continue;
     const Index offset = corner.of[kMaxOperands] + row * Index(p.down.stride[kMaxOperands]) + along;
-    finish_run(buffers, p.map.numbers, offset, columns - along, share.pass[pass]);
+    finish_run(buffers, p.map.numbers, p.map.period, offset, columns - along, share.pass[pass]);
   }
 }
 

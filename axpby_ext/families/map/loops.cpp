@@ -18,18 +18,31 @@
 namespace ax::cpu {
 
 // All four operands are loaded; the compiler drops the loads of those that F ignores.
-template <class T, class F>
+template <class T, class F, int kUnrolled>
 static void map_loop(const void* const* operands, void* out, int64_t n) {
   const auto* a = static_cast<const T*>(operands[0]);
   const auto* b = static_cast<const T*>(operands[1]);
   const auto* c = static_cast<const T*>(operands[2]);
   const auto* d = static_cast<const T*>(operands[3]);
   AX_INDEPENDENT
-  for (int64_t i = 0; i < n; i += kStep<T>) {
-    if constexpr (std::is_same_v<T, float>) prefetch_ahead(a + i);
-    store_step(static_cast<T*>(out) + i,
-               F{}(load_step(a + i), load_step(b + i), load_step(c + i), load_step(d + i)));
+  for (int64_t first = 0; first < n; first += kUnrolled) {
+    if constexpr (std::is_same_v<T, float>) prefetch_ahead(a + first);
+    if constexpr (std::is_same_v<T, float> && kUnrolled == kPack) prefetch_ahead(b + first);
+    AX_UNROLL
+    for (int lane = 0; lane < kUnrolled; lane += kStep<T>) {
+      const int64_t i = first + lane;
+      store_step(static_cast<T*>(out) + i,
+                 F{}(load_step(a + i), load_step(b + i), load_step(c + i), load_step(d + i)));
+    }
   }
+}
+
+// For these, the loop would cost as much as the arithmetic.
+template <class T>
+constexpr int unrolled_for(Map map) {
+  const bool is_light = map == Map::axpby || map == Map::affine || map == Map::square ||
+                        (map >= Map::divide && map <= Map::minimum);
+  return std::is_same_v<T, float> && is_light ? kPack : kStep<T>;
 }
 
 #define AX_MAP_LOOP(name, ...)                                                                   \
@@ -37,12 +50,17 @@ static void map_loop(const void* const* operands, void* out, int64_t n) {
     const auto f = []<class V>([[maybe_unused]] V a, [[maybe_unused]] V b, [[maybe_unused]] V c, \
                                [[maybe_unused]] V d)                                             \
                        __attribute__((always_inline)) -> V { return __VA_ARGS__; };              \
-    return map_loop<T, decltype(f)>;                                                             \
+    return map_loop<T, decltype(f), unrolled_for<T>(Map::name)>;                                 \
   }
 
 template <class T>
 static MapKernel find_map_over(Map map) {
-  if constexpr (is_one_of<T, float, double>) {
+  if constexpr (std::is_same_v<T, float>) {
+    switch (map) {
+      AX_ALL_MAPS(AX_MAP_LOOP)
+      default: break;
+    }
+  } else if constexpr (std::is_same_v<T, double>) {
     switch (map) {
       AX_REAL_MAPS(AX_MAP_LOOP)
       default: break;

@@ -12,6 +12,7 @@
   X(Type, domain, 3) /* that the steps compute in */                        \
   X(int, width, 4)   /* consecutive elements that a thread takes at once */ \
   X(int, rank, 5)    /* dimensions in use */                                \
+  X(bool, wraps, 7)  /* whether positions have a period */                  \
   X(int, numbers, 18)                                                       \
   X(int, steps, 19)                                                         \
   X(int, outputs, 20)                                                       \
@@ -54,6 +55,7 @@ AX_CONST int kTileRun = 4;
 
 struct MapParams {
   int64_t size;
+  int64_t period;
   float numbers[kMaxNumbers];
 };
 

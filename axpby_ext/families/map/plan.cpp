@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstdlib>
+#include <numeric>
 
 namespace ax {
 namespace {
@@ -59,6 +60,11 @@ std::optional<int> plan_loop(MapJob& job) {
   job.tile_dim = find_tile_dim(job.dims);
   for (int i = 0; i < inputs; ++i)
     job.uniform[i] = job.inputs[i]->size() == 1 || is_uniform(job.dims, job.slots[i]);
+  if (const std::optional<int> counted = job.program.counted_axes) {
+    const int64_t period = std::accumulate(out.shape().end() - *counted, out.shape().end(),
+                                           int64_t{1}, std::multiplies());
+    job.period = period < volume(job.dims) ? period : 0;
+  }
   return {};
 }
 

@@ -21,6 +21,7 @@ struct MapJob {
   Dims dims{};          // in the order of the outputs' memory
   size_t tile_dim = 0;  // if not 0, the loop goes in tiles over dims[0] and this dimension
   std::array<int, kMaxInputs> slots{};     // of the walk, which inputs that lie alike may share
+  int64_t period = 0;                      // of positions, unless they never start again
   std::array<bool, kMaxInputs> uniform{};  // whether an input stays on one element
 };
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <array>
+#include <optional>
 #include <span>
 
 #include "math/program.h"
@@ -15,6 +16,8 @@ struct Program {
   int step_count = 0;
   int outputs = 0;
   uint32_t results = 0;  // they are steps, and one of them is the last
+  // If it has a stochastic step: how many last axes positions run over. Any others are a vmap's.
+  std::optional<int> counted_axes{};
   std::array<double, kMaxNumbers> numbers{};
   std::array<uint32_t, kMaxSteps> steps{};
 

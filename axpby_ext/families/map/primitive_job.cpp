@@ -35,8 +35,10 @@ bool allocate_and_plan(MapJob& job, std::span<mx::array> outputs, std::span<cons
     for (mx::array& out : outputs) backend.allocate(out);
     return false;
   }
+  // With no input to follow the outputs are row-major, so that an offset is a position.
+  const int followed = job.program.counted_axes ? 0 : job.program.inputs;
   const mx::Strides strides =
-      output_strides(outputs[0].shape(), std::span(job.inputs).first(job.program.inputs));
+      output_strides(outputs[0].shape(), std::span(job.inputs).first(followed));
   for (size_t k = 0; k < outputs.size(); ++k) {
     backend.allocate_or_reuse(outputs[k], strides, donors);
     job.outputs.at(k) = &outputs[k];

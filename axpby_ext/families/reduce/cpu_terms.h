@@ -20,7 +20,7 @@ class TermReader {
 
   // Before a thread reads.
   void prepare(Scratch& scratch) const {
-    interpreter_.fill_numbers(interpreter_.block(), scratch.values);
+    interpreter_.prepare(interpreter_.block(), scratch.values);
   }
 
   // The step that takes what `read` gives.

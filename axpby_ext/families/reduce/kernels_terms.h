@@ -48,7 +48,7 @@ AX_FN Bits term_of(const AX_THREAD Loads& loads, int k, AX_PARAM ReduceParams& p
   Arguments arguments;
   AX_UNROLL
   for (int slot = 0; slot < kOperands; ++slot) arguments.at[slot] = loads.of[slot].at[k];
-  return map_element(arguments, p.numbers).at[0];
+  return map_element(arguments, p.numbers, 0u).at[0];
 }
 
 // Takes `count` loads, `gap` terms apart. All are issued before any is used; past the count they

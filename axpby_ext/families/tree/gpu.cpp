@@ -79,7 +79,8 @@ int64_t launch_squares(std::span<const mx::array* const> leaves, const mx::array
 void run(const MapBatch& batch, const Queue& queue) {
   std::map<Constants, std::vector<Leaf>> alike;
   for (const MapJob& job : batch.jobs) {
-    if (const MapPlan plan = plan_in_order(job, queue); plan.is_contiguous && job.copies.empty()) {
+    if (const MapPlan plan = plan_in_order(job, queue);
+        plan.is_contiguous && job.copies.empty() && job.period == 0) {
       alike[plan.constants.values()].push_back({&job, plan});
     } else {
       run(job, queue);

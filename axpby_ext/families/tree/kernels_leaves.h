@@ -61,7 +61,7 @@ AX_FN void map_leaf(const AX_THREAD TreeBuffers& all, AX_PARAM TreeMapParams& p,
     buffers.out[k] = of_leaf<kTreeOutputs>(all.out, leaf, spec::outputs(), k);
   }
   const Position within = {at.group - p.first_group[leaf], at.member};
-  map_in_order<int64_t>(buffers, MapWork{p.size[leaf], p.numbers, nullptr, 0}, within);
+  map_in_order<int64_t>(buffers, MapWork{p.size[leaf], 0, p.numbers, nullptr, 0}, within);
 }
 
 // Of the elements before `end`, in R of this thread's runs.

@@ -1,4 +1,4 @@
-"""`python -m mlx_axpby lora`: mlx-lm's own command, with a patched model and our loss."""
+"""`python -m mlx_axpby lora`: mlx-lm's own command, with our layers, loss and optimizer."""
 
 import argparse
 import inspect
@@ -13,11 +13,12 @@ import mlx.core as mx
 
 from mlx_axpby import _patch, lm
 from mlx_axpby._patch.report import Entry, Report
-from mlx_axpby.lm import _internals
+from mlx_axpby.lm import _internals, _optimizer
+from mlx_axpby.optimizers._options import Options, take_options
 
 PROGRAM = "python -m mlx_axpby lora"
 #: Every change that the command makes has a name here, by which `--skip` turns it off.
-CHANGES = (*_patch.KINDS, "loss")
+CHANGES = (*_patch.KINDS, "loss", "optimizer")
 OUR_LOSS = "ax.lm.loss, which is float32 and takes large logits in chunks"
 
 
@@ -39,6 +40,18 @@ def add_options(parser: argparse.ArgumentParser) -> argparse.ArgumentParser:
         default=None,
         help="On Metal, also make the changes that are not sure to move fewer bytes.",
     )
+    group.add_argument(
+        "--clip-grad-norm",
+        type=float,
+        metavar="NORM",
+        help="Clip the gradients to this global norm, within the update.",
+    )
+    group.add_argument(
+        "--skip-nonfinite",
+        action="store_true",
+        default=None,
+        help="Skip each step whose gradients are not finite.",
+    )
     return parser
 
 
@@ -48,6 +61,7 @@ class Changes:
 
     skip: list[str] = field(default_factory=list)
     unmeasured: bool = False
+    options: Options = field(default_factory=Options)
     #: The arguments that are replaced. None until the first call, which also patches the model.
     replaced: dict[str, Any] | None = None
 
@@ -56,6 +70,9 @@ class Changes:
         skip = vars(args).pop("skip") or []
         self.skip = skip if isinstance(skip, list) else [skip]
         self.unmeasured = bool(vars(args).pop("unmeasured"))
+        most, skips = vars(args).pop("clip_grad_norm"), bool(vars(args).pop("skip_nonfinite"))
+        given = {"max_norm": most, "skip_nonfinite": skips, "seed": args.seed}
+        self.options = take_options("lora", given)
         for name in self.skip:  # argparse has not seen those of a YAML file
             if name not in CHANGES:
                 raise ValueError(
@@ -72,7 +89,7 @@ class Changes:
                 self.replaced = self.prepare(call.arguments)
             elif "loss" in self.replaced:
                 _internals.check_objective(call.arguments["loss"])
-            call.arguments.update(self.replaced)
+            call.arguments.update({k: v for k, v in self.replaced.items() if k in call.arguments})
             return function(*call.args, **call.kwargs)
 
         return changed
@@ -81,10 +98,33 @@ class Changes:
         kinds = [name for name in self.skip if name in _patch.KINDS]
         layers = _patch.patch(arguments["model"], skip=kinds, unmeasured=self.unmeasured)
         reason = self.reason_to_leave_loss(arguments["loss"])
-        loss = Entry("loss", "mlx-lm's", not reason, reason or OUR_LOSS)
+        entries = [*layers.entries, Entry("loss", "mlx-lm's", not reason, reason or OUR_LOSS)]
+        replaced: dict[str, Any] = {} if reason else {"loss": lm.loss}
+        if "optimizer" in arguments:
+            reason = self.reason_to_leave_optimizer(arguments["optimizer"])
+            if not reason:
+                replaced["optimizer"] = _optimizer.twin_of(
+                    arguments["optimizer"], **vars(self.options)
+                )
+            note = reason or _optimizer.describe(replaced["optimizer"], arguments["model"])
+            entries.append(Entry("optimizer", "mlx-lm's", not reason, note))
         if mx.distributed.init().rank() == 0:
-            print(Report((*layers.entries, loss)), flush=True)
-        return {} if reason else {"loss": lm.loss}
+            print(Report(tuple(entries)), flush=True)
+        return replaced
+
+    def reason_to_leave_optimizer(self, theirs: Any) -> str | None:
+        reason: str | None = None
+        if "optimizer" in self.skip:
+            reason = _patch.SKIPPED
+        elif type(theirs) not in _optimizer.TWINS:
+            reason = f"we have no {type(theirs).__name__}"
+        else:
+            reason = _patch.after_trial("The optimizer", _optimizer.try_optimizer(theirs))
+        if reason and (self.options.max_norm is not None or self.options.skip_nonfinite):
+            raise _internals.UnusableError(
+                f"--clip-grad-norm and --skip-nonfinite need our optimizer: {reason}."
+            )
+        return reason
 
     def reason_to_leave_loss(self, theirs: Callable[..., Any]) -> str | None:
         if "loss" in self.skip:
@@ -104,6 +144,9 @@ def run_with_changes(lora: ModuleType, argv: list[str]) -> None:
     }
     with mock.patch.multiple(lora, **hooks), mock.patch.object(sys, "argv", [PROGRAM, *argv]):
         lora.main()
+    optimizer = (changes.replaced or {}).get("optimizer")
+    if optimizer and changes.options.skip_nonfinite and mx.distributed.init().rank() == 0:
+        print(f"mlx-axpby skipped {optimizer.skipped.item()} steps.")
 
 
 def main(argv: list[str]) -> int:

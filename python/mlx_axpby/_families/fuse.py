@@ -6,7 +6,7 @@ from functools import partial
 from typing import Any
 
 import mlx.core as mx
-import mlx.nn as nn
+from mlx.nn.layers.activations import gelu_approx, silu
 
 import mlx_axpby as ax
 from mlx_axpby._families._case import (
@@ -84,7 +84,7 @@ CASES = [
     Case(
         "swiglu",
         ax.swiglu,
-        lambda gate, x: nn.silu(gate) * x,
+        lambda gate, x: silu(gate) * x,
         (ANY, ANY),
         ULPS["swiglu"],
         gradient_ulps=8,
@@ -95,7 +95,7 @@ CASES = [
     Case(
         "geglu",
         ax.geglu,
-        lambda gate, x: nn.gelu_approx(gate) * x,
+        lambda gate, x: gelu_approx(gate) * x,
         (ANY, ANY),
         ULPS["geglu"],
         gradient_ulps=8,

@@ -57,7 +57,7 @@ def agrees(function: Callable[..., Any], form: Form) -> bool:
     """On values of every size, so that a clamp shows, with projections that all differ."""
     sizes = 1.5 ** mx.arange(-12, 24)
     x = mx.concatenate([sizes, -sizes])[None]
-    parts = [lambda a: 0.75 * a, lambda a: a[..., ::-1]]
+    parts: list[Callable[[mx.array], mx.array]] = [lambda a: 0.75 * a, lambda a: a[..., ::-1]]
     joined = [lambda a: mx.concatenate([part(a) for part in parts], -1)]
     ups = dict(zip(form.ups, parts if len(form.ups) == 2 else joined, strict=True))
     layer = SimpleNamespace(**ups, **{form.down: lambda a: a + a})

@@ -31,7 +31,7 @@ CALLS = {
 
 
 class UnusableError(Exception):
-    """mlx-lm is missing, or is not what the command knows."""
+    """mlx-lm is missing or is not what the command knows, or a flag of ours cannot take effect."""
 
 
 def moved(what: str) -> UnusableError:
@@ -61,6 +61,8 @@ def import_lora() -> ModuleType:
         parameters = inspect.signature(getattr(lora, name)).parameters
         if not ({"model", "loss"} <= parameters.keys() and callable(parameters["loss"].default)):
             raise moved(f"{name} does not take a model and a loss with a default")
+    if "optimizer" not in inspect.signature(lora.train).parameters:
+        raise moved("train does not take an optimizer")
     return lora
 
 
