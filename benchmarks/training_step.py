@@ -1,9 +1,9 @@
 """The time and the peak memory of a training step, mlx-lm's beside ours.
 
-A step is compiled, and has mlx-lm's loss and AdamW. LoRA has rank 8 on the last 16 layers; "full"
-trains everything and clips the gradients. Each side of each workload has a process of its own,
-because a second step in one process runs slower. It needs the `lm` extra, and for the 0.6B model a
-GPU with 32 GB.
+A step is compiled, and has each side's loss and AdamW. LoRA has rank 8 on the last 16 layers;
+"full" trains everything and clips the gradients. Each side of each workload has a process of its
+own, because a second step in one process runs slower. It needs the `lm` extra, and for the 0.6B
+model a GPU with 32 GB.
 """
 
 import argparse
@@ -51,6 +51,8 @@ WORKLOADS = {
 SMALL_DIVISOR = 16
 LORA_LAYERS = 16
 LORA = {"rank": 8, "scale": 20.0, "dropout": 0.0}
+RATE = 1e-5
+MAX_NORM = 1.0
 WARM_UP_STEPS = 3
 
 
@@ -75,8 +77,8 @@ def make_model(workload: Workload, args: argparse.Namespace) -> nn.Module:
 
 def make_step(model: nn.Module, workload: Workload, ours: bool) -> Callable[[], float]:
     loss = ax.lm.loss if ours else trainer.default_loss
-    clip = ax.clip_grad_norm if ours else optim.clip_grad_norm
-    optimizer = optim.AdamW(1e-5)
+    max_norm = MAX_NORM if workload.full else None
+    optimizer = ax.optimizers.AdamW(RATE, max_norm=max_norm) if ours else optim.AdamW(RATE)
     optimizer.init(model.trainable_parameters())
     batch = mx.random.randint(0, model.args.vocab_size, (workload.batch, workload.tokens + 1))
     lengths = mx.array([[0, workload.tokens]] * workload.batch)
@@ -86,7 +88,9 @@ def make_step(model: nn.Module, workload: Workload, ours: bool) -> Callable[[], 
     @partial(mx.compile, inputs=state, outputs=state)
     def compiled(batch: mx.array, lengths: mx.array) -> mx.array:
         (value, _), grads = nn.value_and_grad(model, loss)(model, batch, lengths)
-        optimizer.update(model, clip(grads, 1.0)[0] if workload.full else grads)
+        if max_norm and not ours:
+            grads, _ = optim.clip_grad_norm(grads, max_norm)
+        optimizer.update(model, grads)
         return value
 
     def step() -> float:

@@ -17,6 +17,7 @@ class After final : public Primitive {
 
   std::vector<mx::Shape> output_shapes(const Arrays& inputs) override {
     std::vector<mx::Shape> shapes;
+    shapes.reserve(count_);
     for (size_t i = 0; i < count_; ++i) shapes.push_back(inputs[i].shape());
     return shapes;
   }

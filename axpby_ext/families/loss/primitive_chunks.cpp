@@ -84,6 +84,7 @@ class Chunks final : public Primitive {
       return unmapped(moved, axes[mapped] < 0 ? -1 : inputs[mapped].shape(axes[mapped]));
     }
     std::vector<int> out_axes;
+    out_axes.reserve(f_.summed.size());
     for (const bool summed : f_.summed) out_axes.push_back(summed ? 0 : 1);
     RowFunction batched = f_;
     batched.body = mx::vmap(with_own_outputs(f_.body, s), in_axes, out_axes);

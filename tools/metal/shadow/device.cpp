@@ -84,6 +84,7 @@ void CommandEncoder::set_threadgroup_memory_length(size_t length, int index) {
   next_.group_array_bytes = length;
 }
 
+// NOLINTNEXTLINE(performance-unnecessary-value-param): the signature is MLX's
 void CommandEncoder::add_temporary(array a) { ax::internals::keep_on_cpu(a, stream_); }
 
 void CommandEncoder::dispatch_threadgroups(MTL::Size grid, MTL::Size group) {
