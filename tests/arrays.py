@@ -64,12 +64,13 @@ def assert_identical(a, b):
         raise AssertionError("the signs of zeros differ")
 
 
-def assert_as_on_the_cpu(result, on_cpu, *inputs):
+def assert_as_on_the_cpu(result, on_cpu, *inputs, smallest_kept=subnormals.SMALLEST_KEPT):
     """The same bits, but in elements that a GPU which flushes subnormals may change."""
     assert (result.shape, result.dtype) == (on_cpu.shape, on_cpu.dtype)
     if subnormals.may_flush and is_inexact(result.dtype):
         alike = [to_numpy(a) for a in (on_cpu, *inputs) if a.shape == result.shape]
-        kept = mx.array(subnormals.out_of_reach(*alike))
+        lost = subnormals.is_subnormal(alike[0], smallest_kept)
+        kept = mx.array(subnormals.out_of_reach(*alike) & ~lost)
         result, on_cpu = (mx.where(kept, a, 0, stream=mx.cpu) for a in (result, on_cpu))
     assert_identical(result, on_cpu)
 

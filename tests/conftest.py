@@ -105,6 +105,14 @@ def on_cpu(request, backend):
 
 
 @pytest.fixture
+def uncompiled():
+    """Where MLX's compiler for the CPU would take most of a test's time."""
+    mx.disable_compile()
+    yield
+    mx.enable_compile()
+
+
+@pytest.fixture
 def set_limits():
     """Changes thresholds (core/limits.h) for one test, so that small arrays reach every path."""
     before = {}

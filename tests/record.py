@@ -8,7 +8,7 @@ import numpy as np
 
 from arrays import FLOATS, HALVES, assert_ulps, from_numpy, is_inexact, to_numpy
 from mlx_axpby._families._case import HALF_ULPS
-from subnormals import allowing_for_flushed_inputs
+from subnormals import SMALLEST_KEPT, allowing_for_flushed_inputs
 
 
 @dataclass(frozen=True)
@@ -71,6 +71,8 @@ class Op:
     fused_gradient: bool = True
     #: The same bits on every instruction set and back end.
     portable_bits: bool = True
+    #: Where subnormals are flushed, a result below this may be lost with one between two steps.
+    smallest_kept: float = SMALLEST_KEPT
     #: The same bits on every run on a GPU too.
     repeatable_on_gpu: bool = True
 

@@ -39,7 +39,8 @@ def test_every_back_end_agrees_with_the_cpu(backend, on_cpu, op):
     for dtype in dtypes_on(backend, op):
         for function, inputs in outcomes(op, dtype):
             mx.eval(inputs)
-            assert_as_on_the_cpu(function(*inputs), on_cpu(function, *inputs), *inputs)
+            both = function(*inputs), on_cpu(function, *inputs)
+            assert_as_on_the_cpu(*both, *inputs, smallest_kept=op.smallest_kept)
 
 
 @functools.cache

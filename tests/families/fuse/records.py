@@ -5,9 +5,12 @@ from scipy import special
 import mlx_axpby as ax
 from mlx_axpby._families.fuse import ULPS
 from record import Input, Op, between
+from subnormals import SMALLEST_NORMAL
 
 ANY, POSITIVE = between(-4, 4), between(0.5, 2)
 ROW = Input(lambda rng, shape: POSITIVE.draw(rng, shape[-1:]))
+#: A subnormal sigmoid times the gate, which is then above -104, and an x of up to 4.
+GATED_KEPT = SMALLEST_NORMAL * 104 * 4
 
 
 def gelu_approx(x):
@@ -26,8 +29,16 @@ OPS = [
         lambda g, x: g * special.expit(g) * x,
         (ANY, ANY),
         ulps=ULPS["swiglu"],
+        smallest_kept=GATED_KEPT,
     ),
-    Op("geglu", ax.geglu, lambda g, x: gelu_approx(g) * x, (ANY, ANY), ulps=ULPS["geglu"]),
+    Op(
+        "geglu",
+        ax.geglu,
+        lambda g, x: gelu_approx(g) * x,
+        (ANY, ANY),
+        ulps=ULPS["geglu"],
+        smallest_kept=GATED_KEPT,
+    ),
     Op(
         "fuse-broadcast",
         two_results,

@@ -69,8 +69,14 @@ ACTIVATIONS = [
 
 
 @pytest.mark.parametrize("name", ACTIVATIONS)
-def test_the_activations_of_nn(backend, name):
-    assert_as_written(lambda x: getattr(nn, name)(x) * x, uniform(5, 9))
+def test_the_activations_of_nn(backend, name, request):
+    def function(x):
+        return getattr(nn, name)(x) * x
+
+    ours = with_gradients(ax.fuse(function), uniform(5, 9))
+    mx.eval(ours)
+    request.getfixturevalue("uncompiled")
+    assert_close(ours, with_gradients(function, uniform(5, 9)))
 
 
 FUNCTIONS = {
