@@ -60,9 +60,10 @@ class MapLoop {
     BlockMapper::Workspace& space = blocks_.workspace();
     const int64_t block = blocks_.block();
     const int64_t lead = size_ > block ? elements_past(block) : 0;
+    const BlockMapper::Sources none{};
     for (int64_t step = begin; step < end;) {
       const int64_t n = std::min(block - ((step + lead) & (block - 1)), end - step);
-      blocks_.run({}, step, n, space);
+      blocks_.run(none, step, n, space);
       step += n;
     }
   }

@@ -87,13 +87,16 @@ BlockMapper::Workspace& BlockMapper::workspace() const {
   return *space;
 }
 
-void BlockMapper::run(Sources sources, int64_t step, int64_t n, Workspace& space) const {
+[[gnu::flatten]] void BlockMapper::run(const Sources& gathered, int64_t step, int64_t n,
+                                       Workspace& space) const {
+  Sources& sources = space.sources;
   for (int i = 0; i < inputs(); ++i) {
-    if (inputs_[i].is_uniform || sources[i] != nullptr) continue;
-    sources[i] = inputs_[i].view.read(step, n, space.gathered[i].bytes);
+    if (inputs_[i].is_uniform) continue;
+    sources[i] = gathered[i] != nullptr ? gathered[i]
+                                        : inputs_[i].view.read(step, n, space.gathered[i].bytes);
   }
   if (interpreter_.program().counted_axes) count_from(step, n, space);
-  Targets targets{};
+  Targets& targets = space.targets;
   for (int k = 0; k < interpreter_.program().outputs; ++k)
     targets[k] = outputs_[k].data + step * outputs_[k].item_size;
   table_.empty() ? compute(sources, n, targets, space)
@@ -118,7 +121,7 @@ void BlockMapper::count_from(int64_t step, int64_t n, Workspace& space) const {
 void BlockMapper::compute(const Sources& sources, int64_t n, const Targets& targets,
                           Workspace& space) const {
   const int64_t padded = round_up(n, kPack);
-  Interpreter::Inputs values{};
+  Interpreter::Inputs& values = space.widened;
   for (int i = 0; i < inputs(); ++i) {
     const Input& input = inputs_[i];
     std::byte* widened = interpreter_.block_of(i, space.values);

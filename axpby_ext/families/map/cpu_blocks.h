@@ -9,15 +9,20 @@ namespace ax::cpu {
 
 class BlockMapper {
  public:
-  // One thread's blocks.
+  // Where each input's block is.
+  using Sources = std::array<const std::byte*, kMaxInputs>;
+  using Targets = std::array<std::byte*, kMaxOutputs>;
+
+  // One thread's blocks. The lists are here because clearing them for each block would cost a tenth
+  // of a simple function's time.
   struct Workspace {
     std::array<Block, kMaxInputs> gathered;
     Interpreter::Scratch values;
     Block narrowed;
+    Sources sources;
+    Interpreter::Inputs widened;
+    Targets targets;
   };
-
-  // The inputs that are already gathered.
-  using Sources = std::array<const std::byte*, kMaxInputs>;
 
   explicit BlockMapper(const MapJob& job);
 
@@ -27,8 +32,9 @@ class BlockMapper {
   // This thread's, in which each number and each input with one value is a block of it.
   [[nodiscard]] Workspace& workspace() const;
 
-  // Writes `n` elements of the outputs, at most a block, from `step` on.
-  void run(Sources sources, int64_t step, int64_t n, Workspace& space) const;
+  // Writes `n` elements of the outputs, at most a block, from `step` on. `gathered` is null for
+  // each input that is to be read from its array.
+  void run(const Sources& gathered, int64_t step, int64_t n, Workspace& space) const;
 
   [[nodiscard]] int64_t block() const { return interpreter_.block(); }
   [[nodiscard]] int inputs() const { return static_cast<int>(inputs_.size()); }
@@ -55,8 +61,6 @@ class BlockMapper {
     int item_size;
     Converter narrow;
   };
-
-  using Targets = std::array<std::byte*, kMaxOutputs>;
 
   void compute(const Sources& sources, int64_t n, const Targets& targets, Workspace& space) const;
 

@@ -32,11 +32,14 @@ Interpreter::Interpreter(const Program& program, Type domain, std::span<const bo
     }
   }
   const int places = assign_places(is_uniform);
-  if (program.step_count > 1 || first > kMaxOperands) {
+  const bool is_long = program.step_count > 1 || first > kMaxOperands;
+  if (is_long) {
     const auto fitting = std::bit_floor<uint64_t>(kBlocksBytes / places / size_of(domain));
     block_ = std::clamp<int64_t>(static_cast<int64_t>(fitting), kShortestBlock, kShortBlock);
   }
-  pitch_ = block_ * size_of(domain) + kPadding;
+  // Blocks of whole pages get no padding: each load would seem to hit the store before it, which is
+  // a page away (4K aliasing).
+  pitch_ = block_ * size_of(domain) + (is_long ? kPadding : 0);
 }
 
 // A linear scan: a step takes the first block whose value is not read again. Returns how many
@@ -76,20 +79,6 @@ void Interpreter::prepare(int64_t n, Scratch& scratch) const {
     fill(block_of(program_.inputs + i, scratch), n, domain_, program_.numbers[i]);
   for (int k = 0; k < once_; ++k)
     run_step(steps_[k], n, block_of(steps_[k].result, scratch), scratch);
-}
-
-void Interpreter::run(const Inputs& inputs, int64_t n, void* last, Scratch& scratch) const {
-  for (int i = 0; i < program_.inputs; ++i) scratch.where[i] = inputs[i];
-  for (int k = once_; k < program_.step_count; ++k) {
-    const bool direct = last != nullptr && k + 1 == program_.step_count;
-    run_step(steps_[k], n, direct ? last : block_of(steps_[k].result, scratch), scratch);
-  }
-}
-
-void Interpreter::run_step(const Step& step, int64_t n, void* to, const Scratch& scratch) {
-  std::array<const void*, kMaxOperands> operands{};
-  for (int i = 0; i < kMaxOperands; ++i) operands[i] = scratch.where[step.operands[i]];
-  step.kernel(operands.data(), to, n);
 }
 
 }  // namespace ax::cpu

@@ -68,4 +68,18 @@ class Interpreter {
   std::array<uint8_t, kMaxValues + 1> places_{};
 };
 
+inline void Interpreter::run(const Inputs& inputs, int64_t n, void* last, Scratch& scratch) const {
+  for (int i = 0; i < program_.inputs; ++i) scratch.where[i] = inputs[i];
+  for (int k = once_; k < program_.step_count; ++k) {
+    const bool direct = last != nullptr && k + 1 == program_.step_count;
+    run_step(steps_[k], n, direct ? last : block_of(steps_[k].result, scratch), scratch);
+  }
+}
+
+inline void Interpreter::run_step(const Step& step, int64_t n, void* to, const Scratch& scratch) {
+  std::array<const void*, kMaxOperands> operands{};
+  for (int i = 0; i < kMaxOperands; ++i) operands[i] = scratch.where[step.operands[i]];
+  step.kernel(operands.data(), to, n);
+}
+
 }  // namespace ax::cpu

@@ -18,8 +18,9 @@
 namespace ax::cpu {
 
 // All four operands are loaded; the compiler drops the loads of those that F ignores.
-template <class T, class F, int kUnrolled>
+template <class T, class F, bool kLight>
 static void map_loop(const void* const* operands, void* out, int64_t n) {
+  constexpr int kUnrolled = kLight ? kPack : kStep<T>;
   const auto* a = static_cast<const T*>(operands[0]);
   const auto* b = static_cast<const T*>(operands[1]);
   const auto* c = static_cast<const T*>(operands[2]);
@@ -27,7 +28,7 @@ static void map_loop(const void* const* operands, void* out, int64_t n) {
   AX_INDEPENDENT
   for (int64_t first = 0; first < n; first += kUnrolled) {
     if constexpr (std::is_same_v<T, float>) prefetch_ahead(a + first);
-    if constexpr (std::is_same_v<T, float> && kUnrolled == kPack) prefetch_ahead(b + first);
+    if constexpr (kLight) prefetch_ahead(b + first);
     AX_UNROLL
     for (int lane = 0; lane < kUnrolled; lane += kStep<T>) {
       const int64_t i = first + lane;
@@ -39,10 +40,10 @@ static void map_loop(const void* const* operands, void* out, int64_t n) {
 
 // For these, the loop would cost as much as the arithmetic.
 template <class T>
-constexpr int unrolled_for(Map map) {
-  const bool is_light = map == Map::axpby || map == Map::affine || map == Map::square ||
-                        (map >= Map::divide && map <= Map::minimum);
-  return std::is_same_v<T, float> && is_light ? kPack : kStep<T>;
+constexpr bool is_light(Map map) {
+  return std::is_same_v<T, float> &&
+         (map == Map::axpby || map == Map::affine || map == Map::square ||
+          (map >= Map::divide && map <= Map::minimum));
 }
 
 #define AX_MAP_LOOP(name, ...)                                                                   \
@@ -50,7 +51,7 @@ constexpr int unrolled_for(Map map) {
     const auto f = []<class V>([[maybe_unused]] V a, [[maybe_unused]] V b, [[maybe_unused]] V c, \
                                [[maybe_unused]] V d)                                             \
                        __attribute__((always_inline)) -> V { return __VA_ARGS__; };              \
-    return map_loop<T, decltype(f), unrolled_for<T>(Map::name)>;                                 \
+    return map_loop<T, decltype(f), is_light<T>(Map::name)>;                                     \
   }
 
 template <class T>

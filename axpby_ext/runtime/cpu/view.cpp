@@ -120,11 +120,11 @@ void transpose_elements(const T* from, int64_t stride, int64_t rows, int64_t col
 View::View(const mx::array& array, const Dims& dims, int slot)
     : data_(array.data<std::byte>()),
       item_size_(static_cast<int>(array.itemsize())),
-      dims_(only_slot(dims, slot)) {}
+      dims_(only_slot(dims, slot)),
+      is_contiguous_(dims_.size() == 1 && dims_[0].stride[0] == 1) {}
 
-const std::byte* View::read(int64_t start, int64_t n, std::byte* scratch) const {
+const std::byte* View::read_strided(int64_t start, int64_t n, std::byte* scratch) const {
   const Dim& inner = dims_[0];
-  if (dims_.size() == 1 && inner.stride[0] == 1) return at(start);
   const Dim outer = dims_.size() > 1 ? dims_[1] : Dim{};
   for (int64_t done = 0; done < n;) {
     const int64_t step = start + done;
