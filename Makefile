@@ -3,7 +3,9 @@ PYTHON ?= python3
 BACKEND ?= cpu
 VENV ?= .venv$(if $(filter-out cpu,$(BACKEND)),-$(BACKEND))
 BIN := $(abspath $(VENV))/bin
-PIP := $(BIN)/pip install --quiet --disable-pip-version-check
+# Few of the venv's modules are ever imported, so each is compiled and cached at its first use.
+PIP := $(BIN)/pip install --quiet --disable-pip-version-check --no-compile
+unexport PYTHONDONTWRITEBYTECODE
 export PATH := $(BIN):$(PATH)
 
 BUILD := build/$(BACKEND)

@@ -2,11 +2,14 @@
 ACTIONLINT_HOME := $(abspath build/actionlint)
 KERNEL_LOG := $(abspath build/metal/kernels-run.txt)
 # The tests that run under AddressSanitizer. Those left out vary the values, not the addresses,
-# or start a process that imports the ordinary extension.
+# start a process that imports the ordinary extension, or weigh memory that the sanitizer holds back.
 SANITIZED_TESTS ?= -m "not toolchain and not large" -k "not accuracy and not instruction_sets and not test_train \
-  and not test_runtime and not test_check and not test_reliability and not torch $(ALSO_LEFT_OUT)"
+  and not test_runtime and not test_check and not test_reliability and not torch \
+  and not test_lora_command and not test_the_example and not is_given_back $(ALSO_LEFT_OUT)"
 # `make sanitize` runs these too. They reach the same loops by other graphs.
-ALSO_LEFT_OUT ?= and not test_calculus and not test_transforms and not test_same_bits and not test_docs
+ALSO_LEFT_OUT ?= and not test_calculus and not test_transforms and not test_same_bits and not test_docs \
+  and not test_fuzz and not test_convergence and not test_model_files and not for_100_steps \
+  and not the_bits_of_ours and not test_each_head
 
 .PHONY: metal-check metal-requirements metal-toolchain metal-suite metal-sanitize
 
