@@ -48,7 +48,7 @@ def share(a, b):
 
 
 UNARY = [
-    *(smooth(name, library) for name in SMOOTH for library in (mx, ax)),
+    *(smooth(name, library) for name in SMOOTH for library in (mx, ax) if hasattr(library, name)),
     Step(mx.abs, np.abs, (np.sign,), 0),
     Step(mx.floor, np.floor, (np.zeros_like,), 0),
     Step(mx.stop_gradient, np.copy, (np.zeros_like,), 0),

@@ -38,7 +38,7 @@ def assert_as_written(function, *inputs):
 def test_a_function_of_mlx_has_the_bits_of_ours(backend, name):
     x, g = uniform(40), uniform(40, seed=1)
     expected = mx.vjp(getattr(ax, name), [x], [g])
-    for library in (mx, ax):
+    for library in (mx, ax) if hasattr(mx, name) else (ax,):
         found = mx.vjp(ax.fuse(getattr(library, name)), [x], [g])
         for a, b in zip(leaves(found), leaves(expected), strict=True):
             assert_identical(a, b)
