@@ -52,7 +52,7 @@ def test_32_chunks_take_a_quarter_of_the_logits(backend, loss, trained, transfor
 @pytest.mark.parametrize("loss", ["mean", "late cotangent"])
 def test_ten_times_the_tokens_take_no_more(backend, loss, transform):
     step = transform(mx.value_and_grad(LOSSES[loss], (0, 1)))
-    assert extra_bytes(step, 160) < extra_bytes(step, 16) + CHUNK_BYTES
+    assert extra_bytes(step, 320) < extra_bytes(step, 32) + CHUNK_BYTES
 
 
 def test_an_evaluation_inside_a_transform_keeps_no_chunk(backend):
