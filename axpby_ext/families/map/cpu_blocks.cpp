@@ -121,23 +121,20 @@ void BlockMapper::count_from(int64_t step, int64_t n, Workspace& space) const {
 void BlockMapper::compute(const Sources& sources, int64_t n, const Targets& targets,
                           Workspace& space) const {
   const int64_t padded = round_up(n, kPack);
-  Interpreter::Inputs& values = space.widened;
   for (int i = 0; i < inputs(); ++i) {
     const Input& input = inputs_[i];
-    std::byte* widened = interpreter_.block_of(i, space.values);
-    values[i] = widened;
     if (input.is_uniform) continue;
     const std::byte* raw = sources[i];
     if (padded != n) raw = pad_to_pack(raw, n, input.view.item_size(), space.gathered[i].bytes);
     if (input.widen != nullptr) {
-      input.widen(raw, widened, padded);
+      input.widen(raw, interpreter_.block_of(i, space.values), padded);
     } else {
-      values[i] = raw;
+      space.values.where[i] = raw;
     }
   }
   const Program& program = interpreter_.program();
   const bool direct = program.outputs == 1 && outputs_[0].narrow == nullptr && padded == n;
-  interpreter_.run(values, padded, direct ? targets[0] : nullptr, space.values);
+  interpreter_.run(padded, direct ? targets[0] : nullptr, space.values);
   for (int k = 0; !direct && k < program.outputs; ++k) {
     const std::byte* result = interpreter_.block_of(value_in(program.results, k), space.values);
     if (outputs_[k].narrow != nullptr) {

@@ -20,7 +20,6 @@ class BlockMapper {
     Interpreter::Scratch values;
     Block narrowed;
     Sources sources;
-    Interpreter::Inputs widened;
     Targets targets;
   };
 

@@ -27,9 +27,6 @@ class Interpreter {
     std::array<const void*, kMaxValues + 1> where;  // by value
   };
 
-  // In the domain's type.
-  using Inputs = std::array<const void*, kMaxInputs>;
-
   // `uniform` has the inputs with one value. A step of those and of numbers runs only once.
   Interpreter(const Program& program, Type domain, std::span<const bool> uniform = {});
 
@@ -46,8 +43,9 @@ class Interpreter {
   // Once for all runs of up to `n` elements, when the uniform inputs are in their blocks.
   void prepare(int64_t n, Scratch& scratch) const;
 
-  // `n` is a multiple of kPack. The last step writes to `last`, unless that is null.
-  void run(const Inputs& inputs, int64_t n, void* last, Scratch& scratch) const;
+  // `n` is a multiple of kPack. The last step writes to `last`, unless that is null. An input is in
+  // the domain's type, in its block unless the caller has changed its `scratch.where`.
+  void run(int64_t n, void* last, Scratch& scratch) const;
 
  private:
   struct Step {
@@ -68,8 +66,7 @@ class Interpreter {
   std::array<uint8_t, kMaxValues + 1> places_{};
 };
 
-inline void Interpreter::run(const Inputs& inputs, int64_t n, void* last, Scratch& scratch) const {
-  for (int i = 0; i < program_.inputs; ++i) scratch.where[i] = inputs[i];
+inline void Interpreter::run(int64_t n, void* last, Scratch& scratch) const {
   for (int k = once_; k < program_.step_count; ++k) {
     const bool direct = last != nullptr && k + 1 == program_.step_count;
     run_step(steps_[k], n, direct ? last : block_of(steps_[k].result, scratch), scratch);

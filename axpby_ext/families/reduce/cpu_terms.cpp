@@ -55,7 +55,7 @@ const std::byte* TermReader::read_packs(const Operand& operand, int64_t start, i
 
 void TermReader::compute_block(int64_t start, int64_t n, std::byte* to, Scratch& scratch) const {
   const int64_t padded = round_up(n, kPack);
-  Interpreter::Inputs inputs{};
+  auto& inputs = scratch.values.where;
   for (int slot = 0; slot < arity_; ++slot) {
     const Operand& operand = operands_[slot];
     inputs[slot] = read_packs(operand, start, n, scratch.gathered[slot].bytes);
@@ -65,7 +65,7 @@ void TermReader::compute_block(int64_t start, int64_t n, std::byte* to, Scratch&
     inputs[slot] = widened;
   }
   if (is_identity_) return;
-  interpreter_.run(inputs, padded, to_accumulator_ == nullptr ? to : nullptr, scratch.values);
+  interpreter_.run(padded, to_accumulator_ == nullptr ? to : nullptr, scratch.values);
   if (to_accumulator_ == nullptr) return;
   const int result = value_in(interpreter_.program().results, 0);
   to_accumulator_(interpreter_.block_of(result, scratch.values), to, padded);

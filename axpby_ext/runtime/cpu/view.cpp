@@ -121,7 +121,7 @@ View::View(const mx::array& array, const Dims& dims, int slot)
     : data_(array.data<std::byte>()),
       item_size_(static_cast<int>(array.itemsize())),
       dims_(only_slot(dims, slot)),
-      is_contiguous_(dims_.size() == 1 && dims_[0].stride[0] == 1) {}
+      is_dense_(is_dense(dims_, 0)) {}
 
 const std::byte* View::read_strided(int64_t start, int64_t n, std::byte* scratch) const {
   const Dim& inner = dims_[0];

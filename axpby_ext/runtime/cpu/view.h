@@ -36,7 +36,7 @@ class View {
 
   // `n` elements from step `start` on: in place if they are contiguous, else copied to `scratch`.
   const std::byte* read(int64_t start, int64_t n, std::byte* scratch) const {
-    return is_contiguous_ ? at(start) : read_strided(start, n, scratch);
+    return is_dense_ ? at(start) : read_strided(start, n, scratch);
   }
 
   [[nodiscard]] const std::byte* at(int64_t offset) const { return data_ + offset * item_size_; }
@@ -48,7 +48,7 @@ class View {
   const std::byte* data_ = nullptr;
   int item_size_ = 0;
   Dims dims_;
-  bool is_contiguous_ = false;
+  bool is_dense_ = false;
 };
 
 // Copies `n` elements to `scratch`, unless they are there, and adds zeros up to a whole pack.
