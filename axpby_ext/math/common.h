@@ -85,5 +85,10 @@ struct Sum {
   V low;
 };
 
+template <class V, int N>
+struct Batch {
+  V at[N];
+};
+
 }  // namespace math
 }  // namespace ax

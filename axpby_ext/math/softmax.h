@@ -87,11 +87,6 @@ AX_FN ShiftedLogit<V> shift_logit(V x, V max, V scale, bool halves) {
   return {d, halves ? y : fmadd(y * scale, below.low, y)};
 }
 
-template <class V, int N>
-struct Batch {
-  V at[N];
-};
-
 template <class V>
 struct RowStatistics {
   V max;

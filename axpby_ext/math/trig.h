@@ -14,8 +14,7 @@ struct Circular {
 
 // Polynomials for the sine and cosine of the reduced angle, swapped and negated by its quadrant.
 template <class V>
-AX_FN Circular<V> circular(V x) {
-  const Angle<V> angle = reduce_angle(abs(x));
+AX_FN Circular<V> circular(Angle<V> angle) {
   const V r = angle.high;
   const V z = r * r;
   const V cube = z * r;
@@ -23,8 +22,14 @@ AX_FN Circular<V> circular(V x) {
   const V c = fmadd(r, fmadd(r, -0.5f, fmadd(cube, cos_polynomial(z), -angle.low)), 1.0f);
   const auto n = to_bits(angle.rounded);
   const auto even = (n & 1u) == 0u;
-  return {times_sign(where(even, s, c), from_bits((n << 30) ^ to_bits(x))),
+  return {times_sign(where(even, s, c), from_bits(n << 30)),
           times_sign(where(even, c, s), from_bits((n + 1u) << 30))};
+}
+
+template <class V>
+AX_FN Circular<V> circular(V x) {
+  const Circular<V> of_size = circular(reduce_angle(abs(x)));
+  return {times_sign(of_size.sin, x), of_size.cos};
 }
 
 // Within 1.1 ULP.
