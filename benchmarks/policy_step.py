@@ -14,8 +14,8 @@ import mlx.nn as nn
 import mlx.optimizers as optim
 from mlx.utils import tree_flatten, tree_map
 
+import architectures
 import mlx_axpby as ax
-import qwen
 from mlx_axpby._commands.timing import mlx_runner, race
 
 ENTROPY_BONUS = 0.01
@@ -105,7 +105,7 @@ def main() -> None:
     parser.add_argument("--tokens", type=int, default=512)
     parser.add_argument("--clipping-only", action="store_true")
     args = parser.parse_args()
-    model = qwen.build("0.6b", args.layers)
+    model = architectures.build("0.6b", args.layers)
     tokens = mx.random.randint(0, model.args.vocab_size, (args.batch, args.tokens + 1))
     mx.eval(model.parameters(), tokens)
     print(mx.device_info().get("device_name"), ax.info())

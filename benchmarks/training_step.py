@@ -22,9 +22,9 @@ import mlx.nn as nn
 import mlx.optimizers as optim
 from mlx_lm.tuner import linear_to_lora_layers, trainer
 
+import architectures
 import mlx_axpby as ax
 import policy_step
-import qwen
 from peaks import peak_of
 
 
@@ -64,7 +64,7 @@ class Result:
 
 
 def make_model(workload: Workload, args: argparse.Namespace) -> nn.Module:
-    model = qwen.build(args.model, args.layers)
+    model = architectures.build(args.model, args.layers)
     if workload.bits:
         nn.quantize(model, bits=workload.bits)
     if not workload.full:
@@ -183,7 +183,7 @@ def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
     add = parser.add_argument
     on_gpu = mx.default_device().type == mx.gpu
-    add("--model", choices=qwen.SHAPES, default="0.6b" if on_gpu else "small")
+    add("--model", choices=architectures.SHAPES, default="0.6b" if on_gpu else "small")
     add("--workloads", nargs="+", choices=WORKLOADS, default=list(WORKLOADS))
     add("--layers", type=int, help="in place of the model's")
     add("--batch", type=int, help="in place of each workload's")
@@ -201,7 +201,7 @@ def main() -> None:
     args = parse_arguments()
     print(mx.device_info().get("device_name"), ax.info())
     if args.clipping_only:
-        policy_step.time_clipping(qwen.build("0.6b", args.layers))
+        policy_step.time_clipping(architectures.build("0.6b", args.layers))
         return
     with ProcessPoolExecutor(1, max_tasks_per_child=1) as processes:
         (report_longest if args.longest else report_steps)(processes, args)

@@ -12,6 +12,9 @@ from mlx_axpby import _ext
 
 KEEPS_SUBNORMALS = "AXPBY_EMULATOR_KEEPS_SUBNORMALS"
 
+# On CUDA, MLX would multiply some float32 matrices with 10 bits of each mantissa, and others not.
+os.environ["MLX_ENABLE_TF32"] = "0"
+
 settings.register_profile(
     "quick",
     max_examples=40,

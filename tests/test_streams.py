@@ -14,20 +14,25 @@ from mlx_axpby import _ext
 
 INDICES = mx.array([[0], [2]])
 TARGETS, WEIGHTS, NUMBER = mx.array([0, 2]), mx.array([1.0, 0.0]), mx.array(0.5)
-KEY = mx.random.key(0)
+KEY, GAINS = mx.random.key(0), mx.array([1, 2, 3], mx.float16)
+ROPE = {"traditional": False, "base": None, "scale": 1, "offset": mx.array(2), "freqs": [2]}
 #: The arguments of the ops that take more than one array, or options that add nodes.
 ARGUMENTS = {
     "affine": lambda x: ([x, NUMBER, 1], {}),
     "axpby": lambda x: ([x, x, NUMBER, 2], {}),
     "clip_grad_norm": lambda x: ([[x, x], NUMBER], {}),
     "cross_entropy": lambda x: ([x, TARGETS, WEIGHTS, -1, 0.1, "mean"], {"ignore_index": 2}),
+    "embedding": lambda x: ([x, TARGETS], {}),
     "geglu": lambda x: ([x, x], {}),
     "global_norm": lambda x: ([[x, x]], {}),
     "js_div": lambda x: ([x, x, 0.25, 0], {"temperature": NUMBER}),
     "kl_div": lambda x: ([x, x, 0], {"temperature": NUMBER}),
+    "layer_norm": lambda x: ([x, GAINS, GAINS, 0.1], {}),
     "logprobs": lambda x: ([x, INDICES], {"return_entropy": True, "ignore_index": 2}),
     "lora": lambda x: ([x, x, x, x, 2.0], {}),
     "powf": lambda x: ([x, 1.5], {}),
+    "rms_norm": lambda x: ([x, GAINS, 0.1], {}),
+    "rope": lambda x: ([x, 2], ROPE),
     "scatter_add_along_axis": lambda x: ([x, INDICES, NUMBER], {}),
     "stochastic_round": lambda x: ([x, mx.bfloat16], {"key": KEY}),
     "swiglu": lambda x: ([x, x], {}),

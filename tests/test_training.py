@@ -97,8 +97,7 @@ def test_fine_tuning_follows_its_baseline(tmp_path):
     def losses(*options):
         command = [EXAMPLES / "finetune_lm.py", "--model", student, "--teacher", teacher, *options]
         # MLX's compiler for the CPU would take most of the time.
-        # With TF32, the order of LoRA's products would matter more than the rest.
-        settings = {"MLX_DISABLE_COMPILE": "1", "MLX_ENABLE_TF32": "0"}
+        settings = {"MLX_DISABLE_COMPILE": "1"}
         output = python(*command, "--learning-rate", "3e-3", cwd=tmp_path, **settings).stdout
         assert re.search(r"step time: [\d.]+ s\npeak memory: [\d.]+ GiB", output)
         return np.array(re.search("losses: (.*)", output)[1].split(), float)

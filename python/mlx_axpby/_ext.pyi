@@ -11,6 +11,7 @@ ArrayLike: TypeAlias = array | Any
 StreamOrDevice: TypeAlias = Stream | ThreadLocalStream | Device | DeviceType | None
 #: Any nesting of dicts, lists and tuples of arrays.
 Tree = TypeVar("Tree")
+import mlx.core
 
 def axpby(
     x: ArrayLike,
@@ -611,6 +612,17 @@ def scatter_add_along_axis(
     array([1.5, 0, 3], dtype=float32)
     """
 
+def embedding(weight: ArrayLike, indices: ArrayLike, *, stream: StreamOrDevice = None) -> array:
+    """
+    ``weight[indices]``, with NaN for an index out of range.
+
+    ``indices`` has any shape and integer dtype. It is ``take_along_axis`` of whole
+    rows, so the gradient adds the rows of repeated indices in float32.
+
+    >>> ax.embedding(mx.array([[1.0, 2.0], [3.0, 4.0]]), mx.array([-1, 0, 2])).tolist()
+    [[3.0, 4.0], [1.0, 2.0], [nan, nan]]
+    """
+
 def logprobs(
     logits: ArrayLike,
     indices: ArrayLike,
@@ -795,6 +807,86 @@ def clip_grad_norm(
     >>> ax.clip_grad_norm({"w": mx.array([30.0, 40.0])}, 5)
     ({'w': array([3, 4], dtype=float32)}, array(50, dtype=float32))
     """
+
+def rms_norm(
+    x: ArrayLike,
+    weight: ArrayLike | None,
+    eps: float,
+    *,
+    offset: float = 0.0,
+    stream: StreamOrDevice = None,
+) -> array:
+    """
+    ``x / sqrt(mean(x * x) + eps) * (offset + weight)`` along the last axis.
+
+    It is ``mx.fast.rms_norm``, computed in float32 and rounded once. ``offset`` is
+    1 for Gemma, and is added in float32. If ``weight`` is None, nothing scales the
+    result. The backward pass reads ``x`` and the cotangent once.
+
+    >>> ax.rms_norm(mx.array([1.0, -7.0]), mx.array([0.0, 4.0]), 0.0, offset=1)
+    array([0.2, -7], dtype=float32)
+    """
+
+def layer_norm(
+    x: ArrayLike,
+    weight: ArrayLike | None,
+    bias: ArrayLike | None,
+    eps: float,
+    *,
+    stream: StreamOrDevice = None,
+) -> array:
+    """
+    ``(x - mean(x)) / sqrt(var(x) + eps) * weight + bias`` along the last axis.
+
+    It is ``mx.fast.layer_norm``, computed in float32 and rounded once. A large mean
+    costs no accuracy, in the gradient either. ``weight`` and ``bias`` may be None.
+
+    >>> ax.layer_norm(mx.array([1e7, 1e7 + 1]), None, None, 0.0)
+    array([-1, 1], dtype=float32)
+    """
+
+def rope(
+    a: ArrayLike,
+    dims: int,
+    *,
+    traditional: bool,
+    base: float | None,
+    scale: float,
+    offset: ArrayLike,
+    freqs: ArrayLike | None = None,
+    stream: StreamOrDevice = None,
+) -> array:
+    """
+    The rotary position embedding of ``mx.fast.rope``, accurate at any position.
+
+    ``a`` has the shape ``(batch, ..., positions, features)``. Its first ``dims``
+    features turn in pairs: ``i`` with ``i + dims / 2``, or if ``traditional``,
+    ``2 * i`` with ``2 * i + 1``. At position ``t`` the angle of pair ``i`` is
+    ``scale * (offset + t) / freqs[i]``. Exactly one of ``base`` and ``freqs`` is
+    None; with a base, ``freqs[i]`` is ``base ** (2 * i / dims)``. ``offset`` is an
+    integer, or an array with one, or with one for each sequence of the batch.
+    ``freqs`` has no derivative.
+
+    Given the lazy result of ``ax.rms_norm``, transposed or not, it does both in one
+    pass, and so does its gradient.
+
+    >>> a = mx.array([[[1.0, 0.0]]])
+    >>> ax.rope(a, 2, traditional=False, base=1e4, scale=0.1, offset=1_000_000)
+    array([[[-0.999361, 0.0357488]]], dtype=float32)
+    """
+
+def _rope(
+    a: object | None,
+    dims: object | None,
+    traditional: object | None,
+    base: object | None,
+    scale: object | None,
+    offset: object | None,
+    freqs: object | None,
+    gain: float | None,
+    stream: object | None = None,
+) -> mlx.core.array:
+    """``rope``, with the rotated features multiplied by ``gain``."""
 
 def set_num_threads(n: int) -> None:
     """

@@ -73,7 +73,7 @@ def compare(model, loss=ax.lm.loss):
     found = results(model, loss)
     chunks = primitives(*found)["After"]
     for ours, theirs in zip(found, expected, strict=True):
-        assert_close(ours, theirs, 2e-3 if mx.default_device() == mx.gpu else 2e-5)  # TF32
+        assert_close(ours, theirs, 2e-5)
     return chunks
 
 

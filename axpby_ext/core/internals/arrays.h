@@ -52,6 +52,15 @@ inline mx::array with_shape(const mx::array& a, const mx::Shape& shape) {
   return view;
 }
 
+// While a primitive is evaluated: a[index], as a view.
+inline mx::array element_of(const mx::array& a, int64_t index) {
+  mx::array view(mx::Shape(a.shape().begin() + 1, a.shape().end()), a.dtype(), nullptr, {});
+  const mx::Strides strides(a.strides().begin() + 1, a.strides().end());
+  const int64_t offset = a.size() == 0 ? 0 : index * a.strides()[0];
+  view.copy_shared_buffer(a, strides, {false, false, false}, view.size(), offset);
+  return view;
+}
+
 // Whether nothing else needs the memory of `input`, and it is not far too large for `out`.
 // A change shows as: test_inputs_are_left_alone failing, or the tests of peak memory.
 inline bool can_donate(const mx::array& input, const mx::array& out) {

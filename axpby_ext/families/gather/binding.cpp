@@ -123,6 +123,23 @@ adds in any order, so the last bits of a float sum may vary from run to run.
 
 >>> ax.scatter_add_along_axis(mx.zeros(3), mx.array([2, 0, 2, 7]), 1.5)
 array([1.5, 0, 3], dtype=float32))");
+
+  m.def(
+      "embedding",
+      [](nb::handle weight, nb::handle indices, nb::handle stream) {
+        const Arguments in("embedding", stream);
+        const mx::array table = in.array("weight", weight);
+        return embedding(table, in.array("indices", indices), in.stream());
+      },
+      arg("weight"), arg("indices"), nb::kw_only(), arg("stream") = nb::none(),
+      nb::sig(signature("embedding", "weight: ArrayLike, indices: ArrayLike").c_str()),
+      R"(``weight[indices]``, with NaN for an index out of range.
+
+``indices`` has any shape and integer dtype. It is ``take_along_axis`` of whole
+rows, so the gradient adds the rows of repeated indices in float32.
+
+>>> ax.embedding(mx.array([[1.0, 2.0], [3.0, 4.0]]), mx.array([-1, 0, 2])).tolist()
+[[3.0, 4.0], [1.0, 2.0], [nan, nan]])");
 }
 
 }  // namespace ax::bindings

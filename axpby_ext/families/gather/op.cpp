@@ -42,4 +42,20 @@ mx::array scatter_add_along_axis(const mx::array& a, const mx::array& indices,
   return scatter_add({a, indices, terms}, along, stream);
 }
 
+mx::array embedding(const mx::array& weight, const mx::array& indices, mx::Stream stream) {
+  constexpr const char* kOp = "embedding";
+  check_input(kOp, "weight", weight, stream);
+  if (weight.ndim() == 0) fail(kOp, "weight must have at least one axis, got shape ().");
+  const size_t of_row = weight.ndim() - 1;
+  if (indices.ndim() == 0) {
+    const mx::array rows = embedding(weight, insert_axes(indices, {-1}, stream), stream);
+    return drop_axes(rows, last_axes(1, of_row), stream);
+  }
+  const size_t axis = indices.ndim() - 1;
+  const mx::array table = insert_axes(weight, last_axes(axis, weight.ndim()), stream);
+  const mx::array picks = insert_axes(indices, last_axes(of_row), stream);
+  const IndexedAxis along = check_indexing(kOp, table, picks, axis, IndexMode::fill, stream);
+  return take({table, picks}, along, fill_bits(kOp, {}, weight.dtype()), stream);
+}
+
 }  // namespace ax

@@ -25,4 +25,7 @@ mx::array scatter_add_along_axis(const mx::array& a, const mx::array& indices,
                                  const mx::array& values, std::optional<int64_t> axis,
                                  IndexMode mode, mx::Stream stream);
 
+// weight[indices], with the default fill value for an index out of range.
+mx::array embedding(const mx::array& weight, const mx::array& indices, mx::Stream stream);
+
 }  // namespace ax

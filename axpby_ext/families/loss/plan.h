@@ -6,6 +6,7 @@
 
 #include "core/dims.h"
 #include "core/limits.h"
+#include "core/roles.h"
 #include "math/loss.h"
 
 namespace ax {
@@ -30,12 +31,6 @@ enum class Role : uint8_t {
   count,
 };
 
-template <class T>
-struct ByRole : std::array<T, static_cast<size_t>(Role::count)> {
-  T& operator[](Role role) { return this->at(static_cast<size_t>(role)); }
-  const T& operator[](Role role) const { return this->at(static_cast<size_t>(role)); }
-};
-
 constexpr int slot_of(Role role) { return static_cast<int>(role); }
 
 struct LossSettings {
@@ -51,8 +46,8 @@ struct LossSettings {
 // A job with a gradient is a backward pass.
 struct LossJob {
   LossSettings settings;
-  ByRole<const mx::array*> arrays{};  // null where there is none
-  bool of_second = false;             // whose gradient it is
+  ByRole<Role, const mx::array*> arrays{};  // null where there is none
+  bool of_second = false;                   // whose gradient it is
 
   // Set by plan_rows.
   Dims rows{};  // in row-major order

@@ -20,26 +20,6 @@ namespace {
 
 using Roles = std::vector<Role>;
 
-Roles roles_in(const LossArrays& arrays) {
-  Roles roles;
-  for (size_t i = 0; i < arrays.size(); ++i) {
-    if (arrays.at(i)) roles.push_back(static_cast<Role>(i));
-  }
-  return roles;
-}
-
-Arrays pack(const LossArrays& arrays, const Roles& roles) {
-  Arrays packed;
-  for (const Role role : roles) packed.push_back(arrays[role].value());
-  return packed;
-}
-
-LossArrays unpack(const Arrays& packed, const Roles& roles) {
-  LossArrays arrays;
-  for (size_t i = 0; i < roles.size(); ++i) arrays[roles[i]] = packed[i];
-  return arrays;
-}
-
 mx::Shape joined(mx::Shape first, std::span<const int> second) {
   for (const int length : second) first.push_back(length);
   return first;

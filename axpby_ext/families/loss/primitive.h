@@ -8,7 +8,7 @@
 
 namespace ax {
 
-using LossArrays = ByRole<std::optional<mx::array>>;
+using LossArrays = ArraysByRole<Role>;
 
 // From the logits and any second array, indices and temperature: the picks if there are indices,
 // and the summary if it is wanted. Indices have any number of axes after those of the rows, and a

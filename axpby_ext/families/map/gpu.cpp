@@ -3,6 +3,16 @@
 
 #include <algorithm>
 
+#include "core/limits.h"
+
+namespace ax {
+
+// With so many arrays to read, one run of each fills the bus. The kernel then has half the
+// registers, and a third of the code to compile.
+AX_LIMIT(min_inputs_for_one_run, 3)
+
+}  // namespace ax
+
 namespace ax::gpu {
 namespace {
 
@@ -32,7 +42,9 @@ class MapLaunch {
           return access;
         },
         true);
-    const int64_t groups = ceil_div(params_.size, int64_t{kThreads} * kMapRuns * width);
+    const auto read = std::ranges::count(std::span(job_.uniform).first(job_.program.inputs), false);
+    constants_.runs = read >= limits::min_inputs_for_one_run ? 1 : kMapRuns;
+    const int64_t groups = ceil_div(params_.size, int64_t{kThreads} * constants_.runs * width);
     return {constants_, params_, groups, contiguous};
   }
 

@@ -113,21 +113,25 @@ struct MapWork {
 // A threadgroup takes consecutive elements of the outputs.
 template <int N, class Index>
 AX_FN void map_runs(const AX_THREAD MapBuffers& buffers, MapWork work, Position at) {
-  const int per_group = kThreads * kMapRuns * N;
+  const int per_group = kThreads * spec::runs() * N;
   const int64_t start = int64_t(at.group) * per_group;
   const Index first = Index(start) + at.member * N;
   InputRuns<N> in[kMapRuns];
-  if (start + per_group <= work.size) {
-    AX_UNROLL
-    for (int r = 0; r < kMapRuns; ++r)
-      load_inputs(in[r], buffers, work.dims, work.rank, first + r * kThreads * N, N);
-    AX_UNROLL
-    for (int r = 0; r < kMapRuns; ++r)
-      finish_run(buffers, work.numbers, work.period, first + r * kThreads * N, N, in[r]);
+  if (spec::runs() == kMapRuns && start + per_group <= work.size) {
+    AX_ONLY_IF(spec::runs() == kMapRuns) {
+      AX_UNROLL
+      for (int r = 0; r < kMapRuns; ++r)
+        load_inputs(in[r], buffers, work.dims, work.rank, first + r * kThreads * N, N);
+      AX_UNROLL
+      for (int r = 0; r < kMapRuns; ++r)
+        finish_run(buffers, work.numbers, work.period, first + r * kThreads * N, N, in[r]);
+    }
   } else if (start < work.size) {
     AX_NO_UNROLL
-    for (Index index = first; index < Index(work.size); index += kThreads * N) {
+    for (int r = 0; r < spec::runs(); ++r) {
+      const Index index = first + r * kThreads * N;
       const int count = count_before(Index(work.size), index, N);
+      if (count == 0) break;
       load_inputs(in[0], buffers, work.dims, work.rank, index, count);
       finish_run(buffers, work.numbers, work.period, index, count, in[0]);
     }

@@ -13,6 +13,7 @@
   X(int, width, 4)   /* consecutive elements that a thread takes at once */ \
   X(int, rank, 5)    /* dimensions in use */                                \
   X(bool, wraps, 7)  /* whether positions have a period */                  \
+  X(int, runs, 15)   /* that a thread takes: 1 or kMapRuns */               \
   X(int, numbers, 18)                                                       \
   X(int, steps, 19)                                                         \
   X(int, outputs, 20)                                                       \
@@ -46,7 +47,7 @@ AX_CONST int kFirstStepConstant = 24;
 // Among the buffers' types and accesses, the outputs follow the inputs.
 AX_CONST int kFirstOutput = kMaxInputs;
 
-// Runs of elements that a thread loads before it computes: enough in flight to fill the bus.
+// The most runs of elements that a thread loads before it computes, to fill the bus.
 AX_CONST int kMapRuns = 2;
 
 // The side of a tile, and the consecutive elements that a thread takes of it.

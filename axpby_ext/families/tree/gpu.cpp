@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <map>
 
+#include "core/internals/arrays.h"
 #include "families/map/gpu.h"
 #include "families/reduce/gpu.h"
 
@@ -108,7 +109,7 @@ void run(const SquaresJob& job, const Queue& queue) {
                [&](auto some) { done += launch_squares(some, partials, done, queue); });
   }
   for (const mx::array* leaf : others) {
-    const mx::array partial = element_of(partials, done++);
+    const mx::array partial = internals::element_of(partials, done++);
     run(sum_of_squares(*leaf, partial), queue);
   }
   run(sum_of(partials, *job.result), queue);

@@ -6,6 +6,7 @@
 #include "families/tree/params.h"
 
 namespace ax {
+AX_LIMIT(most_leaves, 9)
 namespace {
 
 ReduceJob sum_of_map(Map map, const mx::array& a, const mx::array& result) {
@@ -26,8 +27,8 @@ ReduceJob sum_of_map(Map map, const mx::array& a, const mx::array& result) {
 
 int leaves_in_launch(const Program& program, int own) {
   const int shared = program.inputs - own;
-  return std::min(
-      {gpu::kMapLeaves, (gpu::kTreeInputs - shared) / own, gpu::kTreeOutputs / program.outputs});
+  return std::min({int(limits::most_leaves), (gpu::kTreeInputs - shared) / own,
+                   gpu::kTreeOutputs / program.outputs});
 }
 
 ReduceJob sum_of_squares(const mx::array& leaf, const mx::array& result) {
@@ -36,12 +37,6 @@ ReduceJob sum_of_squares(const mx::array& leaf, const mx::array& result) {
 
 ReduceJob sum_of(const mx::array& partials, const mx::array& result) {
   return sum_of_map(Map::identity, partials, result);
-}
-
-mx::array element_of(const mx::array& vector, int64_t index) {
-  mx::array element(mx::Shape{}, vector.dtype(), nullptr, {});
-  element.copy_shared_buffer(vector, {}, {true, true, true}, 1, index);
-  return element;
 }
 
 }  // namespace ax

@@ -27,7 +27,4 @@ ReduceJob sum_of_squares(const mx::array& leaf, const mx::array& result);
 // The planned sum of a vector of partial sums.
 ReduceJob sum_of(const mx::array& partials, const mx::array& result);
 
-// A view of one element of a vector that has memory.
-mx::array element_of(const mx::array& vector, int64_t index);
-
 }  // namespace ax

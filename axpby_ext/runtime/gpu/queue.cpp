@@ -12,6 +12,8 @@ namespace ax::gpu {
 static_assert(kWalkSlots == kSlots && kWalkDims == kMaxDims);
 
 bool Queue::is_aligned(const mx::array& array, int width) const {
+  // An array too short for a vector may lie anywhere. That should not cost a second kernel.
+  if (std::cmp_less(array.size(), width)) return true;
   return launcher.address(array) % std::min<uint64_t>(width * array.itemsize(), kVectorBytes) == 0;
 }
 

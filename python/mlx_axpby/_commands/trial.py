@@ -91,8 +91,9 @@ class Problem:
             raise ValueError(f"The results have the shapes {shapes[0]}, not {shapes[1]}.")
         for name, result in results.items():
             kind, expected = name.partition(" ")[0], self._expected[name]
+            cancels = self.case.output_cancels if kind == "output" else self.case.gradient_cancels
             with mx.stream(mx.cpu):
-                errors = _ulps(result, expected, kind == "gradient" and self.case.gradient_cancels)
+                errors = _ulps(result, expected, cancels)
                 worst = float(errors.max())
                 outcome.worst[kind] = max(worst, outcome.worst.get(kind, 0))
                 if worst > (allowed := self._allowed(kind, result.dtype)):

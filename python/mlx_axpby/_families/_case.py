@@ -100,7 +100,9 @@ class Case:
     gradient_ulps: float | None
     #: The result from float64 inputs, if `plain` cannot give it. It must not call this package.
     exact: Function | None = None
-    #: A gradient's errors count in ULPs of the largest of it, since its terms may cancel.
+    #: An output's errors count in ULPs of the largest of it, since its terms may cancel.
+    output_cancels: bool = False
+    #: The same for a gradient.
     gradient_cancels: bool = False
     #: The error allowed in a gradient of a half type.
     half_gradient_ulps: float = 1

@@ -95,6 +95,15 @@ CASES = [
     _take("take_columns", 0, _indices(0), Trial((20, 148), limits=SMALL)),
     _take("take_rows", 0, _indices(0, lambda shape: (shape[0], 1)), Trial((300, 72))),
     Case(
+        "embedding",
+        ax.embedding,
+        lambda table, tokens: table[tokens],
+        (TABLE, _indices(0, lambda shape: (4, shape[0]))),
+        ulps=0,
+        gradient_ulps=4,
+        timed=False,
+    ),
+    Case(
         "take_along_axis/outside",
         lambda a, indices: (
             ax.take_along_axis(a, indices, mode="clip"),

@@ -12,13 +12,15 @@ from mlx_axpby._patch.classes import original_class, set_classes, swap_of, swapp
 from mlx_axpby._patch.embedding import EMBEDDING
 from mlx_axpby._patch.lora import LORA
 from mlx_axpby._patch.mlp import MLP
+from mlx_axpby._patch.norm import NORM
 from mlx_axpby._patch.report import Entry, Report
+from mlx_axpby._patch.rope import ROPE
 from mlx_axpby._patch.swap import Swap
 from mlx_axpby._patch.trial import try_swap
 
 KINDS = ("lora", "norm", "rope", "mlp", "embedding")
 #: A layer goes to the first that it concerns.
-SWAPS = (LORA, EMBEDDING, MLP)
+SWAPS = (LORA, EMBEDDING, MLP, NORM, ROPE)
 
 SKIPPED = "skipped"
 UNMEASURED = "not timed on Metal, and not sure to move fewer bytes there"

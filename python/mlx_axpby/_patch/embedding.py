@@ -11,7 +11,7 @@ from mlx.nn.layers.base import Module
 from mlx.nn.layers.embedding import Embedding
 from mlx.nn.layers.quantized import QuantizedEmbedding
 
-from mlx_axpby._ext import take_along_axis
+from mlx_axpby._ext import embedding
 from mlx_axpby._patch.swap import Specimen, Swap, foreign_call, noise
 
 
@@ -19,8 +19,7 @@ def call(layer: Module, x: Any) -> mx.array:
     table: mx.array = layer.weight
     if not (isinstance(x, mx.array) and mx.issubdtype(x.dtype, mx.integer)):
         return table[x]  # a number, a slice or whatever else MLX takes as an index
-    rows = take_along_axis(table, mx.expand_dims(x.flatten(), 1), axis=0)
-    return rows.reshape(*x.shape, table.shape[1])
+    return embedding(table, x)
 
 
 def concerns(layer: Module) -> bool:

@@ -1,8 +1,6 @@
 """Gated MLPs, `down(activation(gate(x)) * up(x))`, whatever their class and their names."""
 
 import copy
-import dis
-import inspect
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cache
@@ -15,7 +13,7 @@ from mlx.nn.layers.base import Module
 
 from mlx_axpby._gated import geglu, swiglu
 from mlx_axpby._patch.classes import original_class
-from mlx_axpby._patch.swap import Specimen, Swap, noise
+from mlx_axpby._patch.swap import Specimen, Swap, noise, plain_names
 
 #: Compiled, so that generation does not trace them for each token.
 ACTIVATIONS = {f.__name__: mx.compile(f, shapeless=True) for f in (swiglu, geglu)}
@@ -37,14 +35,7 @@ class Form:
 
 
 def projections_of(function: Callable[..., Any]) -> list[str]:
-    """Empty unless it is a function of one input that has no branch and stores nothing."""
-    if not inspect.isfunction(function) or len(inspect.signature(function).parameters) != 2:
-        return []
-    steps = list(dis.get_instructions(function))
-    stores = (step.opname.startswith("STORE") and "FAST" not in step.opname for step in steps)
-    if any(step.is_jump_target for step in steps) or any(stores) or function.__closure__:
-        return []
-    names = [name for name in function.__code__.co_names if name not in SAFE_NAMES]
+    names = [name for name in plain_names(function) if name not in SAFE_NAMES]
     return names if len(names) in (2, 3) else []
 
 

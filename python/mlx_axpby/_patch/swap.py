@@ -1,5 +1,7 @@
 """What `patch` needs to know about one kind of layer, and ways to recognise one."""
 
+import dis
+import inspect
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -48,6 +50,28 @@ def foreign_call(layer: Module, known: str) -> str | None:
     if getattr(vars(owner)["__call__"], "__globals__", {}).get("__name__") != module:
         return f"the __call__ of {name} has been replaced"
     return None
+
+
+def names_in(function: object) -> tuple[str, ...]:
+    """The globals and attributes that its code names."""
+    return function.__code__.co_names if inspect.isfunction(function) else ()
+
+
+def plain_names(function: Callable[..., Any]) -> tuple[str, ...]:
+    """The same, but empty unless it is a method of one input, with no branch and no store."""
+    if not names_in(function) or len(inspect.signature(function).parameters) != 2:
+        return ()
+    steps = list(dis.get_instructions(function))
+    stores = (step.opname.startswith("STORE") and "FAST" not in step.opname for step in steps)
+    if any(step.is_jump_target for step in steps) or any(stores) or function.__closure__:
+        return ()
+    return names_in(function)
+
+
+def calls_fast(layer: Module, *ops: str) -> bool:
+    """Whether it has no layers within it, and its `__call__` names one of these ops of mx.fast."""
+    names = names_in(type(layer).__call__)
+    return "fast" in names and any(op in names for op in ops) and len(layer.modules()) == 1
 
 
 def noise(seed: int, *shape: int, dtype: mx.Dtype = mx.float32) -> mx.array:

@@ -1,0 +1,106 @@
+"""The swaps of norms and ropes."""
+
+import pytest
+
+pytest.importorskip("mlx_lm")
+
+import mlx.core as mx
+import mlx.nn as nn
+from mlx_lm.models import gemma3_text, gemma4_text, hunyuan, nemotron, rope_utils
+from mlx_lm.models.cache import make_prompt_cache
+
+import mlx_axpby as ax
+from arrays import assert_identical
+from families.loss.heads import assert_close, primitives
+from tools.lm import models
+
+pytestmark = pytest.mark.usefixtures("uncompiled")
+
+DIMS = 16
+LONG = {"factor": 4.0, "original_max_position_embeddings": 64}
+FACTORS = {"short_factor": 1.0, "long_factor": [1.0 + i for i in range(DIMS // 2)]}
+SCALINGS = ["default", "linear", "dynamic", "llama3", "yarn", "longrope", "proportional"]
+NORMS = {
+    "RMSNorm": lambda: nn.RMSNorm(24, 0.1),
+    "Gemma's": lambda: gemma3_text.RMSNorm(24, 0.1),
+    "no weight": lambda: gemma4_text.RMSNormNoScale(24, 0.1),
+    "LayerNorm": lambda: nn.LayerNorm(24, 0.1),
+    "no bias": lambda: nn.LayerNorm(24, 0.1, bias=False),
+    "not affine": lambda: nn.LayerNorm(24, 0.1, affine=False),
+}
+
+
+def scaled_rope(kind):
+    scaling = {"rope_type": kind, "partial_rotary_factor": 0.5, **LONG, **FACTORS}
+    return rope_utils.initialize_rope(DIMS, 100.0, False, scaling, 256)
+
+
+def assert_swap_agrees(layer, kind, **options):
+    x = mx.random.normal((2, 3, 5, 24), key=mx.random.key(0))
+    layer.apply(lambda a: mx.random.normal(a.shape, key=mx.random.key(1)))
+
+    def run():
+        def project(parameters, x):
+            y = layer.update(parameters)(x, **options)
+            return (y * mx.cos(x)).sum(), y
+
+        (_, y), (slopes, dx) = mx.value_and_grad(project, (0, 1))(layer.parameters(), x)
+        return [y, dx, *slopes.values()]
+
+    stock = run()
+    assert ax.patch(layer, unmeasured=True).swapped == {kind: [""]}
+    ours = run()
+    assert primitives(ours[0])["Layer"] == 1
+    assert not any(name.startswith("Scatter") for name in primitives(*ours))
+    for found, expected in zip(ours, stock, strict=True):
+        assert_close(found, expected, 1e-4)
+    ax.unpatch(layer)
+    assert_identical(run()[0], stock[0])
+
+
+@pytest.mark.parametrize("make", NORMS.values(), ids=NORMS)
+def test_each_norm(backend, make):
+    assert_swap_agrees(make(), "norm")
+
+
+@pytest.mark.parametrize("kind", SCALINGS)
+def test_each_scaled_rope(backend, kind):
+    offset = 300 if kind == "dynamic" else mx.array([3, 9])
+    assert_swap_agrees(scaled_rope(kind), "rope", offset=offset)
+
+
+def test_yarn_backwards(backend):
+    assert_swap_agrees(scaled_rope("yarn"), "rope", offset=7, scale=0.5, inverse=True)
+
+
+def test_the_rope_of_one_model_file(backend):
+    assert_swap_agrees(hunyuan.DynamicNTKAlphaRoPE(DIMS, scaling_alpha=2.0), "rope", offset=4)
+    assert hunyuan.mx is mx
+
+
+def test_a_norm_that_does_more_is_left():
+    class Doubled(nn.RMSNorm):
+        def __call__(self, x):
+            return 2 * mx.fast.rms_norm(x, self.weight, self.eps)
+
+    model = nn.Sequential(Doubled(8), nemotron.NemotronLayerNorm1P(8))
+    assert list(ax.patch(model).left.values()) == [
+        "the __call__ of Doubled is more than a norm",
+        "the __call__ of NemotronLayerNorm1P is more than a norm",
+    ]
+
+
+@pytest.mark.parametrize("name", ["qwen3", "gemma3_text"])
+def test_a_token_of_generation_has_fewer_primitives(name):
+    model = models.build(name, mx.bfloat16)
+
+    def for_next_token():
+        cache = make_prompt_cache(model)
+        mx.eval(model(mx.array([[1, 2, 3]]), cache=cache))
+        return primitives(model(mx.array([[4]]), cache=cache))
+
+    stock = for_next_token()
+    swapped = ax.patch(model).swapped
+    ours = for_next_token()
+    assert ours["Layer"] == len(swapped["norm"])  # each rope is in the pass of a norm
+    assert ours.total() < stock.total()
