@@ -11,6 +11,7 @@ import bisect
 import json
 import statistics
 import time
+from collections import Counter
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import asdict, dataclass, replace
@@ -25,6 +26,7 @@ from mlx_lm.tuner import linear_to_lora_layers, trainer
 import architectures
 import mlx_axpby as ax
 import policy_step
+from kernel_times import GROUPS, IDLE, by_group, kernel_times
 from peaks import peak_of
 
 
@@ -148,6 +150,21 @@ def report_longest(processes: ProcessPoolExecutor, args: argparse.Namespace) -> 
         print(f"| {name} | {stock} | {ours} |", flush=True)
 
 
+def profile(workload: Workload, args: argparse.Namespace) -> Counter[str]:
+    step = prepare(workload, True, args)
+    for _ in range(WARM_UP_STEPS):
+        step()
+    return by_group(kernel_times(step))
+
+
+def report_profiles(processes: ProcessPoolExecutor, args: argparse.Namespace) -> None:
+    workloads = [sized(WORKLOADS[name], args) for name in args.workloads]
+    columns = [processes.submit(profile, workload, args).result() for workload in workloads]
+    print(f"| ms | {' | '.join(args.workloads)} |\n|---|{'--:|' * len(columns)}")
+    for group in (*GROUPS, IDLE):
+        print(f"| {group} | {' | '.join(f'{1e3 * column[group]:.1f}' for column in columns)} |")
+
+
 def sized(workload: Workload, args: argparse.Namespace) -> Workload:
     tokens = workload.tokens // (SMALL_DIVISOR if args.model == "small" else 1)
     return replace(workload, batch=args.batch or workload.batch, tokens=args.tokens or tokens)
@@ -193,6 +210,7 @@ def parse_arguments() -> argparse.Namespace:
     add("--unmeasured", action="store_true", help="for ax.patch")
     add("--json", type=Path, metavar="FILE", help="write the results here too")
     add("--longest", type=float, metavar="GIB", help="find the longest sequence that fits in this")
+    add("--profile", action="store_true", help="where our step's time goes, on CUDA; needs PyTorch")
     add("--clipping-only", action="store_true", help="time clipping for the 0.6B model")
     return parser.parse_args()
 
@@ -204,7 +222,8 @@ def main() -> None:
         policy_step.time_clipping(architectures.build("0.6b", args.layers))
         return
     with ProcessPoolExecutor(1, max_tasks_per_child=1) as processes:
-        (report_longest if args.longest else report_steps)(processes, args)
+        report = report_profiles if args.profile else report_steps
+        (report_longest if args.longest else report)(processes, args)
 
 
 if __name__ == "__main__":
