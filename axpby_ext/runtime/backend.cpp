@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "core/internals/arrays.h"
+#include "core/internals/graph.h"
 #include "core/strides.h"
 #include "runtime/cpu/memory.h"
 #include "runtime/gpu/loader.h"
@@ -37,6 +38,10 @@ bool Backend::allocate_or_reuse(mx::array& out, const mx::Strides& strides,
   allocate(out);
   if (!flags.row_contiguous) out.copy_shared_buffer(out, strides, flags, out.size());
   return false;
+}
+
+void Backend::catch_up() const {
+  if (launcher_ == nullptr || !launcher_->wait_for_previous(stream_)) internals::drain(stream_);
 }
 
 void Primitive::eval_cpu(const Arrays& inputs, Arrays& outputs) {

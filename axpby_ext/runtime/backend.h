@@ -29,6 +29,9 @@ class Backend {
                                 : cpu::Queue{stream_}.scratch(shape, dtype);
   }
 
+  // Keeps MLX, which allocates as it queues, from running far ahead of the device.
+  void catch_up() const;
+
   // Each family declares a `run` for its job in namespace cpu and another in namespace gpu.
   template <class Job>
   void execute(const Job& job) const {

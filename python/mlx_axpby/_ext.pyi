@@ -11,7 +11,6 @@ ArrayLike: TypeAlias = array | Any
 StreamOrDevice: TypeAlias = Stream | ThreadLocalStream | Device | DeviceType | None
 #: Any nesting of dicts, lists and tuples of arrays.
 Tree = TypeVar("Tree")
-import mlx.core
 
 def axpby(
     x: ArrayLike,
@@ -876,16 +875,17 @@ def rope(
     """
 
 def _rope(
-    a: object | None,
-    dims: object | None,
-    traditional: object | None,
-    base: object | None,
-    scale: object | None,
-    offset: object | None,
-    freqs: object | None,
-    gain: float | None,
-    stream: object | None = None,
-) -> mlx.core.array:
+    a: ArrayLike,
+    dims: int,
+    traditional: bool,
+    base: float | None,
+    scale: float,
+    offset: ArrayLike,
+    freqs: ArrayLike | None,
+    gain: float,
+    *,
+    stream: StreamOrDevice = None,
+) -> array:
     """``rope``, with the rotated features multiplied by ``gain``."""
 
 def set_num_threads(n: int) -> None:

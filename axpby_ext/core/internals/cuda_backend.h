@@ -4,6 +4,8 @@
 // A change shows as: an error when compiling, or "Cannot load the GPU back end" at the first op.
 #pragma once
 
+#include <future>
+
 #include "mlx/backend/cuda/device.h"
 #include "mlx/primitives.h"
 
@@ -33,5 +35,16 @@ class DeviceAllocator {
   // An empty array that is marked as not contiguous.
   std::vector<mx::array> nothing_{mx::array(mx::Shape{0}, mx::float32, nullptr, {})};
 };
+
+// Ready when the work that is queued has run, and MLX has let go of its arrays. That is a handler
+// which a commit adds, and handlers run in turn, so mx::synchronize returns too early.
+// A change shows as: test_chunked_memory.py failing now and then, or never ending.
+inline std::future<void> once_freed(mx::cu::CommandEncoder& encoder) {
+  const auto done = std::make_shared<std::promise<void>>();
+  encoder.commit();
+  encoder.add_completed_handler([done] { done->set_value(); });
+  encoder.commit();
+  return done->get_future();
+}
 
 }  // namespace ax::internals

@@ -108,6 +108,10 @@ array([[[-0.999361, 0.0357488]]], dtype=float32))");
 
   m.def("_rope", rope_with_gain, arg("a"), arg("dims"), arg("traditional"), arg("base"),
         arg("scale"), arg("offset"), arg("freqs"), arg("gain"), arg("stream") = nb::none(),
+        nb::sig(signature("_rope",
+                          "a: ArrayLike, dims: int, traditional: bool, base: float | None, scale: "
+                          "float, offset: ArrayLike, freqs: ArrayLike | None, gain: float")
+                    .c_str()),
         "``rope``, with the rotated features multiplied by ``gain``.");
 }
 

@@ -4,14 +4,12 @@
 #include <numeric>
 
 #include "core/internals/graph.h"
-#include "core/limits.h"
 #include "core/trace.h"
 #include "families/loss/primitive_after.h"
 #include "families/map/op.h"
 #include "mlx/ops.h"
 
 namespace ax {
-AX_LIMIT(drain_every, 1)
 namespace {
 
 // MLX's products on CUDA can fail on an operand that starts anywhere else.
@@ -95,9 +93,7 @@ class Runner {
   void add_chunk(int begin, int end) {
     const bool first = begin == 0;
     const Arrays chunk =
-        chunk_of(after(with_rows_, first ? inputs_ : outputs_,
-                       !first && begin / (end - begin) % limits::drain_every == 0, s_),
-                 begin, end);
+        chunk_of(after(with_rows_, first ? inputs_ : outputs_, !first, s_), begin, end);
     if (std::exchange(traced_rows_, end - begin) != end - begin) trace_.emplace(f_.body, chunk);
     const Arrays parts = trace_.value().replay(chunk);
     if (first) outputs_ = parts;

@@ -3,6 +3,7 @@
 #include "core/checks.h"
 #include "core/internals/graph.h"
 #include "mlx/ops.h"
+#include "runtime/backend.h"
 
 namespace ax {
 namespace {
@@ -27,10 +28,10 @@ class After final : public Primitive {
     return inputs[output].dtype();
   }
 
-  void evaluate(const Arrays& inputs, Arrays& outputs, const Backend& /*backend*/) override {
+  void evaluate(const Arrays& inputs, Arrays& outputs, const Backend& backend) override {
     for (size_t i = 0; i < count_; ++i) outputs[i].copy_shared_buffer(inputs[i]);
     internals::drop_unread_inputs(inputs, count_, outputs);
-    if (drain_) internals::drain(stream());
+    if (drain_) backend.catch_up();
   }
 
   Arrays output_tangents(const Arrays& /*primals*/, const Arrays& /*tangents*/,

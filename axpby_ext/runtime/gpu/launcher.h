@@ -59,6 +59,10 @@ class Launcher {
   // Keeps an array that is no input or output of the primitive until its kernels have run.
   // Families ask Queue::scratch for one.
   virtual void keep(const mx::array& temporary, mx::Stream stream) = 0;
+
+  // Waits until the work that was queued before the previous call has run and freed its memory, so
+  // that the device stays busy meanwhile. False if it has no way to.
+  virtual bool wait_for_previous(mx::Stream /*stream*/) { return false; }
 };
 
 }  // namespace ax::gpu
