@@ -20,11 +20,18 @@ MODELS = {
     "deepseek_v2": "latent attention and YaRN",
     "mamba": "recurrent",
 }
-WITHOUT_GATED_MLP = {"gpt2", "mixtral", "mamba"}
+#: By kind of swap, the models that have no such layer.
+WITHOUT = {
+    "embedding": set(),
+    "lora": set(),
+    "mlp": {"gpt2", "mixtral", "mamba"},
+    "norm": set(),
+    "rope": {"gpt2", "mamba"},
+}
 
 
 @pytest.mark.parametrize("name", MODELS)
 def test_patched_agrees_with_stock(uncompiled, name):
     outcome = sweep.compare(name)
     assert (outcome.faults, outcome.obstacle) == ([], None)
-    assert outcome.swapped == ["embedding", "lora", *["mlp"] * (name not in WITHOUT_GATED_MLP)]
+    assert outcome.swapped == [kind for kind, models in WITHOUT.items() if name not in models]

@@ -67,11 +67,7 @@ def test_the_report():
     report = ax.patch(model, skip=["embedding", "norm", "rope", "mlp"])
     assert (list(report.swapped), len(report.swapped["lora"])) == (["lora"], 13)
     assert report.swapped["lora"][0] == "model.layers.0.self_attn.q_proj"
-    assert list(report.left)[:3] == [
-        "model.embed_tokens",
-        "model.layers.0.mlp.up_proj",
-        "model.layers.0.mlp",
-    ]
+    assert list(report.left)[:2] == ["model.embed_tokens", "model.layers.0.self_attn.q_norm"]
     assert str(report).splitlines() == [
         "mlx-axpby",
         "  embedding: left model.embed_tokens: skipped",
@@ -80,6 +76,8 @@ def test_the_report():
         "  lora: left model.layers.0.mlp.up_proj: DoRALinear does not have the __call__ of "
         "LoRALinear",
         "  mlp: left 2 layers: skipped",
+        "  norm: left 9 layers: skipped",
+        "  rope: left 2 layers: skipped",
     ]
     assert "no layer" in str(ax.patch(nn.Linear(2, 2)))
 
@@ -91,7 +89,7 @@ def test_only_that_model_changes_and_unpatch_undoes_it(backend):
     calls = [cls.__call__ for cls in before]
 
     report = ax.patch(model, unmeasured=True)
-    assert sorted(report.swapped) == ["embedding", "lora", "mlp"]
+    assert sorted(report.swapped) == ["embedding", "lora", "mlp", "norm", "rope"]
     assert not mx.array_equal(model(TOKENS), logits)
     assert_identical(other(TOKENS), logits)
     assert [cls.__call__ for cls in before] == calls
@@ -110,7 +108,7 @@ def test_only_that_model_changes_and_unpatch_undoes_it(backend):
 
 def test_a_second_call_takes_new_layers():
     model = models.build("qwen3")
-    assert list(ax.patch(model).swapped) == ["embedding", "mlp"]
+    assert sorted(ax.patch(model).swapped) == ["embedding", "mlp", "norm", "rope"]
     assert len(ax.patch(models.add_adapters(model)).swapped["lora"]) == 14
 
 
@@ -256,7 +254,7 @@ def test_checkpointing_in_either_order(monkeypatch, patched_first, checkpointed)
 def test_metal_gets_only_what_moves_fewer_bytes(as_on_metal):
     model = adapted()
     report = ax.patch(model)
-    assert list(report.swapped) == ["lora", "mlp"]
+    assert sorted(report.swapped) == ["lora", "mlp", "norm"]
     assert "Metal" in report.left["model.embed_tokens"]
     assert not ax.patch(model, unmeasured=True).left
 
@@ -341,7 +339,7 @@ def test_skip():
         ax.patch(model, skip=3)
     assert not ax.patch(model, skip=iter(names.split(", "))).swapped
     assert classes(model) == before
-    assert list(ax.patch(model, skip="lora").swapped) == ["embedding", "mlp"]
+    assert sorted(ax.patch(model, skip="lora").swapped) == ["embedding", "mlp", "norm", "rope"]
 
 
 @pytest.mark.parametrize("function", [ax.patch, ax.unpatch])

@@ -78,27 +78,28 @@ class Forward : Pass<T> {
   explicit Forward(const LossJob& job) : Pass<T>(job), summary_(data_of<T>(job, Role::summary)) {}
 
   void operator()() const {
-    this->panels_.for_each_row([this](int64_t row, int64_t count, int threads) {
-      const Lanes<T> scales = this->scales_of(row, count);
-      const LaneFields<T> state =
-          this->settings_.loss == Loss::jensen_shannon
-              ? read(this->kernels_, row, count, mixture_of(row, count, scales, threads).data(),
-                     threads)
-              : read(this->kernels_, row, count, &scales, threads);
-      LaneFields<T> statistics;
-      this->kernels_.finish(state.data(), statistics.data());
-      write(row, count, scales, statistics);
-    });
+    this->panels_.for_each_row(
+        [this](const Panels<T>& panels, int64_t row, int64_t count, int threads) {
+          const Lanes<T> scales = this->scales_of(row, count);
+          const LaneFields<T> state =
+              this->settings_.loss == Loss::jensen_shannon
+                  ? read(this->kernels_, panels, row, count,
+                         mixture_of(panels, row, count, scales, threads).data(), threads)
+                  : read(this->kernels_, panels, row, count, &scales, threads);
+          LaneFields<T> statistics;
+          this->kernels_.finish(state.data(), statistics.data());
+          write(row, count, scales, statistics);
+        });
   }
 
  private:
   // The first pass of a Jensen-Shannon divergence. The second follows while the rows are cached.
-  [[nodiscard]] LaneFields<T> mixture_of(int64_t row, int64_t count, const Lanes<T>& scales,
-                                         int threads) const {
+  [[nodiscard]] LaneFields<T> mixture_of(const Panels<T>& panels, int64_t row, int64_t count,
+                                         const Lanes<T>& scales, int threads) const {
     LaneFields<T> mixture =
-        read(loss_loops()(Loss::divergence, kTypeOf<T>), row, count, &scales, threads);
+        read(loss_loops()(Loss::divergence, kTypeOf<T>), panels, row, count, &scales, threads);
     // The lanes of a long row differ in their last bits, and its drift must be that of one.
-    for (int field = 0; !this->panels_.are_short && field < kMixtureShares; ++field) {
+    for (int field = 0; !panels.are_short && field < kMixtureShares; ++field) {
       mixture[field].fill(T{mixture[field][0]});
     }
     this->put_shares(mixture, kMixtureShares);
@@ -106,9 +107,8 @@ class Forward : Pass<T> {
   }
 
   // Panels merge into parts and parts into the row, so that no sum has many terms.
-  [[nodiscard]] LaneFields<T> read(const LossKernels& kernels, int64_t row, int64_t count,
-                                   const Lanes<T>* given, int threads) const {
-    const auto& panels = this->panels_;
+  [[nodiscard]] LaneFields<T> read(const LossKernels& kernels, const Panels<T>& panels, int64_t row,
+                                   int64_t count, const Lanes<T>* given, int threads) const {
     const auto merge = kernels.merge;
     const auto read_part = [&](int64_t part, LaneFields<T>& state) {
       panels.for_each_panel(row, count, part, [&](const auto& panel, const auto& place) {
@@ -178,8 +178,8 @@ class Backward : Pass<T> {
         narrow_(converters()(kTypeOf<T>, type_of(*job.arrays[Role::gradient]))) {}
 
   void operator()() const {
-    const auto& panels = this->panels_;
-    panels.for_each_row([&](int64_t row, int64_t count, int threads) {
+    this->panels_.for_each_row([this](const Panels<T>& panels, int64_t row, int64_t count,
+                                      int threads) {
       std::vector<Pick> picks = this->picker_.find(row, count);
       const LaneFields<T> coefs = coefficients_of(row, count, picks);
       const auto write_part = [&](int64_t part) {

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <algorithm>
+#include <atomic>
 #include <cstring>
 #include <limits>
 
@@ -52,8 +53,9 @@ class Panels {
 
   [[nodiscard]] int64_t parts() const { return ceil_div(classes, part_length); }
 
-  // Calls `f` with the first row and the count of each set of rows that share their panels, and the
-  // threads that it may use on their parts. The threads change nothing in the arithmetic.
+  // Calls `f` for each set of rows that share their panels: with the Panels to read them from, the
+  // first row, the count, and the threads that it may use on their parts. The threads change
+  // nothing in the arithmetic.
   template <class F>
   void for_each_row(F f) const {
     constexpr int64_t kTasksPerThread = 8;
@@ -61,11 +63,13 @@ class Panels {
     const int threads = threads_for(rows * (classes + kClassesPerRow));
     const int64_t together = are_short ? kPack : 1;
     const bool few = parts() > 1 && rows < 2 * threads;
+    const int64_t band = few ? 1 : std::min(rows_in_band(), ceil_div(rows, threads));
+    if (band > 1) return for_each_band(band, threads, f);
     const int64_t share = round_up(ceil_div(rows, threads * kTasksPerThread), together);
     parallel_for(ceil_div(rows, share), few ? 1 : threads, [&](int64_t task) {
       const int64_t end = std::min((task + 1) * share, rows);
       for (int64_t row = task * share; row < end; row += together) {
-        f(row, std::min(together, end - row), few ? threads : 1);
+        f(*this, row, std::min(together, end - row), few ? threads : 1);
       }
     });
   }
@@ -82,13 +86,35 @@ class Panels {
     }
   }
 
-  const Source<T> logits;
+  Source<T> logits;
   const int64_t rows;
   const int64_t classes;
   const bool are_short;
   const int64_t part_length;
 
  private:
+  // Transposed rows are copied so many at a time, for whole cache lines to be used.
+  [[nodiscard]] int64_t rows_in_band() const {
+    constexpr int64_t kLineBytes = 64;
+    constexpr int64_t kMaxBandBytes = 16 << 20;
+    if (are_short || !(logits.is_transposed() || second_.is_transposed())) return 1;
+    return std::min(kLineBytes, kMaxBandBytes / classes) / logits.item_size();
+  }
+
+  template <class F>
+  void for_each_band(int64_t band, int threads, F f) const {
+    std::atomic<int64_t> next = 0;
+    parallel_for(threads, threads, [&](int64_t /*thread*/) {
+      Panels own = *this;
+      for (int64_t first = 0; (first = next.fetch_add(band)) < rows;) {
+        const int64_t count = std::min(band, rows - first);
+        own.logits.hold_band(first, count);
+        own.second_.hold_band(first, count);
+        for (int64_t row = first; row < first + count; ++row) f(own, row, 1, 1);
+      }
+    });
+  }
+
   void load(const Place& place, Panel& panel) const {
     constexpr T kMasked = -std::numeric_limits<T>::infinity();
     const int64_t step = place.row * classes + place.first;

@@ -39,7 +39,7 @@ OPS = [
         lambda x, y, t: divergence(x / t, y / t),
         (LOGITS, LOGITS, TEMPERATURE),
         magnitude=lambda x, y, t: 1 / 16,  # the reference itself cancels
-        # Its gradient is a difference of two softmaxes, each with a sum of its own.
+        # Its gradient is a difference of two softmaxes. On a GPU a row's address orders their sums.
         reordered_ulps=8,
     ),
     loss(
