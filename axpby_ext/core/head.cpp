@@ -106,7 +106,8 @@ class Cutter {
     if (const auto found = steps_by_node_.find(key); found != steps_by_node_.end())
       return found->second;
     const mx::array& source = before_views(a);
-    if (kind_of(source) == Kind::given) return row_input(a, view);
+    // As an input, a broadcast bias would have a gradient as large as the logits.
+    if (kind_of(source) == Kind::given && kind_of(a) != Kind::broadcast) return row_input(a, view);
     if (kind_of(source) == Kind::opaque) throw CannotCut(source.primitive().name());
     if (depth > kMaxDepth) throw CannotCut("a chain of over 256 operations");
     walked_.insert(a.id());

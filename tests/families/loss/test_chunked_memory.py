@@ -55,6 +55,20 @@ def test_ten_times_the_tokens_take_no_more(backend, loss, transform):
     assert extra_bytes(step, 320) < extra_bytes(step, 32) + CHUNK_BYTES
 
 
+@pytest.mark.parametrize(
+    "head",
+    [
+        lambda h, w: h @ w + w[0],
+        lambda h, w: mx.addmm(w[0], h, w),
+        lambda h, w: h @ w * w[0, 0],
+    ],
+    ids=["bias", "addmm", "gain"],
+)
+def test_a_trained_operand_that_all_rows_share(backend, head):
+    step = mx.value_and_grad(lambda h, w, t: ax.logprobs(head(h, w), t, chunked=CHUNK).sum(), 1)
+    assert extra_bytes(step, 32) < 8 * CHUNK_BYTES
+
+
 def test_an_evaluation_inside_a_transform_keeps_no_chunk(backend):
     assert extra_bytes(mx.value_and_grad(evaluated_inside), 32) < 8 * CHUNK_BYTES
 
