@@ -1,70 +1,56 @@
-"""The recipes of docs/training.md, run as they are written, against plain MLX and mlx-lm."""
-
-import re
+"""The recipes of docs/recipes.md, run as they are written, against plain MLX."""
 
 import mlx.core as mx
 import mlx.nn as nn
-import mlx.optimizers as optim
 import numpy as np
 import pytest
+from mlx.utils import tree_flatten
 
-from processes import ROOT
+from benchmarks import objectives
+from memory import peak_bytes_of
+
+CLASSES = 300
+SHAPE = (4, 9)
 
 
 @pytest.fixture
-def recipe(backend):
-    mx.random.seed(0)
-    scope = {}
-    text = (ROOT / "docs/training.md").read_text(encoding="utf-8")
-    for code in re.findall(r"^```python\n(.*?)^```", text, re.DOTALL | re.MULTILINE):
-        exec(code, scope)
-    return scope
+def recipes(backend, set_limits):
+    set_limits(chunk_bytes=1, min_chunk_rows=8)
+    return objectives.documented()
 
 
-def assert_close(ours, plain):
-    np.testing.assert_allclose(ours, plain, rtol=1e-4, atol=1e-6)
-
-
-def log_softmax(logits, temperature=1.0):
-    return nn.log_softmax(logits[:, :-1].astype(mx.float32) / temperature)
-
-
-def at_tokens(log_p, tokens):
-    return mx.take_along_axis(log_p, tokens[:, 1:, None], -1)[..., 0]
-
-
-@pytest.mark.parametrize("dtype", [mx.int32, mx.uint32], ids=str)
-def test_the_loss_is_that_of_mlx_lm(recipe, dtype):
-    default_loss = pytest.importorskip("mlx_lm.tuner.trainer").default_loss
-    model = nn.Embedding(30, 30)
-    batch, spans = mx.random.randint(0, 30, (3, 9), dtype), mx.array([[0, 8], [3, 5], [2, 2]])
-    (ours, our_grads), (theirs, their_grads) = (
-        nn.value_and_grad(model, loss)(model, batch, spans)
-        for loss in (recipe["loss"], default_loss)
+def language_model(width, classes=CLASSES):
+    mx.random.seed(width)
+    model = nn.Sequential(
+        nn.Embedding(classes, width), nn.RMSNorm(width), nn.Linear(width, classes)
     )
-    assert ours[1].item() == theirs[1].item() == 12
-    assert_close(ours[0], theirs[0])
-    assert_close(our_grads["weight"], their_grads["weight"])
+    mx.eval(model.parameters())
+    return model
 
 
-def test_the_optimizer_clips_as_mlx_does(recipe):
-    ours, plain = ({"w": mx.ones(3)} for _ in range(2))
-    clipped, usual = recipe["optimizer"], optim.AdamW(0.1)
-    clipped.learning_rate = 0.1
-    for grads in [{"w": mx.array([30.0, -40, 0])}, {"w": mx.array([-0.1, 0.2, 0.3])}]:
-        clipped.update(ours, grads)
-        usual.update(plain, optim.clip_grad_norm(grads, 1.0)[0])
-    assert_close(ours["w"], plain["w"])
+def value_and_gradients(objective, shape=SHAPE, classes=CLASSES):
+    model, teacher = language_model(8, classes), language_model(12, classes)
+    loss = objectives.on_a_batch(objective, model, teacher, shape, classes)
+    return [leaf for _, leaf in tree_flatten(nn.value_and_grad(model, loss)())]
 
 
-def test_dpo(recipe):
-    assert recipe["tokens"].dtype == mx.uint32
-    plain = at_tokens(log_softmax(recipe["logits"]), recipe["tokens"]) * recipe["mask"]
-    assert_close(recipe["sequence_logprobs"], plain.sum(-1))
+@pytest.mark.parametrize("name", objectives.PLAIN)
+def test_a_recipe_is_its_plain_form(recipes, name):
+    results = (value_and_gradients(f) for f in (recipes[name], objectives.PLAIN[name]))
+    for ours, plain in zip(*results, strict=True):
+        np.testing.assert_allclose(ours, plain, rtol=1e-4, atol=1e-5 * mx.abs(plain).max().item())
 
 
-def test_grpo(recipe):
-    policy, reference = (log_softmax(recipe[name], 0.8) for name in ("logits", "reference_logits"))
-    assert_close(recipe["logprobs"], at_tokens(policy, recipe["tokens"]))
-    assert_close(recipe["entropy"], -(mx.exp(policy) * policy).sum(-1))
-    assert_close(recipe["penalty"], (mx.exp(policy) * (policy - reference)).sum(-1))
+@pytest.mark.large
+@pytest.mark.parametrize("name", objectives.PLAIN)
+def test_a_recipe_never_holds_the_logits(recipes, set_limits, name):
+    set_limits(min_chunk_rows=64)
+    results = value_and_gradients(recipes[name], (4, 512), 2048)
+    assert peak_bytes_of(lambda: results) < 4 * 512 * 2048 * 4 / 2
+
+
+def test_the_step_trains(recipes):
+    step = recipes["make_step"](language_model(8), recipes["sft"])
+    batch = mx.random.randint(0, CLASSES, (4, 10)), mx.ones(SHAPE, mx.bool_)
+    first, second, third = (step(*batch).item() for _ in range(3))
+    assert first > second > third
