@@ -82,6 +82,17 @@ def test_classes_across_memory(backend, shape, dtype):
     check_all_losses(x, y)
 
 
+@pytest.mark.parametrize("order", [[2, 0, 1], [2, 1, 0]], ids=str)
+@pytest.mark.parametrize("dtype", [mx.float32, mx.bfloat16], ids=name_of)
+def test_bands_of_transposed_rows_give_the_same_bits(order, dtype):
+    x, y = (normal((3, 37, 300), dtype, seed=seed) for seed in (0, 1))
+    across = [lay_out(a, order=order) for a in (x, y)]
+    for loss in [ax.kl_div, ax.js_div, lambda a, _: ax.logprobs(a, targets_for(x))]:
+        for inputs in [across, (across[0], y), (x, across[1])]:
+            assert_identical(loss(*inputs), loss(x, y))
+            assert_identical(gradient(loss, *inputs), gradient(loss, x, y))
+
+
 def test_a_certain_target_costs_plus_zero(backend):
     loss = ax.cross_entropy(mx.array([[0.0, -np.inf]]), mx.array([0]))
     assert_identical(loss, mx.array([0.0]))
