@@ -129,7 +129,7 @@ class Cutter {
         operands.push_back(row_input(before_reshapes(inputs[0]), view));
         for (size_t i = 1; i < inputs.size(); ++i) {
           operands.push_back(internals::is_addend(a, i) ? operand(inputs[i], a, view, depth)
-                                                        : shared_input(internals::weight_of(a, i)));
+                                                        : weight(internals::weight_of(a, i)));
         }
         break;
       case Kind::along_rows:
@@ -195,6 +195,15 @@ class Cutter {
       return mx::broadcast_to(x[0], {rows, width}, s);
     };
     return add({spread, {step}});
+  }
+
+  // MLX lays out a weight's gradient as the weight is, if it sees the transpose.
+  int weight(const mx::array& a) {
+    if (kind_of(a) != Kind::transpose) return shared_input(a);
+    const auto permute = [axes = internals::permutation_of(a), s = s_](const Arrays& x, int) {
+      return mx::transpose(x[0], axes, s);
+    };
+    return add({permute, {shared_input(a.inputs()[0])}});
   }
 
   int shared_input(const mx::array& a) { return input({a.id(), kShared}, a, 0); }

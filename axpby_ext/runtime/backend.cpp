@@ -40,8 +40,8 @@ bool Backend::allocate_or_reuse(mx::array& out, const mx::Strides& strides,
   return false;
 }
 
-void Backend::catch_up() const {
-  if (launcher_ == nullptr || !launcher_->wait_for_previous(stream_)) internals::drain(stream_);
+void Backend::catch_up(bool overlap) const {
+  if (launcher_ == nullptr || !launcher_->catch_up(stream_, overlap)) internals::drain(stream_);
 }
 
 void Primitive::eval_cpu(const Arrays& inputs, Arrays& outputs) {

@@ -10,7 +10,7 @@ AX_LIMIT(layer_runs, 4)
 // The floats that a thread may hold of a row, its cotangent and its column sums; and the most with
 // which it has room to read ahead.
 AX_LIMIT(max_held_floats, 192)
-AX_LIMIT(max_floats_reading_ahead, 96)
+AX_LIMIT(max_floats_reading_ahead, 80)
 // The rows that a team takes, if there are enough to fill the GPU. They share the cost of starting.
 AX_LIMIT(rows_to_a_team, 4)
 // Threadgroups that fill the GPU. Each leaves a row of partial sums, if there are any.
@@ -87,7 +87,9 @@ class LayerLaunch {
     const int64_t floats = needed * run_length_ * (1 + int{job_.has(Part::cotangent)} + sums_);
     const bool fits = needed <= (rotates() ? 2 : kLayerRuns) && floats <= limits::max_held_floats;
     constants_.holds_row = fits;
-    constants_.reads_ahead = fits && floats <= limits::max_floats_reading_ahead;
+    // A forward pass with more runs has enough loads in flight.
+    constants_.reads_ahead = fits && floats <= limits::max_floats_reading_ahead &&
+                             (needed <= 2 || job_.has(Part::cotangent));
     constants_.span = fits ? static_cast<int>(span) : kThreads;
     constants_.runs = static_cast<int>(fits && !rotates() ? needed : wanted);
     params_.sweeps =

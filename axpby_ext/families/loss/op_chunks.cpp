@@ -92,8 +92,11 @@ class Runner {
 
   void add_chunk(int begin, int end) {
     const bool first = begin == 0;
-    const Arrays chunk =
-        chunk_of(after(with_rows_, first ? inputs_ : outputs_, !first, s_), begin, end);
+    // There is room for two automatic chunks. Whoever chooses their size wants to hold one.
+    const Wait wait = f_.plan.wanted == kAutomaticChunks ? Wait::all_but_the_last : Wait::all;
+    const Arrays ready = first ? after(with_rows_, inputs_, Wait::nothing, s_)
+                               : after(with_rows_, outputs_, wait, s_);
+    const Arrays chunk = chunk_of(ready, begin, end);
     if (std::exchange(traced_rows_, end - begin) != end - begin) trace_.emplace(f_.body, chunk);
     const Arrays parts = trace_.value().replay(chunk);
     if (first) outputs_ = parts;

@@ -11,8 +11,8 @@ namespace {
 // Its outputs are its first inputs.
 class After final : public Primitive {
  public:
-  After(mx::Stream stream, size_t count, bool drain)
-      : Primitive(stream), count_(count), drain_(drain) {}
+  After(mx::Stream stream, size_t count, Wait wait)
+      : Primitive(stream), count_(count), wait_(wait) {}
 
   [[nodiscard]] const char* name() const override { return "After"; }
 
@@ -31,7 +31,7 @@ class After final : public Primitive {
   void evaluate(const Arrays& inputs, Arrays& outputs, const Backend& backend) override {
     for (size_t i = 0; i < count_; ++i) outputs[i].copy_shared_buffer(inputs[i]);
     internals::drop_unread_inputs(inputs, count_, outputs);
-    if (drain_) backend.catch_up();
+    if (wait_ != Wait::nothing) backend.catch_up(wait_ == Wait::all_but_the_last);
   }
 
   Arrays output_tangents(const Arrays& /*primals*/, const Arrays& /*tangents*/,
@@ -58,15 +58,15 @@ class After final : public Primitive {
   }
 
   size_t count_;
-  bool drain_;
+  Wait wait_;
 };
 
 }  // namespace
 
-Arrays after(const Arrays& arrays, const Arrays& earlier, bool drain, mx::Stream stream) {
+Arrays after(const Arrays& arrays, const Arrays& earlier, Wait wait, mx::Stream stream) {
   Arrays inputs = arrays;
   inputs.insert(inputs.end(), earlier.begin(), earlier.end());
-  return std::make_shared<After>(stream, arrays.size(), drain)->apply(std::move(inputs));
+  return std::make_shared<After>(stream, arrays.size(), wait)->apply(std::move(inputs));
 }
 
 }  // namespace ax

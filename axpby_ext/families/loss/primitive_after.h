@@ -6,8 +6,10 @@
 
 namespace ax {
 
-// `arrays`, once `earlier` have been queued; with `drain`, once they have been computed, where the
-// host can wait for that. No derivative may be taken through it.
-Arrays after(const Arrays& arrays, const Arrays& earlier, bool drain, mx::Stream stream);
+// What the host waits for, where it can: see Backend::catch_up.
+enum class Wait { nothing, all_but_the_last, all };
+
+// `arrays`, once `earlier` have been queued. No derivative may be taken through it.
+Arrays after(const Arrays& arrays, const Arrays& earlier, Wait wait, mx::Stream stream);
 
 }  // namespace ax

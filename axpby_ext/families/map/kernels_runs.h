@@ -132,7 +132,12 @@ AX_FN void map_runs(const AX_THREAD MapBuffers& buffers, MapWork work, Position 
       const Index index = first + r * kThreads * N;
       const int count = count_before(Index(work.size), index, N);
       if (count == 0) break;
-      load_inputs(in[0], buffers, work.dims, work.rank, index, count);
+      // With a branch for each input instead, each load would wait for the one before.
+      if (count == N) {
+        load_inputs(in[0], buffers, work.dims, work.rank, index, N);
+      } else {
+        load_inputs(in[0], buffers, work.dims, work.rank, index, count);
+      }
       finish_run(buffers, work.numbers, work.period, index, count, in[0]);
     }
   }

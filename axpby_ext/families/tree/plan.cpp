@@ -6,7 +6,6 @@
 #include "families/tree/params.h"
 
 namespace ax {
-AX_LIMIT(most_leaves, 9)
 namespace {
 
 ReduceJob sum_of_map(Map map, const mx::array& a, const mx::array& result) {
@@ -27,8 +26,8 @@ ReduceJob sum_of_map(Map map, const mx::array& a, const mx::array& result) {
 
 int leaves_in_launch(const Program& program, int own) {
   const int shared = program.inputs - own;
-  return std::min({int(limits::most_leaves), (gpu::kTreeInputs - shared) / own,
-                   gpu::kTreeOutputs / program.outputs});
+  return std::min(
+      {gpu::kMapLeaves, (gpu::kTreeInputs - shared) / own, gpu::kTreeOutputs / program.outputs});
 }
 
 ReduceJob sum_of_squares(const mx::array& leaf, const mx::array& result) {

@@ -87,13 +87,10 @@ class CudaLauncher final : public Launcher {
     mx::cu::get_command_encoder(stream).add_temporary(temporary);
   }
 
-  bool wait_for_previous(mx::Stream stream) override {
-    const char* TMP = getenv("AXTMP_LAG");
-    const int mode = TMP ? atoi(TMP) : 1;
-    if (mode == 2) return true;
+  bool catch_up(mx::Stream stream, bool overlap) override {
     thread_local std::future<void> previous;
     std::future<void> next = internals::once_freed(mx::cu::get_command_encoder(stream));
-    if (mode == 1) std::swap(next, previous);
+    if (overlap) std::swap(next, previous);
     if (next.valid()) next.wait();
     return true;
   }

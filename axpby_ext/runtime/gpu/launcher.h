@@ -60,9 +60,8 @@ class Launcher {
   // Families ask Queue::scratch for one.
   virtual void keep(const mx::array& temporary, mx::Stream stream) = 0;
 
-  // Waits until the work that was queued before the previous call has run and freed its memory, so
-  // that the device stays busy meanwhile. False if it has no way to.
-  virtual bool wait_for_previous(mx::Stream /*stream*/) { return false; }
+  // As Backend::catch_up. False if it has no way to tell when memory has been freed.
+  virtual bool catch_up(mx::Stream /*stream*/, bool /*overlap*/) { return false; }
 };
 
 }  // namespace ax::gpu

@@ -19,6 +19,8 @@ def swapped_class(swap: Swap, original: type) -> type:
         return (_new_layer, (swap, original), *object.__reduce_ex__(layer, protocol)[2:])
 
     members = {"__call__": swap.call, "__reduce_ex__": reduce, "_axpby_swap": swap}
+    # Generation is bound by the host, so a `call` reads this and does not ask `original_class`.
+    members["_axpby_original"] = original
     return type(original.__name__, (original,), {"__module__": __name__, **members})
 
 
@@ -33,7 +35,8 @@ def swap_of(layer: Module) -> Swap | None:
 
 
 def original_class(layer: Module) -> type:
-    return type(layer).__mro__[1 if swap_of(layer) else 0]
+    original: type = vars(type(layer)).get("_axpby_original", type(layer))
+    return original
 
 
 def set_classes(changes: list[tuple[Module, type]]) -> None:

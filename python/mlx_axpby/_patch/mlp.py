@@ -76,7 +76,7 @@ def form_in(layer: Module) -> Form | None:
 
 
 def call(layer: Module, x: mx.array) -> Any:
-    function = original_class(layer).__call__
+    function = layer._axpby_original.__call__
     return (form_of(function) or function)(layer, x)
 
 

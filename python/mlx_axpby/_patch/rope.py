@@ -13,7 +13,6 @@ import mlx.core as mx
 from mlx.nn.layers.base import Module
 
 from mlx_axpby._ext import _rope, rope
-from mlx_axpby._patch.classes import original_class
 from mlx_axpby._patch.swap import Specimen, Swap, calls_fast, noise
 
 WITH_OUR_ROPE = SimpleNamespace(
@@ -54,7 +53,7 @@ def replacement(function: FunctionType) -> Callable[..., Any]:
 
 
 def call(layer: Module, *args: Any, **kwargs: Any) -> Any:
-    return replacement(original_class(layer).__call__)(layer, *args, **kwargs)
+    return replacement(layer._axpby_original.__call__)(layer, *args, **kwargs)
 
 
 def dims_of(layer: Module) -> int | None:
