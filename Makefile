@@ -16,6 +16,8 @@ CXX_FILES := $(shell find axpby_ext tests tools -name '*.h' -o -name '*.cpp' -o 
 
 demo: $(VENV)/.examples
 	$(BIN)/python examples/train_digits.py
+	@if $(BIN)/pip show --quiet mlx-lm; then $(BIN)/python examples/tiny_lm.py; \
+	  else echo "The language model's demo needs Python 3.11 or later."; fi
 
 test: install
 	$(BIN)/pytest -q -n auto
@@ -80,7 +82,7 @@ EDITABLE = $(PIP) --no-build-isolation -Cbuild-dir=$(BUILD) -e
 
 $(VENV)/.examples: $(VENV)/.requirements $(BUILD_INPUTS)
 	@echo "Compiling the extension. The first time, this takes a few minutes."
-	$(EDITABLE) ".[$(BACKEND),examples]"
+	$(EDITABLE) ".[$(BACKEND),examples,lm]"
 	touch $@
 
 $(VENV)/.dev: $(VENV)/.requirements $(BUILD_INPUTS)

@@ -1,6 +1,5 @@
 """Whole training runs: the examples, and our ops beside plain MLX's."""
 
-import json
 import re
 
 import mlx.core as mx
@@ -8,10 +7,11 @@ import mlx.nn as nn
 import mlx.optimizers as optim
 import numpy as np
 import pytest
-from mlx.utils import tree_flatten, tree_map
+from mlx.utils import tree_map
 
 import mlx_axpby as ax
 from processes import ROOT, launch_two, python
+from saved_model import save_tiny_model
 
 EXAMPLES = ROOT / "examples"
 
@@ -71,22 +71,14 @@ def test_two_processes_train_as_one_does():
     np.testing.assert_allclose(np.array(two, float), np.array(one, float), rtol=1e-3)
 
 
-def save_tiny_model(folder, seed):
-    from mlx_lm.models import llama
-    from tokenizers import Tokenizer, models, pre_tokenizers
-    from transformers import PreTrainedTokenizerFast
-
-    words = ["<end>", "The", "ferry", "to", "leaves", "at", ".", "Ash", "six", "Elm", "four"]
-    tokenizer = Tokenizer(models.WordLevel({word: i for i, word in enumerate(words)}, "<end>"))
-    tokenizer.pre_tokenizer = pre_tokenizers.Whitespace()
-    PreTrainedTokenizerFast(tokenizer_object=tokenizer, eos_token="<end>").save_pretrained(folder)
-    sizes = {"hidden_size": 16, "intermediate_size": 32, "vocab_size": 100, "rms_norm_eps": 1e-5}
-    config = {"model_type": "llama", "num_hidden_layers": 1, "num_attention_heads": 2, **sizes}
-    (folder / "config.json").write_text(json.dumps(config))
-    mx.random.seed(seed)
-    weights = dict(tree_flatten(llama.Model(llama.ModelArgs(**config)).parameters()))
-    mx.save_safetensors(folder / "model.safetensors", weights)
-    return folder
+def test_the_tiny_language_model():
+    pytest.importorskip("mlx_lm")
+    command = [EXAMPLES / "tiny_lm.py", "--steps", 3, "--tokens", 8]
+    output = python(*command, MLX_DISABLE_COMPILE="1").stdout
+    rows = re.findall(r"ms a step +[\d.]+ MiB  loss ([\d.]+) -> ([\d.]+)", output)
+    stock, ours = np.array(rows, float)
+    assert ours[1] < ours[0]
+    np.testing.assert_allclose(ours, stock, rtol=2e-3)
 
 
 @pytest.mark.filterwarnings("ignore")

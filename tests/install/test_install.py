@@ -8,6 +8,7 @@ import zipfile
 import pytest
 
 from processes import ROOT
+from saved_model import save_tiny_model
 
 pytestmark = pytest.mark.toolchain
 
@@ -66,3 +67,16 @@ def test_the_digits_example_runs(request, tmp_path, clone, source):
         run(*installer, f"{archive}[cpu,examples]")
     output = run(python, clone / "examples/train_digits.py", cwd=tmp_path)
     assert float(output.rpartition("test accuracy: ")[2]) >= 0.95
+
+
+def test_the_lora_command_runs_from_the_wheel(built, tmp_path):
+    pytest.importorskip("mlx_lm")
+    run(sys.executable, "-m", "venv", tmp_path / "venv")
+    python = tmp_path / "venv/bin/python"
+    run(python, "-m", "pip", "install", f"{built['whl']}[cpu,lm]")
+    for name in ["train", "valid"]:
+        (tmp_path / f"{name}.jsonl").write_text('{"text": "The ferry to Ash leaves at six."}\n' * 4)
+    flags = ["--model", save_tiny_model(tmp_path / "model", 0), "--data", ".", "--num-layers", 1]
+    output = run(python, "-m", "mlx_axpby", "lora", *flags, "--train", "--iters", 2, cwd=tmp_path)
+    assert "lora: swapped 7 layers" in output
+    assert (tmp_path / "adapters/adapters.safetensors").exists()
