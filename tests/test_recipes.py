@@ -44,9 +44,10 @@ def test_a_recipe_is_its_plain_form(recipes, name):
 @pytest.mark.large
 @pytest.mark.parametrize("name", objectives.PLAIN)
 def test_a_recipe_never_holds_the_logits(recipes, set_limits, name):
+    """In 128 chunks, since on CUDA a product's workspace can be several times a chunk."""
     set_limits(min_chunk_rows=64)
-    results = value_and_gradients(recipes[name], (4, 512), 2048)
-    assert peak_bytes_of(lambda: results) < 4 * 512 * 2048 * 4 / 2
+    results = value_and_gradients(recipes[name], (4, 2048), 2048)
+    assert peak_bytes_of(lambda: results) < 4 * 2048 * 2048 * 4 / 2
 
 
 def test_the_step_trains(recipes):

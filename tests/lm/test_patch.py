@@ -139,14 +139,16 @@ def test_a_copy_is_patched_too(duplicate):
 
 
 @pytest.mark.parametrize("dtype", [mx.float32, mx.bfloat16], ids=name_of)
-@pytest.mark.parametrize("quantized", [None, {"bits": 4}, {"mode": "mxfp4", "group_size": 32}])
+@pytest.mark.parametrize("quantized", [None, "affine", "mxfp4"])
 @pytest.mark.parametrize("shape", [(64,), (7, 64), (2, 16, 64), (2, 3, 1, 64)])
 def test_lora_with_the_same_dropout(backend, dtype, quantized, shape):
     layer = lora_layer(dtype, outputs=128, dropout=0.25, bias=True)
     if quantized and np.prod(shape[:-1]) < 8 and backend == "gpu" and mx.cuda.is_available():
         pytest.skip("MLX's own quantized layer fails, or has a wrong gradient, for so few rows")
     if quantized:
-        layer.linear = layer.linear.to_quantized(**quantized)
+        # Several groups to a row, as in any model. For one, MLX has a kernel of its own on an H100,
+        # and results can be garbage.
+        layer.linear = layer.linear.to_quantized(group_size=32, bits=4, mode=quantized)
     x = mx.random.normal(shape).astype(dtype)
 
     def run():
