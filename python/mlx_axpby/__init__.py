@@ -1,4 +1,4 @@
-"""The memory-bound half of an MLX training step, fast and right to the last bits."""
+"""The memory-bound half of an MLX training step, at the speed of memory."""
 
 # First, so that a missing or mismatched MLX is explained.
 from mlx_axpby import _built, _load  # isort: split
