@@ -13,6 +13,7 @@ from mlx.utils import tree_flatten
 
 import mlx_axpby as ax
 from arrays import assert_identical, name_of, to_numpy
+from families.loss.heads import primitives
 from memory import peak_bytes_of
 from mlx_axpby import _patch
 
@@ -259,6 +260,16 @@ def test_metal_gets_only_what_moves_fewer_bytes(as_on_metal):
     assert sorted(report.swapped) == ["lora", "mlp", "norm"]
     assert "Metal" in report.left["model.embed_tokens"]
     assert not ax.patch(model, unmeasured=True).left
+
+
+def test_the_gradients_of_a_shared_input_meet_in_one_sum():
+    layers = nn.Sequential(*(lora_layer(mx.float32, inputs=8) for _ in range(3)))
+    ax.patch(layers)
+    mx.eval(layers.parameters())
+    mx.enable_compile()
+    slope = mx.compile(mx.grad(lambda x: sum(f(x).sum() for f in layers.layers)))
+    sums = [name for name in primitives(slope(mx.ones((2, 3, 8)))).elements() if "Add" in name]
+    assert sums == ["Compiled" + 5 * "Add"]
 
 
 def wrong_value(layer, x):
