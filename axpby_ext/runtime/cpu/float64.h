@@ -41,11 +41,18 @@ AX_FN double with_sign(double y, double x) { return __builtin_copysign(y, x); }
 AX_FN double binary_exponent(double x) { return __builtin_logb(x); }
 
 AX_FN double moderate_exponent(double x) { return binary_exponent(x); }
-AX_FN double inverse_scale(double x) { return __builtin_ldexp(1.0, -__builtin_ilogb(x)); }
+
+// The lanes that pad a loop hold any bits, so this and the next must be defined for all.
+AX_FN double inverse_scale(double x) {
+  constexpr uint64_t kExponent = uint64_t{0x7ff} << 52;
+  constexpr uint64_t kOne = uint64_t{0x3ff} << 52;
+  return __builtin_bit_cast(double, 2 * kOne - (__builtin_bit_cast(uint64_t, x) & kExponent));
+}
 
 // For a whole number n of any size.
 AX_FN double times_power_of_two(double x, double n) {
   constexpr double kSaturated = 1e4;
+  if (__builtin_isnan(n)) return n;
   return __builtin_ldexp(x, static_cast<int>(at_least(at_most(n, kSaturated), -kSaturated)));
 }
 
