@@ -5,6 +5,7 @@
 #include "core/internals/arrays.h"
 #include "core/internals/graph.h"
 #include "core/strides.h"
+#include "runtime/cpu/alignment.h"
 #include "runtime/cpu/memory.h"
 #include "runtime/gpu/loader.h"
 
@@ -48,7 +49,11 @@ void Primitive::eval_cpu(const Arrays& inputs, Arrays& outputs) {
   if (gpu::emulator() != nullptr && !has_float64(inputs) && !has_float64(outputs)) {
     return eval_gpu(inputs, outputs);
   }
-  evaluate(inputs, outputs, Backend(nullptr, stream()));
+  const Backend backend(nullptr, stream());
+  if (std::ranges::all_of(inputs, cpu::is_aligned)) return evaluate(inputs, outputs, backend);
+  Arrays readable;
+  for (const mx::array& input : inputs) readable.push_back(cpu::aligned(input, {stream()}));
+  evaluate(readable, outputs, backend);
 }
 
 void Primitive::eval_gpu(const Arrays& inputs, Arrays& outputs) {

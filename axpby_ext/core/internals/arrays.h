@@ -1,6 +1,8 @@
 // How MLX lays out its classes and its arrays' memory.
 #pragma once
 
+#include <cstring>
+
 #include "math/types.h"
 #include "mlx/backend/common/utils.h"
 
@@ -59,6 +61,14 @@ inline mx::array element_of(const mx::array& a, int64_t index) {
   const int64_t offset = a.size() == 0 ? 0 : index * a.strides()[0];
   view.copy_shared_buffer(a, strides, {false, false, false}, view.size(), offset);
   return view;
+}
+
+// The value at `index` in an evaluated array's memory, which may start at any address.
+template <class T>
+T value_at(const mx::array& a, size_t index = 0) {
+  T value;
+  std::memcpy(&value, a.data<std::byte>() + index * sizeof(T), sizeof(T));
+  return value;
 }
 
 // Whether nothing else needs the memory of `input`, and it is not far too large for `out`.

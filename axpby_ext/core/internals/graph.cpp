@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <exception>
 
+#include "core/internals/arrays.h"
 #include "mlx/backend/metal/metal.h"
 #include "mlx/ops.h"
 #include "mlx/transforms.h"
@@ -35,20 +36,20 @@ std::optional<double> known_value(const mx::array& a) {
   using enum mx::Dtype::Val;
   switch (a.dtype().val()) {
     case bool_:
-    case uint8: return *a.data<uint8_t>();
-    case uint16: return *a.data<uint16_t>();
-    case uint32: return *a.data<uint32_t>();
-    case uint64: return *a.data<uint64_t>();
-    case int8: return *a.data<int8_t>();
-    case int16: return *a.data<int16_t>();
-    case int32: return *a.data<int32_t>();
-    case int64: return *a.data<int64_t>();
-    case float16: return static_cast<float>(*a.data<mx::float16_t>());
-    case bfloat16: return static_cast<float>(*a.data<mx::bfloat16_t>());
-    case float32: return *a.data<float>();
-    case float64: return *a.data<double>();
+    case uint8: return value_at<uint8_t>(a);
+    case uint16: return value_at<uint16_t>(a);
+    case uint32: return value_at<uint32_t>(a);
+    case uint64: return value_at<uint64_t>(a);
+    case int8: return value_at<int8_t>(a);
+    case int16: return value_at<int16_t>(a);
+    case int32: return value_at<int32_t>(a);
+    case int64: return value_at<int64_t>(a);
+    case float16: return static_cast<float>(value_at<mx::float16_t>(a));
+    case bfloat16: return static_cast<float>(value_at<mx::bfloat16_t>(a));
+    case float32: return value_at<float>(a);
+    case float64: return value_at<double>(a);
     default:
-      return a.data<float>()[1] == 0 ? std::optional<double>(*a.data<float>()) : std::nullopt;
+      return value_at<float>(a, 1) == 0 ? std::optional<double>(value_at<float>(a)) : std::nullopt;
   }
 }
 
@@ -73,6 +74,8 @@ bool try_eval(std::vector<mx::array> arrays) {
 
 SoleHolder::SoleHolder(const std::vector<mx::array>& inputs, std::vector<mx::array>& outputs)
     : inputs_(inputs), outputs_(outputs) {
+  // Stand-ins for the inputs do not keep them alive.
+  if (std::ranges::none_of(outputs_, [&](mx::array& a) { return &a.inputs() == &inputs_; })) return;
   for (mx::array& output : outputs_) {
     if (&output.inputs() != &inputs_) output.inputs().clear();
   }

@@ -3,6 +3,7 @@
 #include <cmath>
 #include <cstring>
 
+#include "core/internals/arrays.h"
 #include "core/internals/graph.h"
 #include "families/reduce/op.h"
 #include "mlx/ops.h"
@@ -33,14 +34,14 @@ void check_range_as(const char* op, const mx::array& indices, int64_t length, mx
 
   mx::array all = mx::contiguous(mx::astype(indices, wide, s), false, s);
   all.eval();
-  const std::span values(all.data<T>(), all.size());
-  const auto bad = std::ranges::find_if(values, [=](T i) { return !is_in_range(i, length); });
+  int64_t rest = 0;
+  while (is_in_range(internals::value_at<T>(all, rest), length)) ++rest;
+  const T bad = internals::value_at<T>(all, rest);
   mx::Shape place = all.shape();
-  int64_t rest = bad - values.begin();
   for (size_t axis = place.size(); axis-- > 0; rest /= all.shape()[axis]) {
     place[axis] = static_cast<int>(rest % place[axis]);
   }
-  fail<std::out_of_range>(op, "indices has ", *bad, " at ", describe(place),
+  fail<std::out_of_range>(op, "indices has ", bad, " at ", describe(place),
                           ", which is out of bounds for an axis of size ", length, ".");
 }
 
