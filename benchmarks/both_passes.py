@@ -8,9 +8,10 @@ import mlx.core as mx
 
 import mlx_axpby as ax
 from formulas import formula
-from mlx_axpby._commands.timing import Runner, mlx_runner, on_gpu, race
+from mlx_axpby._commands.timing import Runner, mlx_runner, race
 from mlx_axpby._families import cases
 from mlx_axpby._families._case import Case, Function, cotangent, dtype_name
+from mlx_axpby._info import on_gpu
 from peers import repeat, to_torch
 
 #: Their backward passes read the cotangent alone.

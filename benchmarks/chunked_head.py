@@ -10,7 +10,8 @@ from functools import partial
 import mlx.core as mx
 
 import mlx_axpby as ax
-from mlx_axpby._commands.timing import mlx_runner, on_gpu, race
+from mlx_axpby._commands.timing import mlx_runner, race
+from mlx_axpby._info import on_gpu
 from peaks import peak_of
 
 #: By head: the arguments that get gradients, and the most time on an H100, beside the whole's.

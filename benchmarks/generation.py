@@ -8,7 +8,8 @@ from mlx_lm.tuner import linear_to_lora_layers
 
 import architectures
 import mlx_axpby as ax
-from mlx_axpby._commands.timing import Runner, on_gpu, race
+from mlx_axpby._commands.timing import Runner, race
+from mlx_axpby._info import on_gpu
 from training_step import LORA, LORA_LAYERS
 
 PROMPT = 32

@@ -14,8 +14,9 @@ import numpy as np
 
 from formulas import Formula, formula
 from mlx_axpby._commands import bench
-from mlx_axpby._commands.timing import Runner, on_gpu
+from mlx_axpby._commands.timing import Runner
 from mlx_axpby._families._case import Case, dtype_name
+from mlx_axpby._info import on_gpu
 
 
 def to_numpy(a: mx.array) -> np.ndarray:

@@ -13,7 +13,7 @@ from mlx_lm.tuner import linear_to_lora_layers
 import architectures
 import mlx_axpby as ax
 import objectives
-from mlx_axpby._commands.timing import on_gpu
+from mlx_axpby._info import on_gpu
 from peaks import peak_of
 from training_step import LORA, LORA_LAYERS
 

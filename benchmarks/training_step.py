@@ -27,6 +27,7 @@ import architectures
 import mlx_axpby as ax
 import policy_step
 from kernel_times import GROUPS, IDLE, by_group, kernel_times
+from mlx_axpby._info import on_gpu
 from peaks import peak_of
 
 
@@ -199,8 +200,7 @@ def report_steps(processes: ProcessPoolExecutor, args: argparse.Namespace) -> No
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
     add = parser.add_argument
-    on_gpu = mx.default_device().type == mx.gpu
-    add("--model", choices=architectures.SHAPES, default="0.6b" if on_gpu else "small")
+    add("--model", choices=architectures.SHAPES, default="0.6b" if on_gpu() else "small")
     add("--workloads", nargs="+", choices=WORKLOADS, default=list(WORKLOADS))
     add("--layers", type=int, help="in place of the model's")
     add("--batch", type=int, help="in place of each workload's")

@@ -13,8 +13,9 @@ import mlx.core as mx
 import mlx.optimizers as optim
 
 import mlx_axpby as ax
-from mlx_axpby._commands.timing import Runner, on_gpu, race
+from mlx_axpby._commands.timing import Runner, race
 from mlx_axpby._families._case import Shape, dtype_name
+from mlx_axpby._info import on_gpu
 from peaks import peak_of
 from peers import repeat
 

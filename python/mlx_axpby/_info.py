@@ -2,6 +2,8 @@
 
 from typing import TypedDict
 
+import mlx.core as mx
+
 from mlx_axpby import _ext
 from mlx_axpby._built import MLX_VERSION, VERSION
 
@@ -12,6 +14,10 @@ class Info(TypedDict):
     cpu_isa: str
     threads: int
     gpu: str | None
+
+
+def on_gpu() -> bool:
+    return mx.default_device().type == mx.gpu
 
 
 def info() -> Info:

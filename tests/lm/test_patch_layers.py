@@ -1,5 +1,7 @@
 """The swaps of norms and ropes."""
 
+import copy
+
 import pytest
 
 pytest.importorskip("mlx_lm")
@@ -12,6 +14,7 @@ from mlx_lm.models.cache import make_prompt_cache
 import mlx_axpby as ax
 from arrays import assert_identical
 from families.loss.heads import assert_close, primitives
+from mlx_axpby import _patch
 from tools.lm import models
 
 pytestmark = pytest.mark.usefixtures("uncompiled")
@@ -90,17 +93,36 @@ def test_a_norm_that_does_more_is_left():
     ]
 
 
+def next_token(model, tokens=((4,), (5,))):
+    """After a prompt whose cache is zeros, so that no swap has a part in it."""
+    cache = make_prompt_cache(model)
+    model(mx.array([[1, 2, 3]] * 2), cache=cache)
+    for layer in cache:
+        layer.keys, layer.values = mx.zeros_like(layer.keys), mx.zeros_like(layer.values)
+    return model(mx.array(tokens), cache=cache)
+
+
 @pytest.mark.parametrize("name", ["qwen3", "gemma3_text"])
-def test_a_token_of_generation_has_fewer_primitives(name):
-    model = models.build(name, mx.bfloat16)
-
-    def for_next_token():
-        cache = make_prompt_cache(model)
-        mx.eval(model(mx.array([[1, 2, 3]]), cache=cache))
-        return primitives(model(mx.array([[4]]), cache=cache))
-
-    stock = for_next_token()
+def test_a_token_of_generation_on_the_cpu_has_fewer_primitives(name):
+    model = models.build(name, mx.bfloat16).eval()
+    stock = primitives(next_token(model))
     swapped = ax.patch(model).swapped
-    ours = for_next_token()
+    ours = primitives(next_token(model))
     assert ours["Layer"] == len(swapped["norm"])  # each rope is in the pass of a norm
     assert ours.total() < stock.total()
+
+
+@pytest.mark.parametrize("name", ["qwen3", "gemma3_text", "llama"])
+def test_a_token_of_generation_on_a_gpu_is_stocks(backend, monkeypatch, name):
+    model = models.add_adapters(models.build(name, mx.bfloat16)).eval()
+    mx.eval(next_token(model))  # and with it the weights and the frequencies
+    stock = next_token(model)
+    if backend != "gpu":
+        monkeypatch.setattr(_patch, "on_gpu", lambda: True)
+    ax.patch(model, unmeasured=True)
+    counts = primitives(stock)
+    for ours in [next_token(model), next_token(copy.deepcopy(model))]:
+        assert primitives(ours) == counts
+        assert_identical(ours, stock)
+    for other in [next_token(model, [[4, 5]] * 2), next_token(model.train())]:
+        assert {"Layer", "Fused", "AddMM"} <= set(primitives(other))

@@ -14,9 +14,10 @@ import mlx.core as mx
 
 import mlx_axpby as ax
 from mlx_axpby._commands import common
-from mlx_axpby._commands.timing import Runner, copy_runner, mlx_runner, on_gpu, race
+from mlx_axpby._commands.timing import Runner, copy_runner, mlx_runner, race
 from mlx_axpby._commands.trial import Problem
 from mlx_axpby._families._case import Case, Shape, Trial
+from mlx_axpby._info import on_gpu
 
 #: More runners for a case, its inputs, and whether the first of those is transposed.
 Rivals = Callable[[Case, list[mx.array], bool], dict[str, Runner]]

@@ -6,6 +6,8 @@ from typing import Any
 
 import mlx.core as mx
 
+from mlx_axpby._info import on_gpu
+
 #: Runs the call this many times, and returns when all have finished.
 Runner = Callable[[int], None]
 
@@ -19,10 +21,6 @@ MIN_TURN = 0.004
 PATIENCE = 0.4
 #: Idle seconds before a turn on the CPU, for the threads of the previous rival to stop spinning.
 PAUSE = 0.005
-
-
-def on_gpu() -> bool:
-    return mx.default_device() == mx.Device(mx.gpu)
 
 
 def mlx_runner(function: Callable[..., Any], inputs: list[mx.array]) -> Runner:

@@ -3,11 +3,11 @@
 import warnings
 from collections.abc import Iterable
 
-import mlx.core as mx
 from mlx.nn.layers.base import Module
 
 from mlx_axpby import _ext
 from mlx_axpby._arguments import wrong_type
+from mlx_axpby._info import on_gpu
 from mlx_axpby._patch.classes import original_class, set_classes, swap_of, swapped_class
 from mlx_axpby._patch.embedding import EMBEDDING
 from mlx_axpby._patch.lora import LORA
@@ -71,7 +71,7 @@ def patch(model: Module, *, skip: Iterable[str] = (), unmeasured: bool = False) 
             reason = reason_to_leave(swap, layer)
             entries.append(Entry(swap.kind, path, not reason, reason or swap.describe(layer)))
             if not reason:
-                changes.append((layer, swapped_class(swap, type(layer))))
+                changes.append((layer, swapped_class(swap, type(layer), on_gpu())))
     set_classes(changes)
     return Report(tuple(entries))
 
@@ -87,7 +87,7 @@ def unpatch(model: Module) -> None:
 
 
 def on_metal() -> bool:
-    return _ext._gpu() == "metal" and mx.default_device().type == mx.gpu
+    return _ext._gpu() == "metal" and on_gpu()
 
 
 def after_trial(name: str, disagreement: str | None) -> str | None:

@@ -4,6 +4,7 @@ The layer stays the same object with the same contents, so its parameters, what 
 every reference to it are untouched, and `isinstance` says what it said.
 """
 
+from collections.abc import Callable
 from functools import cache
 from typing import Any
 
@@ -12,20 +13,39 @@ from mlx.nn.layers.base import Module
 from mlx_axpby._patch.swap import Swap
 
 
+def _unless_generating(ours: Callable[..., Any], original: type) -> Callable[..., Any]:
+    """On a GPU a token of generation is bound by the host, where MLX's ops cost less than ours.
+
+    Its axis of positions has length 1, and comes before or after that of the heads. This runs
+    hundreds of times for a token, so it calls no helper and packs no arguments that it need not.
+    """
+
+    def plain(layer: Module, x: Any) -> Any:
+        generates = not layer._training and 1 in getattr(x, "shape", ())[1:-1]
+        return (original.__call__ if generates else ours)(layer, x)
+
+    def with_options(layer: Module, *args: Any, **kwargs: Any) -> Any:
+        generates = not layer._training and args and 1 in args[0].shape[1:-1]
+        return (original.__call__ if generates else ours)(layer, *args, **kwargs)
+
+    return plain if ours.__code__.co_argcount == 2 else with_options
+
+
 @cache
-def swapped_class(swap: Swap, original: type) -> type:
+def swapped_class(swap: Swap, original: type, for_gpu: bool = False) -> type:
     def reduce(layer: Module, protocol: int) -> tuple[Any, ...]:
         # For pickle, which would look for this class by its name, and find the original.
-        return (_new_layer, (swap, original), *object.__reduce_ex__(layer, protocol)[2:])
+        return (_new_layer, (swap, original, for_gpu), *object.__reduce_ex__(layer, protocol)[2:])
 
-    members = {"__call__": swap.call, "__reduce_ex__": reduce, "_axpby_swap": swap}
+    call = _unless_generating(swap.call, original) if for_gpu else swap.call
+    members = {"__call__": call, "__reduce_ex__": reduce, "_axpby_swap": swap}
     # Generation is bound by the host, so a `call` reads this and does not ask `original_class`.
     members["_axpby_original"] = original
     return type(original.__name__, (original,), {"__module__": __name__, **members})
 
 
-def _new_layer(swap: Swap, original: type) -> Module:
-    layer: Module = dict.__new__(swapped_class(swap, original))
+def _new_layer(swap: Swap, original: type, for_gpu: bool = False) -> Module:
+    layer: Module = dict.__new__(swapped_class(swap, original, for_gpu))
     return layer
 
 

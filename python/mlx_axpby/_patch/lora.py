@@ -16,12 +16,11 @@ def call(layer: Module, x: mx.array) -> mx.array:
     """`ax.lora`, with the sum made inside the second product.
 
     MLX would reshape around each product, and short steps are bound by the number of primitives.
-    In training each branch has its own reshape of `x`. Then the gradients of all that read it meet
-    in one chain of sums, which `mx.compile` makes one pass.
+    Each branch has its own reshape of `x`. Then the gradients of all that read it meet in one chain
+    of sums, which `mx.compile` makes one pass.
     """
-    rows = x.reshape(-1, x.shape[-1])
-    base = layer.linear(rows)
-    rows = layer.dropout(x.reshape(rows.shape) if layer.training else rows)
+    base = layer.linear(x.reshape(-1, x.shape[-1]))
+    rows = layer.dropout(x.reshape(-1, x.shape[-1]))
     down, up = factors(rows, layer.lora_a, layer.lora_b, layer.scale, base.dtype)
     return mx.addmm(base, down, up).astype(base.dtype).reshape(*x.shape[:-1], base.shape[-1])
 
