@@ -14,8 +14,9 @@ from collections.abc import Callable
 import mlx.core as mx
 
 import mlx_axpby as ax
+from mlx_axpby._info import on_gpu
 
-ON_GPU = mx.default_device() == mx.Device(mx.gpu)
+ON_GPU = on_gpu()
 STEPS = 1000 if ON_GPU else 100
 MOST_ROWS = 8192 if ON_GPU else 512
 COLUMNS = 2048
