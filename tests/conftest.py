@@ -69,6 +69,13 @@ def _cpu_by_default():
         yield
 
 
+@pytest.fixture(autouse=True)
+def _no_cached_buffers_where_memory_is_measured(request):
+    """MLX may hand out a freed buffer that is two pages too long, and then does not donate it."""
+    if hasattr(request.module, "peak_bytes_of"):
+        mx.clear_cache()
+
+
 @pytest.fixture(scope="session")
 def emulator_library(request):
     from tools.metal import emulator
