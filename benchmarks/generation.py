@@ -13,8 +13,8 @@ from mlx_axpby._info import on_gpu
 from training_step import LORA, LORA_LAYERS
 
 PROMPT = 32
-#: Tokens to a call.
-TOKENS = 8
+#: A token is bound by the host, whose speed drifts. So the sides take many short turns.
+ROUNDS = 8
 
 
 def generator(name: str, adapters: bool, patched: bool) -> Runner:
@@ -24,10 +24,13 @@ def generator(name: str, adapters: bool, patched: bool) -> Runner:
     if patched:
         ax.patch(model, unmeasured=True)
     mx.eval(model.eval().parameters())
+    stream = mx.default_stream(mx.default_device())
+    tokens = generate_step(mx.arange(PROMPT), model, max_tokens=-1, stream=stream)
 
     def run(calls: int) -> None:
-        for _ in generate_step(mx.arange(PROMPT), model, max_tokens=calls * TOKENS):
-            pass
+        for _ in range(calls):
+            next(tokens)
+        mx.synchronize(stream)  # the generator is a token ahead
 
     return run
 
@@ -41,8 +44,8 @@ def main() -> None:
     print("| model | stock, ms a token | patched | speed |\n|---|--:|--:|--:|")
     for adapters in (False, True):
         runners = {"stock": generator(name, adapters, False), "ax": generator(name, adapters, True)}
-        rounds = [race(runners) for _ in range(2)]  # a long turn is a rival's only one in a race
-        stock, ours = (1e3 * min(times[side] for times in rounds) / TOKENS for side in runners)
+        rounds = [race(runners, turns=2) for _ in range(ROUNDS)]
+        stock, ours = (1e3 * min(times[side] for times in rounds) for side in runners)
         print(f"| {name}{', LoRA' * adapters} | {stock:.3g} | {ours:.3g} | {stock / ours:.2f}x |")
 
 
