@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 import mlx.core as mx
 
 from mlx_axpby._arguments import to_device, to_floats, wrong_type
+from mlx_axpby._info import on_gpu
 
 if TYPE_CHECKING:
     from mlx_axpby._ext import ArrayLike, StreamOrDevice
@@ -45,7 +46,7 @@ def lora(
         down, up = factors(x, a, b, scale, base.dtype)
         # Not mx.addmm: it has no vmap over its first argument alone, and its gradient does not
         # follow new shapes under a shapeless compile.
-        return (base + down @ up).astype(base.dtype)
+        return (base + _product(down, up)).astype(base.dtype)
 
 
 def factors(
@@ -58,8 +59,20 @@ def factors(
     wide = mx.float64 if mx.float64 in (x.dtype, a.dtype, b.dtype, result) else mx.float32
     first = mx.bfloat16 if (x.dtype, wide) == (mx.bfloat16, mx.float32) else wide
     second = first if result == first else wide
-    down = x.astype(first) @ a.astype(first)
+    down = _product(x.astype(first), a.astype(first))
     return down.astype(second), (scale * b.astype(wide)).astype(second)
+
+
+def _product(left: mx.array, right: mx.array) -> mx.array:
+    """`left @ right`, written out if there is nothing to multiply on the CPU.
+
+    There, MLX frees its copy of an operand before making it if the result is empty, as it is in one
+    pass or the other. In its CUDA build, that crashes the process.
+    """
+    if (left.size and right.size) or on_gpu():
+        return left @ right
+    wide = mx.result_type(left, mx.float32)  # a shapeless graph may meet longer sums
+    return (mx.expand_dims(left.astype(wide), -1) * right).sum(-2).astype(left.dtype)
 
 
 def _check_shapes(x: mx.array, base: mx.array, a: mx.array, b: mx.array) -> None:

@@ -11,6 +11,7 @@ import pytest
 
 import mlx_axpby as ax
 from arrays import FLOATS, assert_identical, from_numpy, name_of, to_numpy
+from families.loss.heads import primitives
 from memory import peak_bytes_of
 from views import VIEWS
 
@@ -105,6 +106,26 @@ def test_no_float32_copy_of_a_bfloat16_input():
 def test_shapes(backend, leading):
     inputs = sample(leading)
     assert_close(ours(*inputs), formula(*map(to_numpy, inputs)))
+
+
+@pytest.mark.parametrize("empty", range(4))
+def test_nothing_empty_goes_into_a_product_on_the_cpu(empty):
+    """MLX's would use freed memory."""
+    rows, *widths = (0 if i == empty else n for i, n in enumerate([5, 24, 4, 12]))
+    x, base, a, b = inputs = sample((rows,), widths=widths)
+    (result,), gradients = mx.vjp(ours, inputs, [base])
+    # With no inputs or no outputs, the other product is left, with its two gradients.
+    assert primitives(result, *gradients)["Matmul"] == 3 * (empty in (1, 3))
+    assert_identical(result, base)
+    for gradient, want in zip(gradients, [0 * x, base, 0 * a, 0 * b], strict=True):
+        assert_close(gradient, want)
+
+
+def test_a_shapeless_graph_may_start_with_no_rows(backend):
+    compiled = mx.compile(ours, shapeless=True)
+    for rows in (0, 3):
+        inputs = sample((rows,), mx.bfloat16, widths=(2048, 4, 12))
+        assert_close(compiled(*inputs), formula(*map(to_numpy, inputs)), mx.bfloat16)
 
 
 def test_a_rank_of_zero_and_a_broadcast_base(backend):
