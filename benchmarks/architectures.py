@@ -24,9 +24,10 @@ def config(model_type: str, *sizes: int, **more: Any) -> dict[str, Any]:
     return {"model_type": model_type, "tie_word_embeddings": True, **usual, **named, **more}
 
 
-#: Qwen3-0.6B, Llama-3.2-1B, Gemma-3-1B, and a Qwen3 for a CPU.
+#: Qwen3-0.6B, Qwen3-4B, Llama-3.2-1B, Gemma-3-1B, and a Qwen3 for a CPU.
 SHAPES = {
     "0.6b": config("qwen3", 28, 1024, 3072, 16, 8, 128, 151936),
+    "4b": config("qwen3", 36, 2560, 9728, 32, 8, 128, 151936),
     "llama-1b": config("llama", 16, 2048, 8192, 32, 8, 64, 128256, rope_scaling=LLAMA_ROPE),
     "gemma-1b": config("gemma3_text", 26, 1152, 6912, 4, 1, 256, 262144),
     "small": config("qwen3", 2, 64, 192, 4, 2, 32, 4096),

@@ -3,6 +3,7 @@
 import argparse
 
 import mlx.core as mx
+import mlx.nn as nn
 from mlx_lm.generate import generate_step
 from mlx_lm.tuner import linear_to_lora_layers
 
@@ -17,12 +18,14 @@ PROMPT = 32
 ROUNDS = 8
 
 
-def generator(name: str, adapters: bool, patched: bool) -> Runner:
-    model = architectures.build(name).freeze()
+def generator(args: argparse.Namespace, adapters: bool, patched: bool) -> Runner:
+    model = architectures.build(args.model).freeze()
+    if args.bits:
+        nn.quantize(model, bits=args.bits)
     if adapters:
         linear_to_lora_layers(model, LORA_LAYERS, LORA)
     if patched:
-        ax.patch(model, unmeasured=True)
+        ax.patch(model, skip=args.skip, unmeasured=True)
     mx.eval(model.eval().parameters())
     stream = mx.default_stream(mx.default_device())
     tokens = generate_step(mx.arange(PROMPT), model, max_tokens=-1, stream=stream)
@@ -39,11 +42,14 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     default = "0.6b" if on_gpu() else "small"
     parser.add_argument("--model", choices=architectures.SHAPES, default=default)
-    name = parser.parse_args().model
+    parser.add_argument("--bits", type=int, help="quantize it")
+    parser.add_argument("--skip", nargs="+", default=[], metavar="KIND", help="for ax.patch")
+    args = parser.parse_args()
+    name = args.model + (f", {args.bits} bits" if args.bits else "")
     print(mx.device_info().get("device_name"), ax.info())
     print("| model | stock, ms a token | patched | speed |\n|---|--:|--:|--:|")
     for adapters in (False, True):
-        runners = {"stock": generator(name, adapters, False), "ax": generator(name, adapters, True)}
+        runners = {"stock": generator(args, adapters, False), "ax": generator(args, adapters, True)}
         rounds = [race(runners, turns=2) for _ in range(ROUNDS)]
         stock, ours = (1e3 * min(times[side] for times in rounds) for side in runners)
         print(f"| {name}{', LoRA' * adapters} | {stock:.3g} | {ours:.3g} | {stock / ours:.2f}x |")

@@ -34,12 +34,14 @@ from peaks import peak_of
 @dataclass(frozen=True)
 class Workload:
     tokens: int
-    #: For the 0.6B model on an H100: at least this speed in at most this memory, beside stock.
+    #: On an H100: at least this speed in at most this memory, beside stock.
     target: tuple[float, float]
     batch: int = 4
     full: bool = False
     checkpointed: bool = False
     bits: int | None = None
+    #: Of the target, and on a GPU the default.
+    model: str = "0.6b"
 
 
 WORKLOADS = {
@@ -47,6 +49,7 @@ WORKLOADS = {
     "lora-checkpointed": Workload(2048, (2.0, 0.45), checkpointed=True),
     "lora-short": Workload(256, (1.6, 0.85)),
     "lora-4bit": Workload(2048, (1.45, 0.55), bits=4),
+    "lora-4bit-4b": Workload(512, (2.2, 0.7), bits=4, model="4b"),
     "full": Workload(2048, (1.25, 0.8), full=True),
     "full-short": Workload(512, (1.4, 0.95), full=True),
 }
@@ -67,7 +70,7 @@ class Result:
 
 
 def make_model(workload: Workload, args: argparse.Namespace) -> nn.Module:
-    model = architectures.build(args.model, args.layers)
+    model = architectures.build(workload.model, args.layers)
     if workload.bits:
         nn.quantize(model, bits=workload.bits)
     if not workload.full:
@@ -167,8 +170,9 @@ def report_profiles(processes: ProcessPoolExecutor, args: argparse.Namespace) ->
 
 
 def sized(workload: Workload, args: argparse.Namespace) -> Workload:
-    tokens = workload.tokens // (SMALL_DIVISOR if args.model == "small" else 1)
-    return replace(workload, batch=args.batch or workload.batch, tokens=args.tokens or tokens)
+    model = args.model or (workload.model if on_gpu() else "small")
+    tokens = args.tokens or workload.tokens // (SMALL_DIVISOR if model == "small" else 1)
+    return replace(workload, batch=args.batch or workload.batch, tokens=tokens, model=model)
 
 
 def table_row(name: str, workload: Workload, stock: Result, ours: Result) -> str:
@@ -200,7 +204,7 @@ def report_steps(processes: ProcessPoolExecutor, args: argparse.Namespace) -> No
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
     add = parser.add_argument
-    add("--model", choices=architectures.SHAPES, default="0.6b" if on_gpu() else "small")
+    add("--model", choices=architectures.SHAPES, help="in place of each workload's")
     add("--workloads", nargs="+", choices=WORKLOADS, default=list(WORKLOADS))
     add("--layers", type=int, help="in place of the model's")
     add("--batch", type=int, help="in place of each workload's")

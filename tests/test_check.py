@@ -26,6 +26,8 @@ from tools.families import FAMILIES, constants_of, entry_points
 CASES = {case.name: case for family in families() for case in cases(family)}
 SETTINGS = {"get_num_threads", "set_num_threads"}
 OPS = sorted({name for name in dir(_ext) if not name.startswith("_")} - SETTINGS)
+#: On a Mac the matmuls are MLX's.
+USED = [family for family in FAMILIES if family != "matmul" or not mx.metal.is_available()]
 WITHOUT_GRADIENT = {"all", "any", "logical_not"}
 
 
@@ -45,7 +47,7 @@ def test_it_passes(backend, capsys):
     assert (status, report["passed"], report["failures"]) == (0, True, [])
     (device,) = report["devices"].values()
     assert device["trials"] == len(problems())
-    every = sum(len(entry_points(family)) for family in FAMILIES)
+    every = sum(len(entry_points(family)) for family in USED)
     assert device["entry_points"] == (0 if backend == "cpu" else every)
 
 
@@ -74,7 +76,7 @@ def test_no_reference_calls_the_package(backend):
 
 
 def test_no_entry_point_is_missed(kernels):
-    every = {name for family in FAMILIES for name in entry_points(family)}
+    every = {name for family in USED for name in entry_points(family)}
     assert every - {kernel.entry_point for kernel in kernels} == set()
 
 

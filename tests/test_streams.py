@@ -15,9 +15,12 @@ from mlx_axpby import _ext
 INDICES = mx.array([[0], [2]])
 TARGETS, WEIGHTS, NUMBER = mx.array([0, 2]), mx.array([1.0, 0.0]), mx.array(0.5)
 KEY, GAINS = mx.random.key(0), mx.array([1, 2, 3], mx.float16)
+SQUARE, TABLES = mx.eye(3), mx.quantize(mx.ones((3, 64)))
+mx.eval(SQUARE, TABLES)
 ROPE = {"traditional": False, "base": None, "scale": 1, "offset": mx.array(2), "freqs": [2]}
 #: The arguments of the ops that take more than one array, or options that add nodes.
 ARGUMENTS = {
+    "addmm": lambda x: ([NUMBER, x, SQUARE, 2, 3], {}),
     "affine": lambda x: ([x, NUMBER, 1], {}),
     "axpby": lambda x: ([x, x, NUMBER, 2], {}),
     "clip_grad_norm": lambda x: ([[x, x], NUMBER], {}),
@@ -30,7 +33,9 @@ ARGUMENTS = {
     "layer_norm": lambda x: ([x, GAINS, GAINS, 0.1], {}),
     "logprobs": lambda x: ([x, INDICES], {"return_entropy": True, "ignore_index": 2}),
     "lora": lambda x: ([x, x, x, x, 2.0], {}),
+    "matmul": lambda x: ([x, SQUARE], {}),
     "powf": lambda x: ([x, 1.5], {}),
+    "quantized_matmul": lambda x: ([x, *TABLES, False], {}),
     "rms_norm": lambda x: ([x, GAINS, 0.1], {}),
     "rope": lambda x: ([x, 2], ROPE),
     "scatter_add_along_axis": lambda x: ([x, INDICES, NUMBER], {}),

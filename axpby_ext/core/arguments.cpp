@@ -58,6 +58,11 @@ mx::array Arguments::array(const char* name, nb::handle value) const {
   }
 }
 
+std::optional<mx::array> Arguments::maybe_array(const char* name, nb::handle value) const {
+  if (value.is_none()) return {};
+  return array(name, value);
+}
+
 double Arguments::number(const char* name, nb::handle value) const {
   if (!is_real(value)) wrong_type(name, "a real number", value);
   const double x = PyFloat_AsDouble(value.ptr());

@@ -24,6 +24,9 @@ class Arguments {
   // An array, or whatever mx.array makes one of.
   [[nodiscard]] mx::array array(const char* name, nb::handle value) const;
 
+  // The same, or empty for None.
+  [[nodiscard]] std::optional<mx::array> maybe_array(const char* name, nb::handle value) const;
+
   // A real number, or an array.
   [[nodiscard]] Operand operand(const char* name, nb::handle value) const;
 

@@ -50,6 +50,11 @@ class Primitive : public mx::Primitive, public std::enable_shared_from_this<Prim
   // Whether each element of its one output comes from that element of its inputs, which broadcast.
   [[nodiscard]] virtual bool is_elementwise() const { return false; }
 
+  // Whether it multiplies the rows of its first input by a matrix that the others hold, but for one
+  // that may be added to the result.
+  [[nodiscard]] virtual bool is_product() const { return false; }
+  [[nodiscard]] virtual bool is_addend(size_t /*input*/) const { return false; }
+
   void eval_cpu(const Arrays& inputs, Arrays& outputs) final;
   void eval_gpu(const Arrays& inputs, Arrays& outputs) final;
 

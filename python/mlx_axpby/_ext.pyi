@@ -888,6 +888,65 @@ def _rope(
 ) -> array:
     """``rope``, with the rotated features multiplied by ``gain``."""
 
+def matmul(a: ArrayLike, b: ArrayLike, *, stream: StreamOrDevice = None) -> array:
+    """
+    ``a @ b``, as ``mx.matmul``, at the speed of a tuned BLAS on the CPU.
+
+    Half types are widened a tile at a time, added in float32 and rounded once.
+    Batches and views are read in place. On a GPU the kernels are MLX's.
+
+    >>> ax.matmul(mx.ones((2, 300), mx.bfloat16), mx.ones(300, mx.bfloat16))
+    array([300, 300], dtype=bfloat16)
+    """
+
+def addmm(
+    c: ArrayLike,
+    a: ArrayLike,
+    b: ArrayLike,
+    alpha: float = 1.0,
+    beta: float = 1.0,
+    *,
+    stream: StreamOrDevice = None,
+) -> array:
+    """
+    ``alpha * (a @ b) + beta * c``, as ``mx.addmm``, computed like ``matmul``.
+
+    ``c`` must broadcast to the shape of ``a @ b``. It joins the float32 sums, so
+    the result is rounded once.
+
+    >>> ax.addmm(mx.array([1.0, 2.0]), mx.ones((1, 3)), mx.ones((3, 2)), 0.5)
+    array([[2.5, 3.5]], dtype=float32)
+    """
+
+def quantized_matmul(
+    x: ArrayLike,
+    w: ArrayLike,
+    scales: ArrayLike,
+    biases: ArrayLike | None = None,
+    transpose: bool = True,
+    group_size: int | None = None,
+    bits: int | None = None,
+    mode: str = "affine",
+    *,
+    stream: StreamOrDevice = None,
+) -> array:
+    """
+    ``x @ weight.T``, or ``x @ weight``, for a weight from ``mx.quantize``.
+
+    It is ``mx.quantized_matmul``, for every mode and width, by way of a dense
+    matmul. The CPU dequantizes a tile at a time. CUDA dequantizes one weight at a
+    time, and a large one in parts, unless ``x`` has few rows. Nothing dequantized
+    is kept for the backward pass. On Metal it is MLX's call.
+
+    ``x`` has a gradient, and in the affine mode so have ``scales`` and ``biases``.
+
+    >>> w, scales, biases = mx.quantize(mx.ones((2, 64)) * mx.array([[1], [2]]))
+    >>> ax.quantized_matmul(mx.ones(64), w, scales, biases)
+    array([64, 128], dtype=float32)
+    """
+
+def _load_blas(path: str) -> str: ...
+def _describe_blas() -> str: ...
 def set_num_threads(n: int) -> None:
     """
     Set the most CPU threads that one op uses. Results do not depend on it.

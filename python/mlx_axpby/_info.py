@@ -4,7 +4,7 @@ from typing import TypedDict
 
 import mlx.core as mx
 
-from mlx_axpby import _ext
+from mlx_axpby import _blas, _ext
 from mlx_axpby._built import MLX_VERSION, VERSION
 
 
@@ -13,6 +13,7 @@ class Info(TypedDict):
     mlx: str
     cpu_isa: str
     threads: int
+    blas: str | None
     gpu: str | None
 
 
@@ -21,18 +22,20 @@ def on_gpu() -> bool:
 
 
 def info() -> Info:
-    """The versions, the CPU instruction set and thread count, and the GPU back end.
+    """The versions, the CPU instruction set, thread count and BLAS, and the GPU back end.
 
     ``cpu_isa`` is ``"baseline"``, ``"avx2"``, ``"avx512"`` or ``"neon"``; ``gpu`` is
-    ``"metal"``, ``"cuda"`` or None.
+    ``"metal"``, ``"cuda"`` or None. ``blas`` is None if there is none. For OpenBLAS it names
+    the processor whose kernels run, which ``OPENBLAS_CORETYPE`` can change.
 
     >>> sorted(ax.info())
-    ['cpu_isa', 'gpu', 'mlx', 'threads', 'version']
+    ['blas', 'cpu_isa', 'gpu', 'mlx', 'threads', 'version']
     """
     return {
         "version": VERSION,
         "mlx": MLX_VERSION,
         "cpu_isa": _ext._cpu_isa(),
         "threads": _ext.get_num_threads(),
+        "blas": None if _blas.load() else _ext._describe_blas(),
         "gpu": _ext._gpu(),
     }

@@ -1,4 +1,4 @@
-"""The low-rank update of LoRA, built from MLX's products."""
+"""The low-rank update of LoRA, built from matmuls."""
 
 from numbers import Real
 from typing import TYPE_CHECKING
@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 import mlx.core as mx
 
 from mlx_axpby._arguments import to_device, to_floats, wrong_type
+from mlx_axpby._ext import matmul
 from mlx_axpby._info import on_gpu
 
 if TYPE_CHECKING:
@@ -64,15 +65,8 @@ def factors(
 
 
 def _product(left: mx.array, right: mx.array) -> mx.array:
-    """`left @ right`, written out if there is nothing to multiply on the CPU.
-
-    There, MLX frees its copy of an operand before making it if the result is empty, as it is in one
-    pass or the other. In its CUDA build, that crashes the process.
-    """
-    if (left.size and right.size) or on_gpu():
-        return left @ right
-    wide = mx.result_type(left, mx.float32)  # a shapeless graph may meet longer sums
-    return (mx.expand_dims(left.astype(wide), -1) * right).sum(-2).astype(left.dtype)
+    """On a GPU ours runs MLX's kernels too, so MLX's call spares the host a step."""
+    return left @ right if on_gpu() else matmul(left, right)
 
 
 def _check_shapes(x: mx.array, base: mx.array, a: mx.array, b: mx.array) -> None:

@@ -44,7 +44,14 @@ def final_loss(seed, dtype, patched=False):
     models.add_adapters(model, trained=False, keys=ADAPTED, scale=4.0)
     model.model.embed_tokens.unfreeze()
     if patched:
-        assert sorted(ax.patch(model).swapped) == ["embedding", "lora", "mlp", "norm", "rope"]
+        assert sorted(ax.patch(model).swapped) == [
+            "embedding",
+            "linear",
+            "lora",
+            "mlp",
+            "norm",
+            "rope",
+        ]
     step = nn.value_and_grad(model, ax.lm.loss if patched else default_loss)
     optimizer = optim.Adam(optim.cosine_decay(1e-2, STEPS))
     rng = np.random.default_rng(seed)

@@ -178,7 +178,7 @@ def test_testing_alone_is_patched_too(run):
 def test_skipping_everything_gives_the_same_bits(run):
     run("stock", TRAIN)
     assert "swapped" not in run(
-        "ours", f"{TRAIN} --skip lora norm rope --skip mlp embedding loss optimizer"
+        "ours", f"{TRAIN} --skip lora norm rope --skip mlp embedding linear loss optimizer"
     )
     assert_same_files(0)
     output = run("ours", f"{TRAIN} --skip lora")
@@ -241,7 +241,7 @@ def test_a_loss_that_disagrees_on_the_device_is_left(run, monkeypatch):
     on_cpu_then_device = iter([None, "the mean is off by 9.0%"])
     monkeypatch.setattr(_internals, "try_loss", lambda theirs: next(on_cpu_then_device))
     with pytest.warns(RuntimeWarning, match="The loss is left as it is.*9.0%"):
-        run("ours", f"{TRAIN} --skip lora mlp norm rope optimizer")
+        run("ours", f"{TRAIN} --skip lora linear mlp norm rope optimizer")
     run("stock", TRAIN)
     assert_same_files(0)
 

@@ -109,13 +109,12 @@ def test_shapes(backend, leading):
 
 
 @pytest.mark.parametrize("empty", range(4))
-def test_nothing_empty_goes_into_a_product_on_the_cpu(empty):
+def test_nothing_empty_goes_into_mlxs_matmul_on_the_cpu(empty):
     """MLX's would use freed memory."""
     rows, *widths = (0 if i == empty else n for i, n in enumerate([5, 24, 4, 12]))
     x, base, a, b = inputs = sample((rows,), widths=widths)
     (result,), gradients = mx.vjp(ours, inputs, [base])
-    # With no inputs or no outputs, the other product is left, with its two gradients.
-    assert primitives(result, *gradients)["Matmul"] == 3 * (empty in (1, 3))
+    assert "Matmul" not in primitives(result, *gradients)
     assert_identical(result, base)
     for gradient, want in zip(gradients, [0 * x, base, 0 * a, 0 * b], strict=True):
         assert_close(gradient, want)

@@ -23,6 +23,7 @@ MODELS = {
 #: By kind of swap, the models that have no such layer.
 WITHOUT = {
     "embedding": set(),
+    "linear": set(),
     "lora": set(),
     "mlp": {"gpt2", "mixtral", "mamba"},
     "norm": set(),

@@ -65,13 +65,15 @@ def test_the_report():
     model = adapted()
     block = model.layers[0]
     block.mlp.up_proj = DoRALinear.from_base(block.mlp.up_proj.linear)
-    report = ax.patch(model, skip=["embedding", "norm", "rope", "mlp"])
+    report = ax.patch(model, skip=["embedding", "norm", "rope", "mlp", "linear"])
     assert (list(report.swapped), len(report.swapped["lora"])) == (["lora"], 13)
     assert report.swapped["lora"][0] == "model.layers.0.self_attn.q_proj"
-    assert list(report.left)[:2] == ["model.embed_tokens", "model.layers.0.self_attn.q_norm"]
+    norms = [path for path in report.left if path.endswith(("tokens", "norm"))]
+    assert norms[:2] == ["model.embed_tokens", "model.layers.0.self_attn.q_norm"]
     assert str(report).splitlines() == [
         "mlx-axpby",
         "  embedding: left model.embed_tokens: skipped",
+        "  linear: left 18 layers: skipped",
         "  lora: swapped 13 layers: bfloat16 products with float32 sums, not float32 products "
         '(skip "lora" for those)',
         "  lora: left model.layers.0.mlp.up_proj: DoRALinear does not have the __call__ of "
@@ -80,7 +82,7 @@ def test_the_report():
         "  norm: left 9 layers: skipped",
         "  rope: left 2 layers: skipped",
     ]
-    assert "no layer" in str(ax.patch(nn.Linear(2, 2)))
+    assert "no layer" in str(ax.patch(nn.ReLU()))
 
 
 def test_only_that_model_changes_and_unpatch_undoes_it(backend):
@@ -90,7 +92,13 @@ def test_only_that_model_changes_and_unpatch_undoes_it(backend):
     calls = [cls.__call__ for cls in before]
 
     report = ax.patch(model, unmeasured=True)
-    assert sorted(report.swapped) == ["embedding", "lora", "mlp", "norm", "rope"]
+    assert sorted(report.swapped.keys() - {"linear"}) == [
+        "embedding",
+        "lora",
+        "mlp",
+        "norm",
+        "rope",
+    ]
     assert not mx.array_equal(model(TOKENS), logits)
     assert_identical(other(TOKENS), logits)
     assert [cls.__call__ for cls in before] == calls
@@ -109,13 +117,13 @@ def test_only_that_model_changes_and_unpatch_undoes_it(backend):
 
 def test_a_second_call_takes_new_layers():
     model = models.build("qwen3")
-    assert sorted(ax.patch(model).swapped) == ["embedding", "mlp", "norm", "rope"]
+    assert sorted(ax.patch(model).swapped) == ["embedding", "linear", "mlp", "norm", "rope"]
     assert len(ax.patch(models.add_adapters(model)).swapped["lora"]) == 14
 
 
 def test_a_shared_layer_counts_once():
     layer = lora_layer()
-    assert ax.patch(nn.Sequential(layer, layer)).swapped == {"lora": ["layers.0"]}
+    assert ax.patch(nn.Sequential(layer, layer)).swapped["lora"] == ["layers.0"]
 
 
 def test_the_random_state_is_untouched():
@@ -161,7 +169,7 @@ def test_lora_with_the_same_dropout(backend, dtype, quantized, shape):
         return [y, *gradients]
 
     stock = run()
-    assert ax.patch(layer).swapped == {"lora": [""]}
+    assert ax.patch(layer).swapped["lora"] == [""]
     assert_close(run(), stock, 2e-2 if dtype == mx.bfloat16 else 1e-5 if backend == "cpu" else 2e-3)
 
 
@@ -214,7 +222,7 @@ def test_a_subclass_is_its_parent_only_with_its_call():
 
     model = nn.Sequential(lora_layer(cls=Named), lora_layer(cls=Doubled), Scaled(4, 4))
     report = ax.patch(model)
-    assert report.swapped == {"lora": ["layers.0"]}
+    assert report.swapped["lora"] == ["layers.0"]
     assert list(report.left) == ["layers.1", "layers.2"]
     ax.unpatch(model)
     assert list(map(type, model.layers)) == [Named, Doubled, Scaled]
@@ -345,14 +353,14 @@ def test_a_failure_while_swapping_changes_nothing():
 def test_skip():
     model = adapted()
     before = classes(model)
-    names = "lora, norm, rope, mlp, embedding"
+    names = "lora, norm, rope, mlp, embedding, linear"
     with pytest.raises(ValueError, match=rf"^\[patch\] skip has the unknown name 'lara'.*{names}"):
         ax.patch(model, skip=["norm", "lara"])
     with pytest.raises(TypeError, match=r"^\[patch\] skip must be"):
         ax.patch(model, skip=3)
     assert not ax.patch(model, skip=iter(names.split(", "))).swapped
     assert classes(model) == before
-    assert sorted(ax.patch(model, skip="lora").swapped) == ["embedding", "mlp", "norm", "rope"]
+    assert set(ax.patch(model, skip="lora").swapped) == set(_patch.KINDS) - {"lora"}
 
 
 @pytest.mark.parametrize("function", [ax.patch, ax.unpatch])

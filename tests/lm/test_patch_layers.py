@@ -112,13 +112,18 @@ def test_a_token_of_generation_on_the_cpu_has_fewer_primitives(name):
     assert ours.total() < stock.total()
 
 
-@pytest.mark.parametrize("name", ["qwen3", "gemma3_text", "llama"])
-def test_a_token_of_generation_on_a_gpu_is_stocks(backend, monkeypatch, name):
-    model = models.add_adapters(models.build(name, mx.bfloat16)).eval()
+@pytest.mark.parametrize(("name", "bits"), [("qwen3", 4), ("gemma3_text", 0), ("llama", 0)])
+def test_a_token_of_generation_on_a_gpu_is_stocks(backend, monkeypatch, name, bits):
+    model = models.build(name, mx.bfloat16)
+    if bits:
+        nn.quantize(model, 32, bits)
+    models.add_adapters(model).eval()
     mx.eval(next_token(model))  # and with it the weights and the frequencies
     stock = next_token(model)
     if backend != "gpu":
-        monkeypatch.setattr(_patch, "on_gpu", lambda: True)
+        for module in (_patch, _patch.linear, _patch.lora):
+            monkeypatch.setattr(module, "on_gpu", lambda: True)
+        monkeypatch.setattr(_patch.linear, "dequantizing_gains", lambda: True)
     ax.patch(model, unmeasured=True)
     counts = primitives(stock)
     for ours in [next_token(model), next_token(copy.deepcopy(model))]:

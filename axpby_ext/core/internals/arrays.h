@@ -63,6 +63,38 @@ inline mx::array element_of(const mx::array& a, int64_t index) {
   return view;
 }
 
+// While a primitive is evaluated: `count` indices of an axis from `start` on, as a view.
+inline mx::array slice_of(const mx::array& a, int axis, int64_t start, int64_t count) {
+  mx::Shape shape = a.shape();
+  shape[a.ndim() + axis] = static_cast<int>(count);
+  mx::array view(std::move(shape), a.dtype(), nullptr, {});
+  view.copy_shared_buffer(a, a.strides(), {false, false, false}, view.size(),
+                          start * a.strides(axis));
+  return view;
+}
+
+// An array's memory, for as long as something else keeps it.
+// A change shows as: the tests of peak memory in test_quantized_matmul.py failing.
+class WeakMemory {
+ public:
+  WeakMemory() = default;
+  explicit WeakMemory(const mx::array& a) : data_(a.data_shared_ptr()) {}
+
+  // Makes `a`, which has no memory yet, a row-major array at its start. False if it has been freed.
+  bool lend_to(mx::array& a) const {
+    mx::array owner(a.shape(), a.dtype(), nullptr, {});
+    auto& memory = const_cast<std::shared_ptr<mx::array::Data>&>(owner.data_shared_ptr());
+    memory = data_.lock();
+    if (memory == nullptr) return false;
+    const mx::Strides strides = row_major_strides(a.shape());
+    a.copy_shared_buffer(owner, strides, dense_flags(a.shape(), strides), a.size());
+    return true;
+  }
+
+ private:
+  std::weak_ptr<mx::array::Data> data_;
+};
+
 // The value at `index` in an evaluated array's memory, which may start at any address.
 template <class T>
 T value_at(const mx::array& a, size_t index = 0) {

@@ -6,6 +6,7 @@
 #include "core/internals/arrays.h"
 #include "mlx/backend/metal/metal.h"
 #include "mlx/ops.h"
+#include "mlx/primitives.h"
 #include "mlx/transforms.h"
 #include "mlx/transforms_impl.h"
 
@@ -123,6 +124,18 @@ void drop_unread_inputs(const std::vector<mx::array>& inputs, size_t count,
   if (is_traced(outputs)) return;
   auto& held = const_cast<std::vector<mx::array>&>(inputs);
   held.erase(held.begin() + count, held.end());
+}
+
+void evaluate_nested(const mx::array& a, const std::function<void(const mx::array&)>& keep) {
+  if (a.data_shared_ptr() != nullptr) return;
+  for (const mx::array& input : a.inputs()) evaluate_nested(input, keep);
+  std::vector<mx::array> outputs = a.outputs();
+  mx::Primitive& primitive = a.primitive();
+  primitive.device() == mx::Device::gpu ? primitive.eval_gpu(a.inputs(), outputs)
+                                        : primitive.eval_cpu(a.inputs(), outputs);
+  for (const mx::array& input : a.inputs()) {
+    if (input.data_shared_ptr() != a.data_shared_ptr()) keep(input);
+  }
 }
 
 void drain(mx::Stream stream) {

@@ -82,6 +82,11 @@ void replace_last_inputs(std::vector<mx::array> outputs, const std::vector<mx::a
 void drop_unread_inputs(const std::vector<mx::array>& inputs, size_t count,
                         const std::vector<mx::array>& outputs);
 
+// While a primitive is evaluated: queues MLX's own ops that make `a` from arrays which have their
+// memory, as MLX's evaluation would. `keep` must hold an array until the queued work has run.
+// A change shows as: test_matmul.py failing on a GPU or the emulator.
+void evaluate_nested(const mx::array& a, const std::function<void(const mx::array&)>& keep);
+
 // While a primitive is evaluated: waits for the work that is queued. MLX allocates as it queues,
 // and runs far ahead of a CPU or a CUDA device. With Metal it does not wait: MLX is then holding
 // the command buffer, and commits after each large array, so that it stays ten of them ahead.

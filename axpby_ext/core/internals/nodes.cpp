@@ -91,7 +91,9 @@ bool has_one_matrix(const mx::array& product) {
   for (size_t i = 1; i < product.inputs().size(); ++i) {
     if (!is_addend(product, i) && weight_of(product, i).ndim() > 2) return false;
   }
-  return true;
+  const mx::Shape& rows = product.inputs()[0].shape();  // under vmap, an addend may have more
+  return std::equal(rows.begin(), rows.end() - 1, product.shape().begin(),
+                    product.shape().end() - 1);
 }
 
 // One that makes more rows than it is given is no view of them, but a table that is looked up.
@@ -153,8 +155,10 @@ std::vector<mx::array> lazy_nodes(const std::vector<mx::array>& roots,
 
 Kind kind_of(const mx::array& a) {
   if (!is_lazy(a)) return Kind::given;
-  if (const auto* ours = dynamic_cast<const Primitive*>(&a.primitive()))
+  if (const auto* ours = dynamic_cast<const Primitive*>(&a.primitive())) {
+    if (ours->is_product() && has_one_matrix(a)) return Kind::product;
     return ours->is_elementwise() ? Kind::elementwise : Kind::opaque;
+  }
   const std::string_view name = a.primitive().name();
   // mx.compile fuses only elementwise primitives and broadcasts.
   if (name.starts_with("Compiled")) return a.siblings().empty() ? Kind::elementwise : Kind::opaque;
@@ -216,6 +220,8 @@ mx::array count_again(const mx::array& count, const mx::array& of, mx::Dtype dty
 }
 
 bool is_addend(const mx::array& product, size_t input) {
+  if (const auto* ours = dynamic_cast<const Primitive*>(&product.primitive()))
+    return ours->is_addend(input);
   return input == 2 && is_made_by(product, "AddMM");
 }
 

@@ -4,11 +4,6 @@
 namespace ax::bindings {
 namespace {
 
-MaybeArray maybe_array(const Arguments& in, const char* name, nb::handle value) {
-  if (value.is_none()) return {};
-  return in.array(name, value);
-}
-
 mx::array rope_with_gain(nb::handle a, nb::handle dims, nb::handle traditional, nb::handle base,
                          nb::handle scale, nb::handle offset, nb::handle freqs, double gain,
                          nb::handle stream) {
@@ -19,7 +14,7 @@ mx::array rope_with_gain(nb::handle a, nb::handle dims, nb::handle traditional, 
                          {},
                          in.number("scale", scale),
                          {},
-                         maybe_array(in, "freqs", freqs),
+                         in.maybe_array("freqs", freqs),
                          gain};
   if (!base.is_none()) options.base = in.number("base", base);
   if (nb::isinstance<nb::int_>(offset)) {
@@ -38,7 +33,7 @@ void bind_layer(nb::module_& m) {
       [](nb::handle x, nb::handle weight, nb::handle eps, nb::handle offset, nb::handle stream) {
         const Arguments in("rms_norm", stream);
         const mx::array rows = in.array("x", x);
-        return rms_norm(rows, maybe_array(in, "weight", weight), in.number("eps", eps),
+        return rms_norm(rows, in.maybe_array("weight", weight), in.number("eps", eps),
                         in.number("offset", offset), in.stream());
       },
       arg("x"), arg("weight"), arg("eps"), nb::kw_only(), arg("offset") = 0.0,
@@ -61,7 +56,7 @@ array([0.2, -7], dtype=float32))");
       [](nb::handle x, nb::handle weight, nb::handle bias, nb::handle eps, nb::handle stream) {
         const Arguments in("layer_norm", stream);
         const mx::array rows = in.array("x", x);
-        return layer_norm(rows, maybe_array(in, "weight", weight), maybe_array(in, "bias", bias),
+        return layer_norm(rows, in.maybe_array("weight", weight), in.maybe_array("bias", bias),
                           in.number("eps", eps), in.stream());
       },
       arg("x"), arg("weight"), arg("bias"), arg("eps"), nb::kw_only(), arg("stream") = nb::none(),

@@ -160,4 +160,15 @@ void run(const MapJob& job, const Queue& queue) {
   job.tile_dim != 0 ? launch.in_tiles() : launch.in_order();
 }
 
+void copy_rows(const mx::array& from, const mx::array& to, const Queue& queue) {
+  const Type domain = is_integer(type_of(to)) ? Type::u64 : Type::f32;
+  MapJob job{Program::of(Map::identity, 1), domain, {&from}, {&to}};
+  plan_loop(job);
+  if (!is_dense(job.dims, kOutputSlot)) {  // only tiles follow the output's strides
+    job.dims = broadcast_dims(to.shape(), {&from, nullptr, nullptr, nullptr, &to});
+    job.tile_dim = 1;
+  }
+  run(job, queue);
+}
+
 }  // namespace ax::gpu

@@ -24,6 +24,9 @@ void spell(const Program& program, Type domain, MapConstants& constants,
 
 void run(const MapJob& job, const Queue& queue);
 
+// Converts `from` into `to`, which has its shape and is row-major but for gaps between its rows.
+void copy_rows(const mx::array& from, const mx::array& to, const Queue& queue);
+
 struct MapPlan {
   MapConstants constants;
   MapParams params;

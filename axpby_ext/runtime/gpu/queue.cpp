@@ -4,6 +4,7 @@
 #include <bit>
 
 #include "core/checks.h"
+#include "core/internals/graph.h"
 #include "core/limits.h"
 #include "runtime/gpu/recorder.h"
 
@@ -22,6 +23,11 @@ mx::array Queue::scratch(mx::Shape shape, mx::Dtype dtype) const {
   launcher.allocate(temporary, stream);
   launcher.keep(temporary, stream);
   return temporary;
+}
+
+mx::array Queue::evaluate(mx::array lazy) const {
+  internals::evaluate_nested(lazy, [this](const mx::array& a) { launcher.keep(a, stream); });
+  return lazy;
 }
 
 void Queue::launch_grid(Launch launch, int64_t groups) const {

@@ -22,6 +22,9 @@ struct Queue {
   // Row-major device memory, not empty, that lasts until the primitive's kernels have run.
   [[nodiscard]] mx::array scratch(mx::Shape shape, mx::Dtype dtype) const;
 
+  // Queues MLX's own ops that make `lazy` from the primitive's arrays, and returns it.
+  [[nodiscard]] mx::array evaluate(mx::array lazy) const;
+
   template <class FamilyConstants, class Params>
   void launch(const EntryPoint& entry, const FamilyConstants& constants,
               std::span<const mx::array* const> inputs, std::span<const mx::array* const> outputs,

@@ -8,19 +8,20 @@ from mlx.nn.layers.base import Module
 from mlx_axpby import _ext
 from mlx_axpby._arguments import wrong_type
 from mlx_axpby._info import on_gpu
-from mlx_axpby._patch.classes import original_class, set_classes, swap_of, swapped_class
+from mlx_axpby._patch.classes import set_classes, swapped_class, swaps_of
 from mlx_axpby._patch.embedding import EMBEDDING
+from mlx_axpby._patch.linear import LINEAR
 from mlx_axpby._patch.lora import LORA
 from mlx_axpby._patch.mlp import MLP
 from mlx_axpby._patch.norm import NORM
 from mlx_axpby._patch.report import Entry, Report
 from mlx_axpby._patch.rope import ROPE
-from mlx_axpby._patch.swap import Swap
+from mlx_axpby._patch.swap import Swap, original_class
 from mlx_axpby._patch.trial import try_swap
 
-KINDS = ("lora", "norm", "rope", "mlp", "embedding")
-#: A layer goes to the first that it concerns.
-SWAPS = (LORA, EMBEDDING, MLP, NORM, ROPE)
+KINDS = ("lora", "norm", "rope", "mlp", "embedding", "linear")
+#: Each method of a layer goes to the first that concerns the layer and does not leave it.
+SWAPS = (LORA, EMBEDDING, MLP, NORM, ROPE, *LINEAR)
 
 SKIPPED = "skipped"
 UNMEASURED = "not timed on Metal, and not sure to move fewer bytes there"
@@ -33,8 +34,8 @@ def patch(model: Module, *, skip: Iterable[str] = (), unmeasured: bool = False) 
     Calling it again is harmless. Parameters keep their names, shapes, dtypes and values, and no
     class is changed. A bfloat16 model's LoRA products become bfloat16: see ``lora``.
 
-    ``skip`` names kinds to leave: ``"lora"``, ``"norm"``, ``"rope"``, ``"mlp"`` or
-    ``"embedding"``. On Metal, only what is sure to move fewer bytes is swapped, unless
+    ``skip`` names kinds to leave: ``"lora"``, ``"norm"``, ``"rope"``, ``"mlp"``, ``"embedding"``
+    or ``"linear"``. On Metal, only what is sure to move fewer bytes is swapped, unless
     ``unmeasured`` is true. Each swap is first tried on the default device. If it disagrees with
     the code that it replaces, that code stays, with a ``RuntimeWarning``.
 
@@ -42,9 +43,10 @@ def patch(model: Module, *, skip: Iterable[str] = (), unmeasured: bool = False) 
     layers, and its ``left`` maps a path to the reason.
 
     >>> import mlx.nn as nn
-    >>> ax.patch(nn.Sequential(nn.Embedding(10, 4)).freeze())
+    >>> ax.patch(nn.Sequential(nn.Embedding(10, 4)).freeze(), skip=["linear"])
     mlx-axpby
       embedding: left layers.0: the table is frozen
+      linear: left layers.0: skipped
     """
     layers = _layers("patch", model)
     skipped = _to_kinds(skip)
@@ -65,13 +67,18 @@ def patch(model: Module, *, skip: Iterable[str] = (), unmeasured: bool = False) 
     # Nothing changes until every decision is made.
     entries, changes = [], []
     for path, layer in layers:
-        if swap := swap_of(layer):
-            entries.append(Entry(swap.kind, path, True, swap.describe(layer)))
-        elif swap := next((swap for swap in SWAPS if swap.concerns(layer)), None):
-            reason = reason_to_leave(swap, layer)
-            entries.append(Entry(swap.kind, path, not reason, reason or swap.describe(layer)))
-            if not reason:
-                changes.append((layer, swapped_class(swap, type(layer), on_gpu())))
+        before = swaps_of(layer)
+        chosen = {swap.method: swap for swap in before}
+        for swap in SWAPS:
+            if swap in before:
+                entries.append(Entry(swap.kind, path, True, swap.describe(layer)))
+            elif swap.method not in chosen and swap.concerns(layer):
+                reason = reason_to_leave(swap, layer)
+                entries.append(Entry(swap.kind, path, not reason, reason or swap.describe(layer)))
+                chosen |= {} if reason else {swap.method: swap}
+        if len(chosen) > len(before):
+            swaps = tuple(chosen.values())
+            changes.append((layer, swapped_class(swaps, original_class(layer), on_gpu())))
     set_classes(changes)
     return Report(tuple(entries))
 
@@ -83,7 +90,7 @@ def unpatch(model: Module) -> None:
     compiled in the meantime keeps what it traced.
     """
     layers = _layers("unpatch", model)
-    set_classes([(layer, original_class(layer)) for _, layer in layers if swap_of(layer)])
+    set_classes([(layer, original_class(layer)) for _, layer in layers if swaps_of(layer)])
 
 
 def on_metal() -> bool:

@@ -1,4 +1,4 @@
-"""A layer is swapped by giving it a subclass of its class, which has another `__call__`.
+"""A layer is swapped by giving it a subclass of its class, which has other methods.
 
 The layer stays the same object with the same contents, so its parameters, what is frozen, and
 every reference to it are untouched, and `isinstance` says what it said.
@@ -32,31 +32,28 @@ def _unless_generating(ours: Callable[..., Any], original: type) -> Callable[...
 
 
 @cache
-def swapped_class(swap: Swap, original: type, for_gpu: bool = False) -> type:
+def swapped_class(swaps: tuple[Swap, ...], original: type, for_gpu: bool = False) -> type:
     def reduce(layer: Module, protocol: int) -> tuple[Any, ...]:
         # For pickle, which would look for this class by its name, and find the original.
-        return (_new_layer, (swap, original, for_gpu), *object.__reduce_ex__(layer, protocol)[2:])
+        return (_new_layer, (swaps, original, for_gpu), *object.__reduce_ex__(layer, protocol)[2:])
 
-    call = _unless_generating(swap.call, original) if for_gpu else swap.call
-    members = {"__call__": call, "__reduce_ex__": reduce, "_axpby_swap": swap}
-    # Generation is bound by the host, so a `call` reads this and does not ask `original_class`.
-    members["_axpby_original"] = original
+    members: dict[str, Any] = {"__reduce_ex__": reduce, "_axpby_swaps": swaps}
+    for swap in swaps:
+        wraps = for_gpu and not swap.handles_generation
+        members[swap.method] = _unless_generating(swap.call, original) if wraps else swap.call
+    # Generation is bound by the host, so a `call` reads these and calls no helper.
+    members |= {"_axpby_original": original, "_axpby_for_gpu": for_gpu}
     return type(original.__name__, (original,), {"__module__": __name__, **members})
 
 
-def _new_layer(swap: Swap, original: type, for_gpu: bool = False) -> Module:
-    layer: Module = dict.__new__(swapped_class(swap, original, for_gpu))
+def _new_layer(swaps: tuple[Swap, ...], original: type, for_gpu: bool = False) -> Module:
+    layer: Module = dict.__new__(swapped_class(swaps, original, for_gpu))
     return layer
 
 
-def swap_of(layer: Module) -> Swap | None:
-    swap: Swap | None = vars(type(layer)).get("_axpby_swap")
-    return swap
-
-
-def original_class(layer: Module) -> type:
-    original: type = vars(type(layer)).get("_axpby_original", type(layer))
-    return original
+def swaps_of(layer: Module) -> tuple[Swap, ...]:
+    swaps: tuple[Swap, ...] = vars(type(layer)).get("_axpby_swaps", ())
+    return swaps
 
 
 def set_classes(changes: list[tuple[Module, type]]) -> None:

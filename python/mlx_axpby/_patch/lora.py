@@ -1,13 +1,17 @@
 """mlx-lm's `LoRALinear`, on dense or quantized weights."""
 
 import copy
+from collections.abc import Callable
 
 import mlx.core as mx
 from mlx.nn.layers.base import Module
 
+from mlx_axpby import _ext
+from mlx_axpby._info import on_gpu
 from mlx_axpby._lora import factors
 from mlx_axpby._patch.swap import Specimen, Swap, foreign_call, noise
 
+KNOWN = "mlx_lm.tuner.lora.LoRALinear"
 #: Base layers that are known to treat each row alone.
 ROW_WISE = ["mlx.nn.layers.linear.Linear", "mlx.nn.layers.quantized.QuantizedLinear"]
 
@@ -22,15 +26,16 @@ def call(layer: Module, x: mx.array) -> mx.array:
     base = layer.linear(x.reshape(-1, x.shape[-1]))
     rows = layer.dropout(x.reshape(-1, x.shape[-1]))
     down, up = factors(rows, layer.lora_a, layer.lora_b, layer.scale, base.dtype)
-    return mx.addmm(base, down, up).astype(base.dtype).reshape(*x.shape[:-1], base.shape[-1])
+    addmm: Callable[..., mx.array] = mx.addmm if on_gpu() else _ext.addmm
+    return addmm(base, down, up).astype(base.dtype).reshape(*x.shape[:-1], base.shape[-1])
 
 
-def activations(layer: Module) -> mx.Dtype:
-    """The dtype of the base layer, which its input is likely to have.
+def dtype_of(linear: Module) -> mx.Dtype:
+    """That of a linear layer, which its input is likely to have.
 
     The block-scaled formats have no float array. Their models are bfloat16 as a rule.
     """
-    dtypes = (layer.linear[key].dtype for key in ("weight", "scales") if key in layer.linear)
+    dtypes = (linear[key].dtype for key in ("weight", "scales") if key in linear)
     return next((dtype for dtype in dtypes if mx.issubdtype(dtype, mx.floating)), mx.bfloat16)
 
 
@@ -39,24 +44,24 @@ def concerns(layer: Module) -> bool:
 
 
 def objection(layer: Module) -> str | None:
-    if reason := foreign_call(layer, "mlx_lm.tuner.lora.LoRALinear"):
+    if reason := foreign_call(layer, KNOWN):
         return reason
     if all(foreign_call(layer.linear, known) for known in ROW_WISE):
         return f"its base layer, {type(layer.linear).__name__}, has a __call__ of its own"
-    if activations(layer) == mx.float16:
+    if dtype_of(layer.linear) == mx.float16:
         return "float16 keeps float32 products, which leaves nothing to save"
     return None
 
 
 def describe(layer: Module) -> str:
-    if activations(layer) == mx.bfloat16:
+    if dtype_of(layer.linear) == mx.bfloat16:
         return 'bfloat16 products with float32 sums, not float32 products (skip "lora" for those)'
     return "the same products, in fewer passes"
 
 
 def specimen(layer: Module) -> Specimen:
     """With a dropout that is the same at each call, and a `lora_b` that is not zero."""
-    dtype = activations(layer)
+    dtype = dtype_of(layer.linear)
     weight, mask = noise(1, 32, 16, dtype=dtype), noise(2, 32) > 0
     small = copy.copy(layer)
     small.linear = lambda x: x @ weight

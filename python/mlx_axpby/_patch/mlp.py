@@ -12,8 +12,7 @@ import mlx.core as mx
 from mlx.nn.layers.base import Module
 
 from mlx_axpby._gated import geglu, swiglu
-from mlx_axpby._patch.classes import original_class
-from mlx_axpby._patch.swap import Specimen, Swap, noise, plain_names
+from mlx_axpby._patch.swap import Specimen, Swap, noise, original_class, plain_names
 
 #: Compiled, so that generation does not trace them for each token.
 ACTIVATIONS = {f.__name__: mx.compile(f, shapeless=True) for f in (swiglu, geglu)}

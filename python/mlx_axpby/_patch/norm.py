@@ -10,8 +10,15 @@ from mlx.nn.layers.base import Module
 from mlx.nn.layers.normalization import LayerNorm
 
 from mlx_axpby._ext import layer_norm, rms_norm
-from mlx_axpby._patch.classes import original_class
-from mlx_axpby._patch.swap import Specimen, Swap, calls_fast, foreign_call, noise, plain_names
+from mlx_axpby._patch.swap import (
+    Specimen,
+    Swap,
+    calls_fast,
+    foreign_call,
+    noise,
+    original_class,
+    plain_names,
+)
 
 Form = Callable[[Module, mx.array], mx.array]
 

@@ -29,8 +29,12 @@ class Report:
 
     @property
     def left(self) -> dict[str, str]:
-        """For the path of each layer that was left, the reason."""
-        return {entry.path: entry.note for entry in self.entries if not entry.swapped}
+        """For the path of each layer that a kind has left, the first reason."""
+        reasons: dict[str, str] = {}
+        for entry in self.entries:
+            if not entry.swapped:
+                reasons.setdefault(entry.path, entry.note)
+        return reasons
 
     def __repr__(self) -> str:
         groups = defaultdict(list)

@@ -13,7 +13,7 @@ import mlx.core as mx
 from mlx.nn.layers.base import Module
 
 from mlx_axpby._ext import _rope, rope
-from mlx_axpby._patch.swap import Specimen, Swap, calls_fast, noise
+from mlx_axpby._patch.swap import Specimen, Swap, calls_fast, noise, with_globals
 
 WITH_OUR_ROPE = SimpleNamespace(
     **{**vars(mx), "fast": SimpleNamespace(**{**vars(mx.fast), "rope": rope})}
@@ -46,10 +46,7 @@ WITH_GAIN: dict[tuple[str, str], Callable[..., mx.array]] = {
 def replacement(function: FunctionType) -> Callable[..., Any]:
     if known := WITH_GAIN.get((function.__globals__["__name__"], function.__qualname__)):
         return known
-    names = {**function.__globals__, "mx": WITH_OUR_ROPE}
-    ours = FunctionType(function.__code__, names, None, function.__defaults__, function.__closure__)
-    ours.__kwdefaults__ = function.__kwdefaults__
-    return ours
+    return with_globals(function, {"mx": WITH_OUR_ROPE})
 
 
 def call(layer: Module, *args: Any, **kwargs: Any) -> Any:

@@ -7,7 +7,7 @@ import mlx.core as mx
 from mlx.utils import tree_flatten
 
 from mlx_axpby._patch.classes import swapped_class
-from mlx_axpby._patch.swap import Specimen, Swap, noise
+from mlx_axpby._patch.swap import Specimen, Swap, noise, original_class
 
 #: The error allowed, as a share of the norm and in epsilons of the narrowest type at hand. Both
 #: sides round a few times.
@@ -39,12 +39,13 @@ def disagreement(theirs: Callable[[], Any], ours: Callable[[], Any]) -> str | No
 def try_swap(swap: Swap, specimen: Specimen) -> str | None:
     """Compares the result and every gradient."""
     layer = specimen.layer
-    inputs = {"parameters": layer.parameters()}
+    inputs = {"parameters": layer.parameters() if specimen.trains else {}}
     if mx.issubdtype(specimen.input.dtype, mx.floating):
         inputs["input"] = specimen.input
 
     def project(inputs: dict[str, Any]) -> tuple[mx.array, mx.array]:
-        result = layer.update(inputs["parameters"])(inputs.get("input", specimen.input))
+        method = getattr(layer.update(inputs["parameters"]), swap.method)
+        result = method(inputs.get("input", specimen.input))
         return (result * noise(0, *result.shape)).sum(), result
 
     def run(cls: type) -> dict[str, Any]:
@@ -52,5 +53,5 @@ def try_swap(swap: Swap, specimen: Specimen) -> str | None:
         (_, result), gradients = mx.value_and_grad(project)(inputs)
         return {"the result": result, "the gradient": gradients}
 
-    original = type(layer)
-    return disagreement(lambda: run(original), lambda: run(swapped_class(swap, original)))
+    original = original_class(layer)
+    return disagreement(lambda: run(original), lambda: run(swapped_class((swap,), original)))

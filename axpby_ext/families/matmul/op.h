@@ -1,0 +1,27 @@
+// MLX's matmuls, with their arguments. On Metal, and on a CPU with no BLAS, they are MLX's calls.
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include "core/primitive.h"
+
+namespace ax {
+
+mx::array matmul(const mx::array& a, const mx::array& b, mx::Stream stream);
+
+mx::array addmm(const mx::array& c, const mx::array& a, const mx::array& b, double alpha,
+                double beta, mx::Stream stream);
+
+struct QuantizationOptions {
+  bool transpose;
+  std::optional<int64_t> group_size;
+  std::optional<int64_t> bits;
+  std::string mode;
+};
+
+mx::array quantized_matmul(const mx::array& x, const mx::array& w, const mx::array& scales,
+                           const std::optional<mx::array>& biases,
+                           const QuantizationOptions& options, mx::Stream stream);
+
+}  // namespace ax

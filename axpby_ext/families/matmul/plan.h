@@ -1,0 +1,76 @@
+// A matmul to be computed, and how the CPU divides it into tiles.
+#pragma once
+
+#include <optional>
+
+#include "core/dims.h"
+#include "math/quantized.h"
+
+namespace ax {
+
+// How a weight is stored as w, scales and, in the affine mode, biases.
+struct Quantization {
+  QuantizationMode mode;
+  int bits;
+  int group_size;
+  bool transpose;  // whether the weight is [N, K], and not [K, N]
+
+  // Those of a row of the weight, once it is dequantized.
+  [[nodiscard]] int64_t columns_of(const mx::array& w) const {
+    return int64_t{w.shape(-1)} * 32 / bits;
+  }
+
+  [[nodiscard]] const char* mode_name() const { return kModeNames.at(static_cast<size_t>(mode)); }
+
+  bool operator==(const Quantization&) const = default;
+
+  static constexpr std::array kModeNames = {"affine", "mxfp4", "mxfp8", "nvfp4"};
+};
+
+// The places of a job's arrays, among a primitive's inputs and in a walk. A job has an addend or a
+// quantized weight, never both.
+constexpr int kLeftSlot = 0;
+constexpr int kRightSlot = 1;
+constexpr int kAddendSlot = 2;
+constexpr int kScalesSlot = 2;
+constexpr int kBiasesSlot = 3;
+
+// out[..., M, N] = alpha * left[..., M, K] @ right[..., K, N] + beta * addend. The batch axes and
+// the addend broadcast, and `out` is row-major and not empty.
+struct MatmulJob {
+  Slots arrays{};
+  std::optional<Quantization> quantization;  // of `right`
+  double alpha = 1;
+  double beta = 0;
+
+  [[nodiscard]] const mx::array* addend() const {
+    return quantization ? nullptr : arrays[kAddendSlot];
+  }
+};
+
+// An axis of the matmul, in equal parts but for a shorter last one.
+struct Split {
+  int64_t length;
+  int64_t part;
+
+  [[nodiscard]] int64_t parts() const { return ceil_div(length, part); }
+};
+
+// Each tile of the result is one task, which adds up its parts of the depth in order. The tiles
+// follow from the shapes and strides alone, so the bits do not depend on the number of threads.
+struct Tiling {
+  Dims batch;
+  Dim row_strides;  // batch axes along which `right` stays the same may have joined the rows
+  Split rows;
+  Split columns;
+  Split depth;
+
+  [[nodiscard]] int64_t tiles() const { return volume(batch) * rows.parts() * columns.parts(); }
+
+  // In the time that an elementwise op takes for an element.
+  [[nodiscard]] int64_t cost_of_tile() const;
+};
+
+Tiling plan_tiles(const MatmulJob& job);
+
+}  // namespace ax

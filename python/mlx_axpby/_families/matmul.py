@@ -1,0 +1,92 @@
+"""The matmuls, beside MLX's. benchmarks/matmul.py times them, since their speed is not memory's."""
+
+from functools import partial
+from typing import Any
+
+import mlx.core as mx
+
+import mlx_axpby as ax
+from mlx_axpby._families._case import (
+    EACH_DTYPE,
+    EACH_LAYOUT,
+    WIDE,
+    Case,
+    Shape,
+    Trial,
+    reshaped,
+    whole,
+)
+
+COLUMNS = 40
+#: Every term and every sum is a whole number that float32 holds, and each factor is one that TF32
+#: holds. So a result is exact in any order, and only a half type's rounding is left.
+FACTOR = whole(-4, 5)
+RIGHT = reshaped(FACTOR, lambda shape: (shape[-1], COLUMNS))
+SMALL_TILES = {"max_matmul_side": 32, "max_matmul_depth": 48}
+IN_PARTS = {"max_dequantized_bytes": 1}
+
+#: The cotangents are not whole numbers, and on CUDA MLX may round them to TF32's 11 bits.
+TF32_ULPS = 2**13
+
+_case = partial(Case, ulps=0, gradient_ulps=TF32_ULPS, gradient_cancels=True, timed=False)
+
+
+def _quantized_case(name: str, trials: tuple[Trial, ...], batch: Shape = (), **form: Any) -> Case:
+    """Its weight is square and has codes of every value. Its tables are slices of longer ones."""
+
+    def tables(x: mx.array, floats: mx.Dtype) -> list[mx.array]:
+        rows, columns = (*batch, x.shape[-1] + 1), x.shape[-1]
+        with mx.stream(mx.cpu):
+            octets = whole(0, 256)((*rows, columns * form["bits"] // 8), mx.uint8, mx.random.key(7))
+            steps = whole(0, 2)((*rows, columns // form["group_size"]), floats, mx.random.key(8))
+            scales = [(steps + 127).astype(mx.uint8)] if "mode" in form else [steps + 1, steps - 9]
+            return [a[..., 1:, :] for a in (octets.view(mx.uint32), *scales)]
+
+    return _case(
+        name,
+        lambda x: ax.quantized_matmul(x, *tables(x, x.dtype), **form),
+        lambda x: x @ mx.dequantize(*tables(x, mx.float32), **form).swapaxes(-1, -2),
+        (reshaped(FACTOR, lambda shape: (*batch, *shape)),),
+        trials=trials,
+    )
+
+
+def _with_batch(shape: Shape) -> Shape:
+    return (3, *shape)
+
+
+CASES = [
+    _case(
+        "matmul",
+        ax.matmul,
+        mx.matmul,
+        (FACTOR, RIGHT),
+        trials=(*EACH_DTYPE, *EACH_LAYOUT, Trial(dtype=mx.bfloat16, limits=SMALL_TILES)),
+    ),
+    _case(
+        "addmm",
+        lambda a, b, c: ax.addmm(c, a, b, 0.5, 2),
+        lambda a, b, c: 0.5 * (a @ b) + 2 * c,
+        (reshaped(FACTOR, _with_batch), RIGHT, reshaped(FACTOR, lambda _: (COLUMNS,))),
+    ),
+    _quantized_case(
+        "quantized_matmul",
+        (Trial((75, 128)), Trial((75, 256), mx.bfloat16, "sliced", IN_PARTS | WIDE)),
+        bits=4,
+        group_size=64,
+    ),
+    _quantized_case(
+        "quantized_matmul/3",
+        (Trial((75, 96), mx.float16, "reversed"),),
+        (2,),
+        bits=3,
+        group_size=32,
+    ),
+    _quantized_case(
+        "quantized_matmul/mxfp4",
+        (Trial((75, 96), mx.bfloat16, limits=SMALL_TILES),),
+        mode="mxfp4",
+        bits=4,
+        group_size=32,
+    ),
+]
