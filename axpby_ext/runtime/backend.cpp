@@ -41,8 +41,8 @@ bool Backend::allocate_or_reuse(mx::array& out, const mx::Strides& strides,
   return false;
 }
 
-void Backend::catch_up(bool overlap) const {
-  if (launcher_ == nullptr || !launcher_->catch_up(stream_, overlap)) internals::drain(stream_);
+bool Backend::catch_up(bool overlap) const {
+  return (launcher_ != nullptr && launcher_->catch_up(stream_, overlap)) || internals::drain(stream_);
 }
 
 void Primitive::eval_cpu(const Arrays& inputs, Arrays& outputs) {

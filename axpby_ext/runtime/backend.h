@@ -31,8 +31,8 @@ class Backend {
 
   // Waits until what is queued has run and freed its memory: MLX allocates as it queues, and would
   // run far ahead of the device. With `overlap`, a GPU stays busy with what was queued since the
-  // previous call.
-  void catch_up(bool overlap) const;
+  // previous call. False if the back end cannot wait.
+  bool catch_up(bool overlap) const;
 
   // Each family declares a `run` for its job in namespace cpu and another in namespace gpu.
   template <class Job>

@@ -73,7 +73,7 @@ def test_the_report():
     assert str(report).splitlines() == [
         "mlx-axpby",
         "  embedding: left model.embed_tokens: skipped",
-        "  linear: left 18 layers: skipped",
+        "  linear: left 19 layers: skipped",
         "  lora: swapped 13 layers: bfloat16 products with float32 sums, not float32 products "
         '(skip "lora" for those)',
         "  lora: left model.layers.0.mlp.up_proj: DoRALinear does not have the __call__ of "

@@ -138,8 +138,10 @@ void evaluate_nested(const mx::array& a, const std::function<void(const mx::arra
   }
 }
 
-void drain(mx::Stream stream) {
-  if (!mx::metal::is_available()) mx::synchronize(stream);
+bool drain(mx::Stream stream) {
+  if (mx::metal::is_available()) return false;
+  mx::synchronize(stream);
+  return true;
 }
 
 }  // namespace ax::internals

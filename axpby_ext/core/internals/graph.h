@@ -91,6 +91,6 @@ void evaluate_nested(const mx::array& a, const std::function<void(const mx::arra
 // and runs far ahead of a CPU or a CUDA device. With Metal it does not wait: MLX is then holding
 // the command buffer, and commits after each large array, so that it stays ten of them ahead.
 // A change shows as: test_chunked_memory.py failing, or never ending.
-void drain(mx::Stream stream);
+bool drain(mx::Stream stream);
 
 }  // namespace ax::internals

@@ -56,10 +56,12 @@ mx::array dense_product(const MatmulJob& job, mx::Dtype dtype, const Queue& queu
                    static_cast<float>(job.beta), s);
 }
 
-// MLX's kernels for an untransposed weight are slow at any number of rows.
-bool has_few_rows(const mx::array& x, const Tables& tables, const Quantization& format) {
-  return format.transpose && tables[kWordsBuffer].ndim() == 2 &&
-         tables[kScalesBuffer].shape(-1) > 1 &&
+// MLX's kernels for an untransposed weight are no faster at any number of rows. With one group in a
+// row, its kernel for Hopper gives wrong results.
+bool has_few_rows(const MatmulJob& job) {
+  const mx::array& x = *job.arrays[kLeftSlot];
+  const mx::array& scales = *job.arrays[kScalesSlot];
+  return job.quantization.value().transpose && scales.ndim() == 2 && scales.shape(-1) > 1 &&
          std::cmp_less(x.size() / x.shape(-1), limits::min_rows_to_dequantize);
 }
 
@@ -87,12 +89,12 @@ void multiply_in_parts(const mx::array& x, const Tables& tables, const Quantizat
                        mx::array& out, int64_t part, const Queue& queue) {
   queue.launcher.allocate(out, queue.stream);
   for (int64_t start = 0; start < out.shape(-1); start += part) {
+    if (start > 0) queue.launcher.catch_up(queue.stream, true);  // or their results would pile up
     const int64_t count = std::min(part, out.shape(-1) - start);
     const mx::array columns = dequantize_and_multiply(x, part_of(tables, format, start, count),
                                                       format, out.dtype(), queue);
     queue.launcher.keep(columns, queue.stream);
     copy_rows(columns, internals::slice_of(out, -1, start, count), queue);
-    queue.launcher.catch_up(queue.stream, true);  // or all the parts' results would pile up
   }
 }
 
@@ -101,17 +103,24 @@ void quantized_product(const MatmulJob& job, mx::array& out, const Queue& queue)
   Tables tables = {*job.arrays[kRightSlot], *job.arrays[kScalesSlot]};
   if (job.arrays[kBiasesSlot] != nullptr) tables.push_back(*job.arrays[kBiasesSlot]);
   const mx::array x = readable(*job.arrays[kLeftSlot], out.dtype(), queue);
-  if (has_few_rows(x, tables, format))
+  if (has_few_rows(job))
     return out.copy_shared_buffer(queue.evaluate(by_mlx(x, tables, format, queue)));
 
-  const auto codes = static_cast<int64_t>(tables[kWordsBuffer].size()) * 32 / format.bits;
-  const int64_t parts = ceil_div(codes * out.dtype().size(), limits::max_dequantized_bytes);
-  const int64_t part = round_up(ceil_div(out.shape(-1), parts), kPartUnit);
+  const int64_t part = columns_in_part(job);
   if (part < out.shape(-1)) return multiply_in_parts(x, tables, format, out, part, queue);
   out.copy_shared_buffer(dequantize_and_multiply(x, tables, format, out.dtype(), queue));
 }
 
 }  // namespace
+
+int64_t columns_in_part(const MatmulJob& job) {
+  const mx::array& out = *job.arrays[kOutputSlot];
+  if (!job.quantization || job.arrays[kLeftSlot]->size() == 0 || has_few_rows(job))
+    return out.shape(-1);
+  const auto codes = static_cast<int64_t>(job.arrays[kRightSlot]->size()) * 32 / job.quantization->bits;
+  const int64_t parts = ceil_div(codes * out.dtype().size(), limits::max_dequantized_bytes);
+  return round_up(ceil_div(out.shape(-1), parts), kPartUnit);
+}
 
 void run(const MatmulJob& job, const Queue& queue) {
   auto& out = const_cast<mx::array&>(*job.arrays[kOutputSlot]);

@@ -13,6 +13,9 @@ AX_DECLARE_CONSTANTS(DequantizeConstants, BufferConstants, AX_MATMUL_CONSTANTS)
 // Unlike the CPU's, it gives the job's output its memory.
 void run(const MatmulJob& job, const Queue& queue);
 
+// If it is less than the result's columns, a quantized weight is multiplied in parts.
+int64_t columns_in_part(const MatmulJob& job);
+
 // A weight's w, scales and, in the affine mode, biases.
 using Tables = std::vector<mx::array>;
 

@@ -126,6 +126,10 @@ void MatmulPrimitive::evaluate(const Arrays& inputs, Arrays& outputs, const Back
   for (size_t i = 0; i < inputs.size(); ++i) job.arrays.at(i) = &inputs[i];
   job.arrays[kOutputSlot] = &out;
   backend.execute(job);
+  // Beside a weight so large, an operand may be all the logits. MLX would hold it until the ops
+  // that follow have run, and the backward pass would allocate on top of it.
+  const bool in_parts = backend.is_gpu() && gpu::columns_in_part(job) < out.shape(-1);
+  if (in_parts && backend.catch_up(false)) internals::drop_unread_inputs(inputs, 0, outputs);
 }
 
 mx::Shape product_shape(const char* op, const char* a_name, const mx::Shape& a, const char* b_name,
