@@ -66,7 +66,7 @@ def grpo(
     old_logprobs: mx.array,
     reference_logprobs: mx.array,
 ) -> mx.array:
-    log_p = log_softmax(model, tokens, 0.8)
+    log_p = log_softmax(model, tokens, 1.0)
     new, entropy = at_next(log_p, tokens), -(mx.exp(log_p) * log_p).sum(-1)
     advantages = (rewards[:, None] - rewards.mean()) / (rewards.std() + 1e-4)
     ratio = mx.exp(new - old_logprobs)

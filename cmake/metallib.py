@@ -3,7 +3,8 @@
 usage: metallib.py [--required] METALLIB HEADER
 
 The package also works without one, from its embedded source. So unless it is required, a Metal
-compiler that is missing or fails leaves no metallib, and the build goes on.
+compiler that is missing leaves no metallib, one that refuses a family leaves that family out, and
+the build goes on.
 """
 
 import argparse
@@ -16,7 +17,15 @@ from embed import SOURCE, families
 
 #: The oldest macOS that MLX runs on. A metallib built for a newer one would not load there.
 TARGET = "-mmacosx-version-min=14.0"
-FLAGS = ("-fno-fast-math", "-ffp-contract=off", "-Wall", "-Wno-c++17-extensions", f"-I{SOURCE}")
+#: The language is that of this macOS, whatever the Xcode.
+FLAGS = (
+    "-std=metal3.1",
+    "-fno-fast-math",
+    "-ffp-contract=off",
+    "-Wall",
+    "-Wno-c++17-extensions",
+    f"-I{SOURCE}",
+)
 
 
 class MetalError(Exception):
@@ -33,27 +42,35 @@ def metal(*arguments: str | Path) -> None:
         raise MetalError(error) from error
 
 
-def compile_family(family: str, folder: Path) -> Path:
+def compile_family(family: str, folder: Path) -> Path | MetalError:
     source, compiled = folder / f"{family}.metal", folder / f"{family}.air"
     headers = ["runtime/metal/dialect.h", f"families/{family}/kernels.h"]
     source.write_text("".join(f'#include "{header}"\n' for header in headers), encoding="utf-8")
-    metal(TARGET, *FLAGS, "-c", source, "-o", compiled)
+    try:
+        metal(TARGET, *FLAGS, "-c", source, "-o", compiled)
+    except MetalError as error:
+        return error
     return compiled
 
 
 def build(metallib: Path) -> str:
-    """Why there is no metallib, or nothing if there is."""
+    """Why there is no metallib or it lacks a family, or nothing if it is whole."""
+    metallib.unlink(missing_ok=True)  # an earlier build's
     try:
         metal("--version")
     except MetalError:
         return "There is no Metal compiler."
+    with ThreadPoolExecutor() as pool:
+        results = list(pool.map(lambda name: compile_family(name, metallib.parent), families()))
+    errors = [result for result in results if isinstance(result, MetalError)]
     try:
-        with ThreadPoolExecutor() as pool:
-            parts = list(pool.map(lambda name: compile_family(name, metallib.parent), families()))
-        metal(TARGET, *parts, "-o", metallib)
+        if parts := [result for result in results if isinstance(result, Path)]:
+            metal(TARGET, *parts, "-o", metallib)
     except MetalError as error:
-        return f"{error}\nwarning: The Metal compiler failed. Please report its message above."
-    return ""
+        metallib.unlink(missing_ok=True)
+        errors.append(error)
+    warning = "warning: The Metal compiler failed. Please report its message above."
+    return "\n".join([*map(str, errors), warning]) if errors else ""
 
 
 def main() -> None:
@@ -63,11 +80,10 @@ def main() -> None:
     parser.add_argument("header", type=Path)
     args = parser.parse_args()
     if problem := build(args.metallib):
-        args.metallib.unlink(missing_ok=True)  # an earlier build's, or half of this one's
         if args.required:
             sys.exit(f"{problem} AXPBY_REQUIRE_METALLIB is set, so the build stops.")
-        print(f"{problem} The kernels will be compiled at run time.")
-    name = "" if problem else args.metallib.name
+        print(f"{problem} What is missing will be compiled at run time.")
+    name = args.metallib.name if args.metallib.exists() else ""
     args.header.write_text(f'#define AX_METALLIB "{name}"\n', encoding="utf-8")
 
 

@@ -93,7 +93,7 @@ def check_graph(seed):
             nodes.append(node)
             values.append(value)
     if not nodes:
-        return
+        return "no op gave a finite result"
     what = f"seed {seed}: " + ", ".join(node.op.name for node in nodes)
 
     def graph(a):
@@ -118,3 +118,4 @@ def check_graph(seed):
         [(to_numpy(g) * s).ravel() for g, s in zip(cotangents, slopes, strict=True)]
     )
     assert_close((gradient * u).sum(), terms.sum(), what + " (vjp)", np.linalg.norm(terms) * 4 + 1)
+    return None

@@ -18,6 +18,7 @@ FAMILIES = {
 }
 FAMILIES = dict(sorted(FAMILIES.items()))
 OPS = [op for family in FAMILIES.values() for op in family]
+EXACT_OPS = [op for op in OPS if not op.is_noisy]
 
 
 def each_op(condition=lambda op: True):

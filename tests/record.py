@@ -75,6 +75,8 @@ class Op:
     smallest_kept: float = SMALLEST_KEPT
     #: The same bits on every run on a GPU too.
     repeatable_on_gpu: bool = True
+    #: Whether it rounds at random, which the fuzzers' finite differences cannot follow.
+    is_noisy: bool = False
 
     def takes(self, shape):
         return len(shape) >= self.min_ndim and (self.takes_empty or 0 not in shape)

@@ -7,24 +7,31 @@ from fuzz import fuzz
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 
 
+def run(name, first, count):
+    """The few cases that cannot be judged are stacks which MLX refuses, whatever op is in them."""
+    outcomes = fuzz([name], range(first, first + count))
+    assert outcomes[f"{name}: agree"] >= 0.8 * count, outcomes
+    return outcomes
+
+
 @pytest.mark.parametrize("first", range(0, 120, 20))
 def test_random_graphs(backend, first):
-    fuzz(["graphs"], range(first, first + 20))
+    assert run("graphs", first, 20).keys() == {"graphs: agree"}
 
 
 @pytest.mark.parametrize("first", range(0, 200, 50))
 def test_random_fused_functions(backend, first):
-    fuzz(["functions"], range(first, first + (50 if backend == "cpu" else 15)))
+    assert run("functions", first, 50 if backend == "cpu" else 15).keys() == {"functions: agree"}
 
 
 @pytest.mark.parametrize("first", range(0, 1200, 100))
 def test_random_stacks_of_transforms(backend, first):
     # On a GPU, MLX compiles a kernel for each new graph.
-    seeds = range(first, first + (40 if backend == "cpu" else 12))
-    assert fuzz(["stacks"], seeds)["stacks: agree"] > len(seeds) / 2
+    assert "stacks: at a kink, or not finite" not in run(
+        "stacks", first, 40 if backend == "cpu" else 12
+    )
 
 
 @pytest.mark.parametrize("first", range(0, 200, 50))
 def test_random_stacks_over_chunked_losses(backend, first):
-    seeds = range(first, first + (16 if backend == "cpu" else 8))
-    assert fuzz(["chunks"], seeds)["chunks: agree"] > len(seeds) / 2
+    assert run("chunks", first, 16 if backend == "cpu" else 8).keys() == {"chunks: agree"}

@@ -13,7 +13,7 @@ TEXTS = {
     for path in SOURCE.rglob("*")
     if path.suffix in (".h", ".cpp")
 }
-GPU_CODE = re.compile(r"math/|runtime/gpu/kernels/|.*/(dialect|params|kernels\w*)\.h")
+GPU_CODE = re.compile(r"math/|runtime/gpu/kernels/|.*/(constants|dialect|params|kernels\w*)\.h")
 ROLES = "binding op primitive gradient plan cpu loops gpu kernels params".split()  # noqa: SIM905
 
 

@@ -55,3 +55,12 @@ def test_the_step_trains(recipes):
     batch = mx.random.randint(0, CLASSES, (4, 10)), mx.ones(SHAPE, mx.bool_)
     first, second, third = (step(*batch).item() for _ in range(3))
     assert first > second > third
+
+
+def test_every_ratio_of_grpo_is_1_before_the_first_update(recipes, monkeypatch):
+    model, tokens = language_model(8), mx.random.randint(0, CLASSES, (4, 10))
+    old = recipes["logprobs"](model, tokens)
+    ratios, clip = [], mx.clip
+    monkeypatch.setattr(mx, "clip", lambda ratio, *ends: ratios.append(ratio) or clip(ratio, *ends))
+    recipes["grpo"](model, tokens, mx.ones(SHAPE, mx.bool_), mx.arange(4.0), old, old)
+    np.testing.assert_allclose(ratios[0], 1, rtol=1e-6)

@@ -67,6 +67,7 @@ double Arguments::number(const char* name, nb::handle value) const {
   if (!is_real(value)) wrong_type(name, "a real number", value);
   const double x = PyFloat_AsDouble(value.ptr());
   if (x == -1 && PyErr_Occurred() != nullptr) {
+    if (PyErr_ExceptionMatches(PyExc_OverflowError) == 0) throw nb::python_error();
     PyErr_Clear();
     fail(op_, name, " is too large for a float.");
   }
@@ -77,6 +78,7 @@ int64_t Arguments::integer(const char* name, nb::handle value) const {
   if (PyIndex_Check(value.ptr()) == 0) wrong_type(name, "an integer", value);
   const Py_ssize_t n = PyNumber_AsSsize_t(value.ptr(), nullptr);  // saturates
   if (n == -1 && PyErr_Occurred() != nullptr) {
+    if (PyErr_ExceptionMatches(PyExc_Exception) == 0) throw nb::python_error();
     PyErr_Clear();
     wrong_type(name, "an integer", value);
   }

@@ -36,6 +36,14 @@ const mx::array& before_views(const mx::array& a) {
   return *source;
 }
 
+// Whether the views that lead to `a` repeat what they start from.
+bool is_repeated(const mx::array& a) {
+  for (const mx::array* view = &a; is_view(*view); view = view->inputs().data()) {
+    if (kind_of(*view) == Kind::broadcast) return true;
+  }
+  return false;
+}
+
 // The first array with the same rows in the same order.
 const mx::array& before_reshapes(const mx::array& a) {
   const mx::array* first = &a;
@@ -108,7 +116,9 @@ class Cutter {
     const mx::array& source = before_views(a);
     // As an input, a broadcast bias would have a gradient as large as the logits.
     if (kind_of(source) == Kind::given && kind_of(a) != Kind::broadcast) return row_input(a, view);
-    if (kind_of(source) == Kind::opaque) throw CannotCut(source.primitive().name());
+    // What is repeated is smaller than the logits, and becomes an input however it is made.
+    if (kind_of(source) == Kind::opaque && !is_repeated(a))
+      throw CannotCut(source.primitive().name());
     if (depth > kMaxDepth) throw CannotCut("a chain of over 256 operations");
     walked_.insert(a.id());
     return steps_by_node_[key] = walk(a, view, depth + 1);

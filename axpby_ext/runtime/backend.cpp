@@ -27,11 +27,12 @@ void Backend::allocate(mx::array& out) const {
 }
 
 bool Backend::allocate_or_reuse(mx::array& out, const mx::Strides& strides,
-                                std::span<const mx::array> inputs) const {
+                                std::span<const mx::array> inputs,
+                                const std::function<bool(const mx::array&)>& accepts) const {
   const mx::array::Flags flags = internals::dense_flags(out.shape(), strides);
   for (const mx::array& input : inputs) {
     if (out.size() != 0 && internals::can_donate(input, out) &&
-        has_layout(input, out.shape(), strides)) {
+        has_layout(input, out.shape(), strides) && (!accepts || accepts(input))) {
       out.copy_shared_buffer(input, strides, flags, out.size());
       return true;
     }
@@ -42,7 +43,7 @@ bool Backend::allocate_or_reuse(mx::array& out, const mx::Strides& strides,
 }
 
 bool Backend::catch_up(bool overlap) const {
-  return (launcher_ != nullptr && launcher_->catch_up(stream_, overlap)) || internals::drain(stream_);
+  return launcher_ != nullptr ? launcher_->catch_up(stream_, overlap) : internals::drain(stream_);
 }
 
 void Primitive::eval_cpu(const Arrays& inputs, Arrays& outputs) {

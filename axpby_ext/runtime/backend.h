@@ -1,6 +1,8 @@
 // Takes a primitive's job to the CPU or to a GPU.
 #pragma once
 
+#include <functional>
+
 #include "core/primitive.h"
 #include "runtime/cpu/queue.h"
 #include "runtime/gpu/queue.h"
@@ -19,9 +21,10 @@ class Backend {
   void allocate(mx::array& out) const;
 
   // Gives `out` memory with these dense strides: that of an input that is laid out alike and
-  // needed no more, if there is one. Returns whether there was.
+  // needed no more, if there is one that it `accepts`. Returns whether there was.
   bool allocate_or_reuse(mx::array& out, const mx::Strides& strides,
-                         std::span<const mx::array> inputs) const;
+                         std::span<const mx::array> inputs,
+                         const std::function<bool(const mx::array&)>& accepts = nullptr) const;
 
   // Row-major memory, not empty, that lasts until the primitive's work has run.
   [[nodiscard]] mx::array scratch(const mx::Shape& shape, mx::Dtype dtype) const {

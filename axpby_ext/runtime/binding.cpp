@@ -91,6 +91,11 @@ number of processors that the process may run on.)");
   m.def("_describe_gpu", describe_gpu, nb::sig("def _describe_gpu() -> dict[str, Any]"));
   bind_kernels(m);
 
+  m.def(
+      "_has_fixed_shape",
+      [](const mx::array& a) { return internals::has_fixed_shape(a, mx::to_stream({})); },
+      nb::arg("a"), nb::sig("def _has_fixed_shape(a: array) -> bool"));
+
   m.def("_emulate_gpu", gpu::emulate, nb::arg("library"));
   m.def("_as_foreign", as_foreign, nb::arg("view"),
         nb::sig("def _as_foreign(view: array) -> array"));

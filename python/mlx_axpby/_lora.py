@@ -1,5 +1,6 @@
 """The low-rank update of LoRA, built from matmuls."""
 
+from collections.abc import Callable
 from numbers import Real
 from typing import TYPE_CHECKING
 
@@ -7,7 +8,6 @@ import mlx.core as mx
 
 from mlx_axpby._arguments import to_device, to_floats, wrong_type
 from mlx_axpby._ext import matmul
-from mlx_axpby._info import on_gpu
 
 if TYPE_CHECKING:
     from mlx_axpby._ext import ArrayLike, StreamOrDevice
@@ -45,13 +45,17 @@ def lora(
     scale = _to_scale(scale, device)
     with mx.stream(device if stream is None else stream):
         down, up = factors(x, a, b, scale, base.dtype)
-        # Not mx.addmm: it has no vmap over its first argument alone, and its gradient does not
-        # follow new shapes under a shapeless compile.
-        return (base + _product(down, up)).astype(base.dtype)
+        # Not addmm: `base` may have axes that the product lacks.
+        return (base + matmul(down, up)).astype(base.dtype)
 
 
 def factors(
-    x: mx.array, a: mx.array, b: mx.array, scale: float | mx.array, result: mx.Dtype
+    x: mx.array,
+    a: mx.array,
+    b: mx.array,
+    scale: float | mx.array,
+    result: mx.Dtype,
+    multiply: Callable[[mx.array, mx.array], mx.array] = matmul,
 ) -> tuple[mx.array, mx.array]:
     """`x @ a` and `scale * b`, in the dtype in which to multiply them for such a result.
 
@@ -60,13 +64,8 @@ def factors(
     wide = mx.float64 if mx.float64 in (x.dtype, a.dtype, b.dtype, result) else mx.float32
     first = mx.bfloat16 if (x.dtype, wide) == (mx.bfloat16, mx.float32) else wide
     second = first if result == first else wide
-    down = _product(x.astype(first), a.astype(first))
+    down = multiply(x.astype(first), a.astype(first))
     return down.astype(second), (scale * b.astype(wide)).astype(second)
-
-
-def _product(left: mx.array, right: mx.array) -> mx.array:
-    """On a GPU ours runs MLX's kernels too, so MLX's call spares the host a step."""
-    return left @ right if on_gpu() else matmul(left, right)
 
 
 def _check_shapes(x: mx.array, base: mx.array, a: mx.array, b: mx.array) -> None:

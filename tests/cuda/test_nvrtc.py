@@ -6,15 +6,17 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from tools.families import FAMILIES, entry_points, flatten
+from tools.families import FAMILIES, constants_of, entry_points, flatten
 
 pytestmark = pytest.mark.toolchain
 
 ELF = b"\x7fELF"
 #: A float32 axpby of dense arrays.
-CONSTANTS = {0: 0xAA, 1: 0x22, 2: 2, 3: 10, 4: 4, 16: 0xA0000, 17: 0x30000, 18: 2, 19: 1, 20: 1}
-CONSTANTS |= {21: 4, 24: 1 << 24 | 3 << 18 | 2 << 12 | 1 << 6}
-KERNEL = ["90", "map", "map_contiguous", *(str(CONSTANTS.get(i, 0)) for i in range(25))]
+MAP = {"inputs": 2, "domain": 10, "width": 4, "numbers": 2, "steps": 1, "outputs": 1, "results": 4}
+CONSTANTS = {0: 0xAA, 1: 0x22, 2: 0xA0000, 3: 0x30000, 4: 1 << 24 | 3 << 18 | 2 << 12 | 1 << 6}
+CONSTANTS |= {constants_of("map")[name]: value for name, value in MAP.items()}
+KERNEL = ["90", "map", "map_contiguous", *(str(CONSTANTS.get(i, 0)) for i in range(64))]
+WIDTH = 3 + constants_of("map")["width"]
 
 
 @pytest.fixture(scope="module")
@@ -51,7 +53,7 @@ def test_a_cached_kernel_is_not_compiled_again(compile_kernel, tmp_path):
 
 
 def test_the_architecture_and_the_constants_are_in_the_key(compile_kernel, tmp_path):
-    kernels = [KERNEL, ["80", *KERNEL[1:]], [*KERNEL[:7], "8", *KERNEL[8:]]]
+    kernels = [KERNEL, ["80", *KERNEL[1:]], [*KERNEL[:WIDTH], "8", *KERNEL[WIDTH + 1 :]]]
     assert len({compile_kernel(*kernel, cache=tmp_path) for kernel in kernels}) == 3
     assert len(list(tmp_path.iterdir())) == 3
 

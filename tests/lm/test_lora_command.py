@@ -2,6 +2,7 @@
 
 import json
 import re
+import shutil
 import socket
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -12,9 +13,11 @@ import numpy as np
 import pytest
 from mlx.utils import tree_flatten
 
+import mlx_axpby as ax
 from arrays import to_numpy
+from families.loss.heads import primitives
 from mlx_axpby._commands import lora as command
-from mlx_axpby.lm import _internals
+from mlx_axpby.lm import _loss
 from processes import python
 
 pytest.importorskip("mlx_lm")
@@ -27,8 +30,10 @@ from tokenizers import Tokenizer, pre_tokenizers
 from tokenizers.models import WordLevel
 from transformers import PreTrainedTokenizerFast
 
+from tools.families import FAMILIES
 from tools.lm import models
 from tools.lm.configs import tiny_config
+from tools.metal import emulator
 
 WORDS = ["<end>", *(f"w{i}" for i in range(31))]
 SHAPE = {"num_hidden_layers": 1, "vocab_size": len(WORDS)}
@@ -102,11 +107,24 @@ def weights(side):
     return {name: to_numpy(a) for name, a in mx.load(f"{side}/adapters.safetensors").items()}
 
 
-def assert_same_files(allowed, sides=("ours", "stock")):
-    ours, stock = map(weights, sides)
-    assert ours.keys() == stock.keys()
-    ours, stock = (np.concatenate([side[k].ravel() for k in stock]) for side in (ours, stock))
-    assert np.linalg.norm(ours - stock) <= allowed * np.linalg.norm(stock)
+@pytest.fixture
+def assert_same_files(run):
+    """Compares what training changed in each array, since most of an adapter is its random start."""
+
+    def compare(allowed, flags="", model="float32"):
+        run("stock", f"{TRAIN} {flags} --iters 0 --adapter-path start", model)
+        start, ours, stock = map(weights, ["start", "ours", "stock"])
+        assert ours.keys() == stock.keys()
+        for name, first in start.items():
+            change = np.linalg.norm(stock[name] - first)
+            assert np.linalg.norm(ours[name] - stock[name]) <= allowed * change, name
+            assert change > 0, name
+        assert_same_configs()
+
+    return compare
+
+
+def assert_same_configs(sides=("ours", "stock")):
     ours, stock = (json.loads(Path(side, "adapter_config.json").read_text()) for side in sides)
     assert ours | {"adapter_path": ""} == stock | {"adapter_path": ""}
 
@@ -122,7 +140,7 @@ def assert_same_files(allowed, sides=("ours", "stock")):
         "-c options.yaml",
     ],
 )
-def test_float32_runs_are_the_same(run, flags):
+def test_float32_runs_are_the_same(run, assert_same_files, flags):
     Path("options.yaml").write_text(
         "seed: 3\n"
         "lora_parameters: {rank: 4, scale: 3.3, dropout: 0.3}\n"
@@ -134,19 +152,19 @@ def test_float32_runs_are_the_same(run, flags):
     assert ("optimizer: swapped" in ours) == (not re.search("muon|adafactor", flags))
     assert "stochastic" not in ours
     np.testing.assert_allclose(losses(ours), losses(stock), rtol=0, atol=1.1e-3)  # the last digit
-    assert_same_files(1e-4)
+    assert_same_files(1e-3, flags)
     assert sorted(p.name for p in Path("ours").iterdir()) == sorted(
         p.name for p in Path("stock").iterdir()
     )
 
 
 @pytest.mark.parametrize("model", ["bfloat16", "4bit"])
-def test_bfloat16_runs_are_the_same_up_to_rounding(run, model):
+def test_bfloat16_runs_are_the_same_up_to_rounding(run, assert_same_files, model):
     ours, stock = (run(side, f"{TRAIN} --test", model) for side in ["ours", "stock"])
     assert "bfloat16 products" in ours
     np.testing.assert_allclose(losses(ours), losses(stock), rtol=mx.finfo(mx.bfloat16).eps)
     assert losses(ours)[-3] < losses(ours)[0] - 0.1
-    assert_same_files(2e-2)
+    assert_same_files(0.25, model=model)  # Adam gives a gradient that is all rounding a full step
 
 
 def test_adapters_pass_between_the_two(run, monkeypatch):
@@ -175,12 +193,12 @@ def test_testing_alone_is_patched_too(run):
     assert run("ours", "--test --adapter-path stock").count("lora: swapped 7 layers") == 1
 
 
-def test_skipping_everything_gives_the_same_bits(run):
+def test_skipping_everything_gives_the_same_bits(run, assert_same_files):
     run("stock", TRAIN)
     assert "swapped" not in run(
         "ours", f"{TRAIN} --skip lora norm rope --skip mlp embedding linear loss optimizer"
     )
-    assert_same_files(0)
+    assert_same_files(0, model="bfloat16")
     output = run("ours", f"{TRAIN} --skip lora")
     assert "lora: left 7 layers: skipped" in output
     assert "loss: swapped" in output
@@ -198,8 +216,9 @@ def test_stochastic_rounding_is_said_once_and_moves_the_weights(run):
     assert ours > stock == 0
 
 
-def test_clipping_and_skipping(run, monkeypatch):
-    sgd = f"{TRAIN} --optimizer sgd --learning-rate 1"
+@pytest.mark.parametrize("skip", ["", "--skip optimizer"])
+def test_clipping_and_skipping(run, monkeypatch, skip):
+    sgd = f"{TRAIN} --optimizer sgd --learning-rate 1 {skip}"
     output = run("ours", f"{sgd} --clip-grad-norm 1e-3 --skip-nonfinite", "float32")
     assert re.search("norm of 0.001; it skips.*skipped 0 steps", output, re.S)
     moved = np.linalg.norm([np.linalg.norm(a) for k, a in weights("ours").items() if "lora_b" in k])
@@ -211,10 +230,13 @@ def test_clipping_and_skipping(run, monkeypatch):
     assert not any(a.any() for name, a in weights("ours").items() if "lora_b" in name)
 
 
-@pytest.mark.parametrize("flags", ["--optimizer muon", "--skip optimizer"])
-def test_clipping_needs_our_optimizer(capsys, flags):
-    assert command.main(f"--model float32 {FLAGS} {TRAIN} {flags} --clip-grad-norm 1".split()) == 1
-    assert "--clip-grad-norm and --skip-nonfinite need our optimizer" in capsys.readouterr().err
+@pytest.mark.parametrize("optimizer", ["muon", "adafactor"])
+def test_guards_that_never_act_leave_mlxs_optimizer_as_it_is(run, assert_same_files, optimizer):
+    flags = f"--optimizer {optimizer}"
+    output = run("ours", f"{TRAIN} {flags} --clip-grad-norm 1e9 --skip-nonfinite", "float32")
+    assert re.search("we have no .*; it clips .*; it skips.*skipped 0 steps", output, re.S)
+    run("stock", f"{TRAIN} {flags}", "float32")
+    assert_same_files(1e-3, flags)
 
 
 def test_our_options_in_yaml(run):
@@ -230,20 +252,63 @@ def test_metal_gets_what_holds_less_memory(run, as_on_metal):
     assert re.search("lora: swapped.*\n.*loss: swapped", run("ours", f"{TRAIN} --iters 1"))
 
 
-def test_the_run_is_the_same_in_chunks(run, set_limits):
+def test_the_run_is_the_same_in_chunks(run, assert_same_files, set_limits, monkeypatch):
     set_limits(chunk_bytes=1, min_chunk_rows=5)
+    chunks, loss = [], command.lm.loss
+
+    def counting(*arguments):
+        mean, count = loss(*arguments)
+        chunks.append(primitives(mean)["After"])
+        return mean, count
+
+    monkeypatch.setattr(command.lm, "loss", counting)
     for side in ["ours", "stock"]:
         run(side, TRAIN, "float32")
-    assert_same_files(1e-4)
+    assert min(chunks[-4:]) == 4  # of 16 rows
+    assert_same_files(1e-3)
 
 
-def test_a_loss_that_disagrees_on_the_device_is_left(run, monkeypatch):
-    on_cpu_then_device = iter([None, "the mean is off by 9.0%"])
-    monkeypatch.setattr(_internals, "try_loss", lambda theirs: next(on_cpu_then_device))
-    with pytest.warns(RuntimeWarning, match="The loss is left as it is.*9.0%"):
-        run("ours", f"{TRAIN} --skip lora linear mlp norm rope optimizer")
+def test_a_loss_that_disagrees_on_the_device_is_left(run, assert_same_files, monkeypatch):
+    exact = _loss.cross_entropy
+    monkeypatch.setattr(_loss, "cross_entropy", lambda *a, **named: 1.09 * exact(*a, **named))
+    output = run("ours", f"{TRAIN} --skip lora linear mlp norm rope optimizer")
+    assert re.search("loss: left .*the mean is off by 9.0%.* Please report", output)
     run("stock", TRAIN)
-    assert_same_files(0)
+    assert_same_files(0, model="bfloat16")
+
+
+#: The changes that need each family's kernels: in full training, and for adapters on 4 bits.
+LEFT_OUT = {
+    "map": ({"mlp", "loss", "optimizer", "linear"}, {"mlp", "loss", "optimizer", "linear"}),
+    "reduce": ({"norm", "loss", "optimizer"}, {"norm", "loss", "optimizer"}),
+    "gather": (set(), set()),
+    "loss": ({"loss"}, {"loss"}),
+    "tree": ({"optimizer"}, {"optimizer"}),
+    "layer": ({"norm", "rope"}, {"norm", "rope"}),
+    "matmul": (set(), {"linear"}),
+}
+
+
+@pytest.mark.toolchain
+@pytest.mark.parametrize("family", FAMILIES)
+def test_no_family_that_fails_to_compile_ends_a_run(run, tmp_path, family):
+    """On the Metal emulator, beside the run with none of our changes."""
+    package = shutil.copytree(emulator.build(metallib="").parent, tmp_path / "package")
+    (package / f"embedded_{family}.so").unlink()
+    # Full training has the norms' gradients, and adapters on 4 bits have the rest.
+    for more, model in [("--fine-tune-type full", "float32"), ("--batch-size 8", "4bit")]:
+        command_line = f"{TRAIN} {more} --clip-grad-norm 1 --skip-nonfinite"
+        plain = run("ours", f"{command_line} --skip {' '.join(command.CHANGES)}", model)
+        ax._ext._emulate_gpu(str(package / "emulator.so"))
+        try:
+            output = run("ours", command_line, model)
+        finally:
+            ax._ext._emulate_gpu("")
+        np.testing.assert_allclose(
+            losses(output), losses(plain), rtol=1e-3 if model == "float32" else 1e-2
+        )
+        left = set(re.findall(r"(\w+): left .* fails on this device .*Please report", output))
+        assert left == (LEFT_OUT[family][model == "4bit"]), output
 
 
 def test_help_has_both_sets_of_flags(capsys):
@@ -336,7 +401,7 @@ def test_without_mlx_lm():
     assert done.stderr.endswith('run: pip install ".[lm]"\n')
 
 
-def test_two_processes(run):
+def test_two_processes(run, assert_same_files):
     """Each takes half of a batch of whole rows, so together they train as one process does.
 
     They get the environment that `mlx.launch` would give them. That program spins while it waits.
@@ -355,4 +420,4 @@ def test_two_processes(run):
 
     with ThreadPoolExecutor(2) as threads:
         assert [text.count("lora: swapped") for text in threads.map(output_of, "01")] == [1, 0]
-    assert_same_files(1e-4)
+    assert_same_files(1e-3)

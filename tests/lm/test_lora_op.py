@@ -1,7 +1,4 @@
-"""`ax.lora` keeps the rules for every op.
-
-It is not in the table of ops, whose tolerances are those of one rounding: its products are MLX's.
-"""
+"""`ax.lora`, beyond what the generic suites ask of every op."""
 
 import itertools
 

@@ -11,7 +11,7 @@ import mlx_axpby as ax
 from checking import run_check
 from mlx_axpby import _load
 from processes import ROOT, python
-from tools.families import FAMILIES
+from tools.families import FAMILIES, kernels_of
 from tools.metal import emulator
 
 pytestmark = pytest.mark.toolchain
@@ -82,6 +82,15 @@ def test_only_the_family_in_use_is_compiled(install):
         metallib.with_name(f"embedded_{family}.so").unlink()
     start(metallib)
     assert_kernels_run()
+
+
+def test_a_family_that_the_metallib_lacks_is_compiled_from_source(install):
+    metallib = install()
+    shutil.copy(emulator.build_metallib(kernels_of("map")), metallib)
+    metallib.with_name("embedded_map.so").unlink()
+    start(metallib)
+    assert_kernels_run()
+    assert ax.sum(mx.arange(5.0)).item() == 10
 
 
 def test_a_kernel_that_does_not_compile_is_named(install, capsys):

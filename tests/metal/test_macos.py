@@ -68,7 +68,9 @@ def test_flags_of_the_metal_compiler(build):
         FAMILIES
     )
     for compiling in compilations:
-        assert {"-fno-fast-math", "-ffp-contract=off", f"-I{SOURCE}"} <= set(compiling)
+        assert {"-std=metal3.1", "-fno-fast-math", "-ffp-contract=off", f"-I{SOURCE}"} <= set(
+            compiling
+        )
         assert "-ffast-math" not in compiling
         assert "-mmacosx-version-min=14.0" in set(compiling) & set(linking)
 
@@ -99,23 +101,32 @@ def test_symbol_that_mlx_does_not_export(build, tmp_path):
 
 
 @pytest.mark.usefixtures("package")
-@pytest.mark.parametrize(
-    ("metal", "said"),
-    [
-        ("fails", r"a complaint\s+warning: The Metal compiler failed"),
-        ("missing", "no Metal compiler"),
-    ],
-    ids=["fails", "missing"],
-)
-def test_without_a_working_metal_compiler(build, tmp_path, metal, said):
+def test_without_a_metal_compiler(build, tmp_path):
     """The folder still holds the metallib of the build before, which must not be installed."""
-    build.configure(metal)
-    assert re.search(f"{said}.* compiled at run time", build.install(tmp_path))
+    build.configure("missing")
+    assert re.search("no Metal compiler.* compiled at run time", build.install(tmp_path))
     assert not list(tmp_path.rglob("*.metallib"))
     launcher = (tmp_path / "mlx_axpby" / LAUNCHER).read_bytes()
     assert METALLIB.encode() not in launcher
     assert b"#include <metal_stdlib>" in launcher
 
+
+@pytest.mark.usefixtures("package")
+def test_a_family_that_is_refused_leaves_the_others_in_the_metallib(build, tmp_path):
+    build.configure("fails")
+    said = r"a complaint\s+warning: The Metal compiler failed.* compiled at run time"
+    assert re.search(said, build.install(tmp_path))
+    linked = {Path(word).stem for word in build.metal_calls()[-1] if word.endswith(".air")}
+    assert linked == set(FAMILIES) - {"tree"}
+    assert (tmp_path / "mlx_axpby" / METALLIB).exists()
+    assert METALLIB.encode() in (tmp_path / "mlx_axpby" / LAUNCHER).read_bytes()
+
+
+@pytest.mark.usefixtures("package")
+@pytest.mark.parametrize(
+    ("metal", "said"), [("fails", "compiler failed"), ("missing", "no Metal compiler")]
+)
+def test_a_whole_metallib_can_be_required(build, tmp_path, metal, said):
     build.configure(metal, requires_metallib=True)
     with pytest.raises(CompileError, match=f"{said}.* the build stops"):
         build.install(tmp_path)

@@ -12,8 +12,8 @@ import pytest
 
 import mlx_axpby as ax
 from checking import run_check
-from tools.families import entry_points, kernels_of
-from tools.metal import emulator, names
+from tools.families import constants_of, entry_points, kernels_of
+from tools.metal import emulator, names, toolchain
 from tools.metal.lint import lint
 from tools.metal.toolchain import SOURCE, CompileError
 from views import foreign
@@ -109,6 +109,17 @@ def test_misspelt_kernel_name(source):
         source / "runtime/metal/dialect.h", "#pragma once", rf"\g<0>\n#define {name} {name}s"
     )
     assert set(entry_points("map", source)) - names.defined(kernels_of("map", source)) == {name}
+
+
+def test_two_constants_with_one_index(source):
+    """The lint sees it as Apple's compiler would, and the host's code does not compile."""
+    clash = (r"(X\(Reducer, reducer,) \d+", rf"\1 {constants_of('map')['wraps']}")
+    assert edit(source / "families/constants.h", *clash) == 1
+    (finding,) = lint(kernels_of("reduce", source))
+    assert "a second function constant with the index" in finding
+    flags = [*emulator.host_flags(source), "-fsyntax-only", "-x", "c++"]
+    with pytest.raises(CompileError, match="kEnd.* must be initialized by a constant"):
+        toolchain.run(toolchain.clang(), *flags, source / "families/reduce/gpu.h")
 
 
 def lint_with_math(source, function):

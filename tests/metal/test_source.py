@@ -3,7 +3,7 @@
 import pytest
 
 from tools.families import FAMILIES, entry_points, kernels_of
-from tools.metal import names
+from tools.metal import macos, names, reports
 from tools.metal.compiler import compile_kernels, inlined_size
 from tools.metal.emulator import run_time_source
 from tools.metal.lint import lint
@@ -117,9 +117,46 @@ TRAPS = [
     ),
     ("constant uint n [[function_constant(0)]];", "float a[n];", "array size is not a constant"),
     ("[[kernel]] void j(device float* a [[buffer(31)]]) {}", "", "taken or out of range"),
+    (
+        "constant uint m [[function_constant(7)]]; constant bool n [[function_constant(7)]];",
+        "",
+        "trap.metal:3: a second function constant with the index 7",
+    ),
+    ("", "out[0] = *new float(c);", "trap.metal:5: C++ that Metal lacks"),
+    ("", "register int n = 1; out[0] = n;", "C++ that Metal lacks"),
+    ("struct complex { float re, im; };", "", "a reserved name"),
+    ("[[kernel]] void quad() {}", "", "a reserved name"),
+    ("", "out[0] = mulhi(uint(c), 3u);", "mulhi, which can crash"),
+    ("[[clang::optnone]] void f() {}", "", "optnone"),
+    ("[[kernel]] void j(threadgroup uint& flag [[threadgroup(0)]]) {}", "", "by reference"),
+    ("template <class T> void f() {}", "float x = c; f<decltype(x)>();", "decltype of a variable"),
+    ("", "out[0] = (uint(c) / 65536) % 6;", "a high half-word"),
+    (
+        "[[kernel]] void j(device int* a [[buffer(0)]]) [[max_total_threads_per_threadgroup(8)]] {}",
+        "",
+        "after its parameters",
+    ),
+    (
+        "[[kernel]] void j(uint a [[thread_position_in_grid]], uint3 b [[threadgroups_per_grid]]) {}",
+        "",
+        "positions of unlike widths",
+    ),
 ]
 
 
 @pytest.mark.parametrize(("declarations", "body", "finding"), TRAPS)
 def test_lint_refuses_what_metal_does(tmp_path, declarations, body, finding):
     assert finding in findings(tmp_path, declarations, body)
+
+
+def test_every_reported_rule_has_a_trap():
+    assert [
+        rule for rule in reports.PATTERNS if not any(t[2] in rule or rule in t[2] for t in TRAPS)
+    ] == []
+
+
+def test_mlxs_own_kernels_break_no_rule_that_is_taken_for_apples():
+    headers = sorted((macos.mlx_for_macos() / "include/mlx/backend/metal/kernels").rglob("*.h"))
+    assert len(headers) > 50
+    findings = [reports.findings(path.read_text(encoding="utf-8"), path.name) for path in headers]
+    assert list(filter(None, findings)) == []

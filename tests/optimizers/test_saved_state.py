@@ -105,3 +105,72 @@ print(f"equal {equal} {moved} {shard.grad_norm.item()}")
 def test_two_ranks_stay_equal(tmp_path):
     (tmp_path / "rank.py").write_text(RANK)
     assert launch_two(tmp_path / "rank.py").count("equal True True 5.0") == 2
+
+
+@pytest.mark.parametrize("initialised", [True, False])
+def test_a_compiled_step_takes_a_state_in_any_order(backend, initialised):
+    optimizer = ax.optimizers.SGD(1.0, momentum=0.9)
+    zeros = {"b": mx.zeros(1), "a": mx.zeros(1)}
+    if initialised:
+        optimizer.init(zeros)
+
+    def update(parameters):
+        return optimizer.apply_gradients(tree_map(mx.zeros_like, parameters), parameters)
+
+    step = mx.compile(update, optimizer.state, optimizer.state)
+    mx.eval(step(zeros), step(zeros))
+    entries = [("step", optimizer.step), ("a", {"v": mx.ones(1)}), ("b", {"v": 100 * mx.ones(1)})]
+    parameters = zeros
+    for order in [entries, entries[::-1]]:
+        optimizer.state = dict(order)
+        parameters = step(parameters)
+    assert [parameters[key].item() for key in "ab"] == pytest.approx([-1.8, -180])
+
+
+KEYS = {
+    "numbers": {"blocks": {str(i): (3,) for i in [10, 2, 0, 1]}},
+    "at the top": {"0": (3,), "w": (3,)},
+    "padded": {"blocks": {"007": (3,), "01": {"w": (3,)}}},
+    "dotted": {"layers.10.w": (3,), "layers.2.w": (3,), "layers.2.b": (3,), "layers_0": (3,)},
+}
+
+
+@pytest.mark.parametrize("compiles", [False, True], ids=["plain", "compiled"])
+@pytest.mark.parametrize("shapes", KEYS.values(), ids=KEYS)
+def test_keys_that_loading_nests_otherwise(tmp_path, shapes, compiles):
+    optimizer = ax.optimizers.AdamW(0.1)
+
+    def update(parameters, seed):
+        return optimizer.apply_gradients(
+            tree_map(lambda p: mx.sin(p * seed), parameters), parameters
+        )
+
+    step = mx.compile(update, optimizer.state, optimizer.state) if compiles else update
+    first = tree_map(lambda a: a + mx.random.normal(a.shape), tree(0, shapes=shapes))
+    middle = step(step(first, mx.array(1.0)), mx.array(2.0))
+    saved = through_a_file(optimizer.state, tmp_path)
+    mx.eval(saved)
+    expected = step(middle, mx.array(3.0)), dict(tree_flatten(optimizer.state))
+    optimizer.state = saved
+    assert_same_trees(step(middle, mx.array(3.0)), expected[0])
+    assert len(tree_flatten(optimizer.state)) == len(expected[1])
+    optimizer.state = saved
+    optimizer.init(middle)
+    assert_same_trees([step(middle, mx.array(3.0)), optimizer.state], expected)
+
+
+@pytest.mark.parametrize("number", [np.float32, np.float64])
+@each_optimizer
+def test_settings_may_be_numpys(name, number):
+    settings = {
+        "Adam": {"betas": (0.5, 0.75), "eps": 0.25, "bias_correction": True},
+        "AdamW": {"betas": [0.5, 0.75], "weight_decay": 0.25, "bias_correction": True},
+        "SGD": {"momentum": 0.5, "dampening": 0.25, "weight_decay": 0.25},
+        "Lion": {"betas": (0.5, 0.75), "weight_decay": 0.25},
+    }[name] | {"learning_rate": 0.125, "max_norm": 2.0}
+    converted = {k: v if isinstance(v, bool) else number(v) for k, v in settings.items()}
+    found, expected = (
+        run(getattr(ax.optimizers, name)(**each), tree(0), range(2))
+        for each in (converted, settings)
+    )
+    assert_same_trees(found, expected)

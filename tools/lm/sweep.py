@@ -2,7 +2,7 @@
 
     python -m tools.lm.sweep [NAME ...]
 
-Each has adapters on every layer, and trained embeddings. Compared are the loss, the gradients,
+Each has adapters on every layer, and trained embeddings. Compared are the loss, each gradient,
 and the logits of a prompt and of further tokens with a cache. Our loss is taken in chunks, if the
 head can be cut.
 """
@@ -39,6 +39,10 @@ BATCHES = 3
 #: Of a batch's 16 rows, so that the last chunk is ragged.
 CHUNKED_LOSS = partial(loss_in_chunks, chunked=6)
 
+GRADIENT, ALL_GRADIENTS = "the gradient of ", "the norm of all gradients"
+#: Of that norm. A smaller gradient is mostly the rounding of terms that cancel.
+SMALLEST_SHARE = 1e-3
+
 Outputs = dict[str, mx.array]
 
 
@@ -56,6 +60,10 @@ class Outcome:
     obstacle: str | None
 
 
+def norm_of(a: mx.array) -> mx.array:
+    return mx.linalg.norm(a.astype(mx.float32).flatten())
+
+
 def outputs(model: nn.Module, loss: Callable, seed: int) -> Outputs:
     batch = mx.random.randint(0, VOCABULARY, (2, 9), key=mx.random.key(seed))
     lengths = mx.array([[0, 9], [3, 6]])
@@ -65,7 +73,8 @@ def outputs(model: nn.Module, loss: Callable, seed: int) -> Outputs:
     logits = mx.concatenate([model(piece, cache=cache) for piece in prompt_and_tokens], axis=1)
     results = {
         "loss": mean,
-        "gradients": mx.concatenate([a.flatten() for _, a in tree_flatten(gradients)]),
+        **{GRADIENT + path: a for path, a in tree_flatten(gradients)},
+        ALL_GRADIENTS: mx.linalg.norm(mx.stack([norm_of(a) for _, a in tree_flatten(gradients)])),
         "generation": logits[..., :VOCABULARY],
     }
     results = {name: a.astype(mx.float32).flatten() for name, a in results.items()}
@@ -74,9 +83,12 @@ def outputs(model: nn.Module, loss: Callable, seed: int) -> Outputs:
 
 
 def errors(runs: list[Outputs], exact: list[Outputs], key: str) -> mx.array:
-    """One for each batch."""
+    """One for each batch. A gradient that cancels, or is 0, is measured by the others' size."""
     got, want = (mx.stack([run[key] for run in side]) for side in (runs, exact))
-    return mx.linalg.norm(got - want, axis=1) / mx.linalg.norm(want, axis=1)
+    size = mx.linalg.norm(want, axis=1)
+    if key.startswith(GRADIENT):
+        size = mx.maximum(size, mx.stack([SMALLEST_SHARE * run[ALL_GRADIENTS][0] for run in exact]))
+    return mx.linalg.norm(got - want, axis=1) / size
 
 
 def stock_model(name: str, dtype: mx.Dtype) -> tuple[nn.Module, list[Outputs]]:

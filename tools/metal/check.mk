@@ -20,7 +20,7 @@ metal-requirements:
 
 metal-toolchain: metal-requirements install
 	PATH="$$PATH:$(ACTIONLINT_HOME)/bin" actionlint .github/workflows/*.yml
-	$(BIN)/pytest -q -n auto --dist loadgroup -m toolchain tests/metal
+	$(BIN)/pytest -q -n auto --dist loadgroup -m toolchain tests/metal tests/lm
 
 metal-suite: metal-requirements install
 	rm -f $(KERNEL_LOG)

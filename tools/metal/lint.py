@@ -1,4 +1,8 @@
-"""Finds what Apple's compiler refuses in Metal 3.1 and clang accepts, from clang's syntax tree."""
+"""Finds what Apple's compiler may refuse or miscompile, and clang accepts.
+
+The rules here read clang's syntax tree, and keep the source to a subset that every version of Metal
+takes. MLX's own kernels go beyond it. Those of reports.py read the text.
+"""
 
 import graphlib
 import math
@@ -7,6 +11,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
 
+from tools.metal import reports
 from tools.metal.compiler import front_end, preprocess
 from tools.metal.toolchain import HERE
 from tools.metal.translate import translate
@@ -14,7 +19,6 @@ from tools.metal.translate import translate
 #: Patterns of a line of the tree. OpenCL calls the absence of an address space __generic.
 RULES = {
     "a lambda": r"LambdaExpr ",
-    "goto": r"(Indirect)?GotoStmt ",
     "a derived class": r"(virtual )?(public|protected|private) '",
     "long long": r"\w+ .*'[^']*\blong long\b",
     "a pointer or reference with no address space": r"\w+Decl .*__generic [^'(]*[*&]",
@@ -67,7 +71,10 @@ def _recursion(nodes: list[tuple[str, str]]) -> list[str]:
 
 def lint(source: Path) -> list[str]:
     """Each finding, as `file:line: what`. Raises CompileError for what clang refuses too."""
-    text = translate(preprocess(source)).text
+    preprocessed = preprocess(source)
+    if reported := reports.findings(preprocessed, str(source)):
+        return reported  # most are beyond the translation, or the stand-in for <metal_stdlib>
+    text = translate(preprocessed).text
     result = front_end(text, "-fsyntax-only", "-Wpre-c++17-compat", "-Xclang", "-ast-dump")
     nodes = list(_written_nodes(result.stdout))
     findings = _recursion(nodes)

@@ -4,6 +4,8 @@
 set -eu
 
 packages="clang-19 lld-19 llvm-19 libclang-rt-19-dev libboost-context-dev qemu-user g++-aarch64-linux-gnu"
+# As old as those of Xcode 15.0.
+packages="$packages clang-15 libc++-16-dev"
 
 if [ "$(uname -sm)" != "Linux x86_64" ] || ! command -v dpkg-query >/dev/null; then
   echo "The Metal checks run on x86-64 Debian or Ubuntu. On a Mac, 'make test' runs Metal itself." >&2

@@ -14,7 +14,7 @@ BUFFER_SLOTS = 31
 _ATTRIBUTE = r"\[\[(\w+)(?:\((\d+)\))?\]\]"
 _KERNEL = re.compile(
     r"(?P<template>template\s*<int>\s*)?"
-    r"\[\[kernel\]\]\s*(?:\[\[max_total_threads_per_threadgroup\((?P<threads>\d+)\)\]\])?"
+    r"\[\[kernel(?:,\s*max_total_threads_per_threadgroup\((?P<threads>\d+)\))?\]\]"
     r"\s*void\s+(?P<name>\w+)\s*\((?P<parameters>[^{;]*)\)\s*\{"
 )
 _INSTANTIATION = re.compile(

@@ -78,7 +78,9 @@ mx::array outside_transforms(const mx::array& a, mx::Stream stream);
 void replace_last_inputs(std::vector<mx::array> outputs, const std::vector<mx::array>& inputs);
 
 // While a primitive is evaluated: keeps MLX from holding the inputs after the first `count`, which
-// it does not read, so that they stay donatable.
+// it does not read, so that they stay donatable. MLX never holds an output for the kernel that
+// writes it. So each of these inputs must have been computed, or be read by a later primitive of
+// the same evaluation.
 void drop_unread_inputs(const std::vector<mx::array>& inputs, size_t count,
                         const std::vector<mx::array>& outputs);
 
@@ -87,9 +89,9 @@ void drop_unread_inputs(const std::vector<mx::array>& inputs, size_t count,
 // A change shows as: test_matmul.py failing on a GPU or the emulator.
 void evaluate_nested(const mx::array& a, const std::function<void(const mx::array&)>& keep);
 
-// While a primitive is evaluated: waits for the work that is queued. MLX allocates as it queues,
-// and runs far ahead of a CPU or a CUDA device. With Metal it does not wait: MLX is then holding
-// the command buffer, and commits after each large array, so that it stays ten of them ahead.
+// While a primitive is evaluated: waits for the work that is queued on a CPU stream, which MLX runs
+// far ahead of. On a Mac it returns false at once: that work may be waiting for a command buffer
+// that MLX has yet to commit.
 // A change shows as: test_chunked_memory.py failing, or never ending.
 bool drain(mx::Stream stream);
 

@@ -1,9 +1,21 @@
 #include "families/fuse/binding.h"
 
+#include <algorithm>
+
 #include "core/internals/graph.h"
 #include "families/fuse/op.h"
 
 namespace ax::bindings {
+namespace {
+
+// What a check of a dtype raises. A Ctrl-C, or the error of another signal's handler, is not.
+bool is_refusal(const nb::python_error& error) {
+  const std::array types = {PyExc_AssertionError, PyExc_LookupError, PyExc_RuntimeError,
+                            PyExc_TypeError, PyExc_ValueError};
+  return std::ranges::any_of(types, [&](PyObject* type) { return error.matches(type); });
+}
+
+}  // namespace
 
 PythonFunction::PythonFunction(const Arguments& in, const char* name, nb::handle callable)
     : op_(in.op()), name_(name), callable_(callable) {
@@ -14,10 +26,13 @@ nb::object PythonFunction::call(const Arrays& arguments) const {
   nb::list list;
   for (const mx::array& argument : arguments) list.append(argument);
   try {
-    return callable_(*list);
+    if (!KeptNumbers::are_wanted()) return callable_(*list);
+    return nb::module_::import_("mlx_axpby._numbers").attr("call_keeping_numbers")(callable_, list);
   } catch (nb::python_error& error) {
-    if (!error.matches(PyExc_ValueError) || !internals::is_eval_refusal(text_of(error.value())))
+    if (!error.matches(PyExc_ValueError) || !internals::is_eval_refusal(text_of(error.value()))) {
+      if (is_refusal(error)) throw Refusal();
       throw;
+    }
     nb::raise_from(error, PyExc_ValueError,
                    "[%s] %s reads an array's value, as a Python branch on it does. While it is "
                    "traced, its arrays have none. Use mx.where.",
@@ -51,6 +66,9 @@ void bind_fuse(nb::module_& m) {
       nb::arg("op"), arg("fn"), nb::arg("arrays"), arg("stream"),
       nb::sig("def _fuse(op: str, fn: Callable[..., Any], arrays: tuple[array, ...], stream: "
               "object) -> Any"));
+
+  m.def("_keep_number", KeptNumbers::round, nb::arg("number"), nb::arg("dtype"),
+        nb::sig("def _keep_number(number: float, dtype: Dtype) -> array"));
 
   m.def(
       "_round_stochastically",

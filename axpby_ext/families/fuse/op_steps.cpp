@@ -47,6 +47,22 @@ std::optional<Value> add_logic(Formula& f, std::string_view name, const Values& 
   return gives_truths ? std::optional(f.step(map.value(), x)) : std::nullopt;
 }
 
+Map rounding_to(mx::Dtype dtype) {
+  return dtype == mx::float16    ? Map::round_to_float16
+         : dtype == mx::bfloat16 ? Map::round_to_bfloat16
+                                 : Map::round_to_float32;
+}
+
+// A half type is compared in that type, as MLX compares it. Otherwise an array that was filled with
+// a number would not equal that number.
+Values as_compared(Formula& f, const mx::array& node, Values x) {
+  for (size_t i = 0; i < x.size(); ++i) {
+    const mx::Dtype dtype = node.inputs()[i].dtype();
+    if (is_half(type_of(dtype))) x[i] = f.step(rounding_to(dtype), {x[i]});
+  }
+  return x;
+}
+
 std::optional<Value> add_named(Formula& f, const mx::array& node, const Values& x) {
   const std::string_view name = internals::function_of(node);
   if (name == "stop_gradient") return f.frozen(x[0]);
@@ -55,7 +71,7 @@ std::optional<Value> add_named(Formula& f, const mx::array& node, const Values& 
     if (!is_bool || node.inputs()[0].dtype() == mx::bool_) return x[0];
     return f.step(Map::logical_not, {f.step(Map::logical_not, x)});
   }
-  if (is_bool) return add_logic(f, name, x);
+  if (is_bool) return add_logic(f, name, as_compared(f, node, x));
   if (name == "power") return add_power(f, x[0], x[1]);
   if (name == "floor_divide") return f.step(Map::floor, {f.step(Map::divide, x)});
   const std::optional<Map> map = map_named(name);
@@ -102,10 +118,7 @@ Value round_if_cast(Formula& f, const mx::array& node, Value value) {
         narrows || (is_inexact(input) && (is_half(type_of(dtype)) || input.dtype() == mx::float64));
   }
   if (!narrows || !is_inexact(dtype)) return value;
-  return f.step(dtype == mx::float16    ? Map::round_to_float16
-                : dtype == mx::bfloat16 ? Map::round_to_bfloat16
-                                        : Map::round_to_float32,
-                {value});
+  return f.step(rounding_to(dtype), {value});
 }
 
 std::optional<Value> add_steps(Formula& f, const mx::array& node, const Values& inputs) {

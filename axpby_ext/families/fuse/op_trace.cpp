@@ -1,10 +1,12 @@
 // One call cannot show two things. A Python number beside a half array is rounded before it enters
 // the graph; and a lazy array that depends on no argument may have been made before the call, when
-// it must be taken as it is. A second call, in float32, shows both.
+// it must be taken as it is. A second call, in float32, shows both. A number that meets a half
+// array even then, a captured one or a cast's result, takes a third call.
 #include "families/fuse/op_trace.h"
 
 #include <algorithm>
 #include <cmath>
+#include <utility>
 
 #include "core/dtypes.h"
 #include "core/internals/graph.h"
@@ -22,22 +24,22 @@ constexpr size_t kFirstBudget = 256;
 // How many numbers a function may use in float32 alone before the two calls' numbers pair up again.
 constexpr size_t kLookahead = 8;
 
+thread_local KeptNumbers* kept_numbers = nullptr;
+
+// A function that insists on its types is given those.
 Traced call(const Decomposition& function, const Arrays& like, bool widen) {
   Arrays arguments;
   for (const mx::array& a : like) {
     const mx::Dtype dtype = widen && is_half(type_of(a)) ? mx::float32 : a.dtype();
     arguments.emplace_back(a.shape(), dtype, nullptr, Arrays{});
   }
-  Arrays results = internals::call_as_transform(function, arguments);
-  return {std::move(arguments), std::move(results)};
-}
-
-Traced call_again(const Decomposition& function, const Arrays& like) {
   try {
-    return call(function, like, true);
-  } catch (const std::exception&) {  // it insists on its types
-    return call(function, like, false);
+    Arrays results = internals::call_as_transform(function, arguments);
+    return {std::move(arguments), std::move(results)};
+  } catch (const Refusal& refusal) {
+    if (!widen) std::rethrow_exception(refusal.cause);
   }
+  return call(function, like, false);
 }
 
 // Breadth first, without entering `stops`. Returns whether it has seen all within the budget.
@@ -111,19 +113,48 @@ bool rounds_to(const mx::array& wide, const mx::array& narrow) {
   return x == y || (std::isnan(x) && std::isnan(y));
 }
 
-// A number that is another in float32, such as mx.finfo(x.dtype).max, stays as it is.
-void pair_numbers(Traced& traced, const Arrays& wide) {
+// A number that is another in float32, such as mx.finfo(x.dtype).max, stays as it is. Returns
+// whether the second call has rounded a number too.
+bool pair_numbers(Traced& traced, const Arrays& wide) {
+  bool rounded_twice = false;
   auto next = wide.begin();
   for (const mx::array& number : numbers_in(traced)) {
     const auto end = next + std::min<ptrdiff_t>(kLookahead, wide.end() - next);
     const auto twin = std::find_if(next, end, [&](const auto& a) { return rounds_to(a, number); });
     if (twin == end) continue;
     if (is_half(type_of(number))) traced.unrounded.emplace(number.id(), *twin);
+    rounded_twice = rounded_twice || (is_half(type_of(*twin)) && twin->id() != number.id());
     next = twin + 1;
   }
+  return rounded_twice;
+}
+
+// Returns as pair_numbers does.
+bool compare_calls(Traced& traced, Traced& wide) {
+  const Ids captured = captured_by(traced, wide);
+  find_nodes(traced, captured);
+  find_nodes(wide, captured);
+  return pair_numbers(traced, numbers_in(wide));
 }
 
 }  // namespace
+
+KeptNumbers::KeptNumbers(std::unordered_map<uintptr_t, mx::array>& unrounded)
+    : unrounded_(unrounded), outer_(std::exchange(kept_numbers, this)) {}
+
+KeptNumbers::~KeptNumbers() { kept_numbers = outer_; }
+
+bool KeptNumbers::are_wanted() { return kept_numbers != nullptr; }
+
+mx::array KeptNumbers::round(double number, mx::Dtype dtype) {
+  const mx::array rounded(static_cast<float>(number), dtype);
+  // A fused function within this one is traced too, and may be the one that reads it.
+  for (KeptNumbers* each = kept_numbers; each != nullptr; each = each->outer_) {
+    each->rounded_.push_back(rounded);
+    each->unrounded_.emplace(rounded.id(), mx::array(number, mx::float32));
+  }
+  return rounded;
+}
 
 Traced trace(const Decomposition& function, const Arrays& like) {
   Traced traced = call(function, like, false);
@@ -132,11 +163,13 @@ Traced trace(const Decomposition& function, const Arrays& like) {
       std::ranges::none_of(numbers_in(traced), is_rounded)) {
     return traced;
   }
-  Traced wide = call_again(function, like);
-  const Ids captured = captured_by(traced, wide);
-  find_nodes(traced, captured);
-  find_nodes(wide, captured);
-  pair_numbers(traced, numbers_in(wide));
+  Traced wide = call(function, like, true);
+  if (!compare_calls(traced, wide)) return traced;
+  std::unordered_map<uintptr_t, mx::array> unrounded;
+  const KeptNumbers keeping(unrounded);
+  traced = call(function, like, false);
+  traced.unrounded = unrounded;
+  compare_calls(traced, wide);
   return traced;
 }
 

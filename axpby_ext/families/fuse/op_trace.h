@@ -24,7 +24,31 @@ struct Traced {
   std::unordered_map<uintptr_t, mx::array> unrounded{};
 };
 
-// It may call `function` again, with float32 in place of half types.
+// What a function throws if it will not take arguments of these types.
+struct Refusal : std::exception {
+  std::exception_ptr cause = std::current_exception();
+};
+
+// While it lives, the function being traced on this thread should make its numbers with `round`.
+class KeptNumbers {
+ public:
+  explicit KeptNumbers(std::unordered_map<uintptr_t, mx::array>& unrounded);
+  KeptNumbers(const KeptNumbers&) = delete;
+  KeptNumbers& operator=(const KeptNumbers&) = delete;
+  ~KeptNumbers();
+
+  static bool are_wanted();
+
+  // The number in a half type, which the trace will know in float32.
+  static mx::array round(double number, mx::Dtype dtype);
+
+ private:
+  std::unordered_map<uintptr_t, mx::array>& unrounded_;
+  Arrays rounded_;  // so that their ids stay theirs
+  KeptNumbers* outer_;
+};
+
+// It may call `function` again: with float32 in place of half types, and with KeptNumbers.
 Traced trace(const Decomposition& function, const Arrays& like);
 
 }  // namespace ax

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <array>
+#include <compare>
 #include <optional>
 #include <vector>
 
@@ -30,7 +31,8 @@ struct Formula {
     uint64_t payload = 0;  // an input's place, a number's bits, or a stochastic step's axes
 
     [[nodiscard]] double number() const;
-    auto operator<=>(const Node&) const = default;
+    // With `auto`, it would need that of std::array, which Xcode 15.0 lacks.
+    std::strong_ordering operator<=>(const Node&) const = default;
   };
 
   std::vector<Node> nodes;

@@ -38,12 +38,17 @@ class Buffers {
   // A pass overwrites a temporary that it alone reads, so a chain of any length needs few. With
   // another reader it cannot: a CUDA graph would not make it wait for that one.
   void add_outputs(const Pass& pass, MapJob& job, const mx::Shape& shape, const Backend& backend) {
-    std::vector<int> spent = pass.reads;
-    std::erase_if(spent, [this](int i) { return i < std::ssize(inputs_) || readers_[i] > 1; });
+    std::vector<bool> taken(pass.reads.size());
     for (int k = 0; k < pass.program.outputs; ++k) {
-      const mx::array out =
-          k < std::ssize(spent) ? at(spent[k]) : backend.scratch(shape, dtype_of(job.domain));
-      job.outputs[k] = &temporaries_.emplace_back(out);
+      std::optional<mx::array> out;
+      for (int i = 0; !out && i < std::ssize(taken); ++i) {
+        const int array = pass.reads[i];
+        if (taken[i] || array < std::ssize(inputs_) || readers_[array] > 1) continue;
+        taken[i] = pass.program.reads(k, i);  // as in allocate_and_plan
+        if (taken[i]) out = at(array);
+      }
+      job.outputs[k] =
+          &temporaries_.emplace_back(out ? *out : backend.scratch(shape, dtype_of(job.domain)));
     }
   }
 

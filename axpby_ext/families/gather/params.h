@@ -2,6 +2,7 @@
 // described by their slots in math/index.h, and a scatter's output is in the cells' slot.
 #pragma once
 
+#include "families/constants.h"
 #include "math/index.h"
 #include "runtime/gpu/kernels/interface.h"
 
@@ -13,16 +14,6 @@
   AX_IN_BOTH_WIDTHS(X, scatter_staged) \
   AX_IN_BOTH_WIDTHS(X, scatter_rows)   \
   AX_IN_BOTH_WIDTHS(X, scatter_convert)
-
-#define AX_GATHER_CONSTANTS(X)                                                                 \
-  X(Type, sum_type, 2) /* of a scatter: b8, u32, u64, f32 or c64. A gather's is an integer. */ \
-  X(bool, clip, 3)                                                                             \
-  X(bool, in_strips, 4)    /* whether picks go in strips; kColumnSlot tells where they end */  \
-  X(bool, shares_tiles, 5) /* whether several threadgroups share the picks of a tile */        \
-  X(int, pick_width, 6)    /* of each walk: kPickRun or 1 */                                   \
-  X(int, cell_width, 7)                                                                        \
-  X(int, pick_rank, 8)                                                                         \
-  X(int, cell_rank, 9)
 
 namespace ax {
 namespace gpu {

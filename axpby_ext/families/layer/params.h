@@ -1,22 +1,12 @@
 // The entry points, constants and parameters of the layers' kernels.
 #pragma once
 
+#include "families/constants.h"
 #include "math/norm.h"
 #include "math/rotary.h"
 #include "runtime/gpu/kernels/interface.h"
 
 #define AX_LAYER_KERNELS(X) X(layer_rows)
-
-#define AX_LAYER_CONSTANTS(X)                                                             \
-  X(Norm, norm, 2)                                                                        \
-  X(Pairing, pairing, 3)                                                                  \
-  X(int, rank, 4)             /* dimensions of the rows */                                \
-  X(bool, wide, 5)            /* whether offsets need 64 bits */                          \
-  X(int, span, 6)             /* threads to a row: a power of two */                      \
-  X(int, runs, 7)             /* of each thread in a sweep; two if there is a rotation */ \
-  X(bool, holds_row, 8)       /* in one sweep. If not, each pass reads it again */        \
-  X(bool, reads_ahead, 9)     /* the next row, and keeps the weights in registers */      \
-  X(bool, rotates_a_part, 10) /* of the row */
 
 namespace ax {
 namespace gpu {

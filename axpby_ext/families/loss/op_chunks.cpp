@@ -67,7 +67,7 @@ class Runner {
       add_chunk(begin, end);
       begin = end;
     }
-    return {outputs_, trace_.value().makes(mx::float16)};
+    return {finish_together(outputs_, s_), trace_.value().makes(mx::float16)};
   }
 
  private:
@@ -92,10 +92,11 @@ class Runner {
 
   void add_chunk(int begin, int end) {
     const bool first = begin == 0;
-    // There is room for two automatic chunks. Whoever chooses their size wants to hold one.
+    // There is room for two automatic chunks. Whoever chooses their size wants to hold one. The
+    // first chunk waits too, since the last of another loss may come just before it.
     const Wait wait = f_.plan.wanted == kAutomaticChunks ? Wait::all_but_the_last : Wait::all;
-    const Arrays ready = first ? after(with_rows_, inputs_, Wait::nothing, s_)
-                               : after(with_rows_, outputs_, wait, s_);
+    const Arrays ready = first ? after(with_rows_, inputs_, Earlier::held, wait, s_)
+                               : after(with_rows_, outputs_, Earlier::donatable, wait, s_);
     const Arrays chunk = chunk_of(ready, begin, end);
     if (std::exchange(traced_rows_, end - begin) != end - begin) trace_.emplace(f_.body, chunk);
     const Arrays parts = trace_.value().replay(chunk);

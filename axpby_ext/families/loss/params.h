@@ -1,18 +1,11 @@
 // The entry points, constants and parameters of the loss kernels.
 #pragma once
 
+#include "families/constants.h"
 #include "math/loss.h"
 #include "runtime/gpu/kernels/interface.h"
 
 #define AX_LOSS_KERNELS(X) X(loss_rows) X(loss_parts) X(loss_gradient) X(loss_picked_gradient)
-
-#define AX_LOSS_CONSTANTS(X)                                                    \
-  X(Loss, loss, 2)                                                              \
-  X(int, rank, 3)              /* dimensions of the rows */                     \
-  X(bool, of_second, 4)        /* whether the gradient is the second array's */ \
-  X(bool, negated, 5)          /* as in LossSettings */                         \
-  X(bool, has_temperatures, 6) /* one for each row, in place of `scale` */      \
-  X(bool, is_first_pass, 7)    /* of two: it leaves each row's state, and no statistics */
 
 namespace ax {
 namespace gpu {

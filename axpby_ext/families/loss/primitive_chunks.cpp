@@ -13,6 +13,9 @@
 namespace ax {
 namespace {
 
+// A cotangent with a larger graph is taken to depend on the loss, which may cost a second pass.
+constexpr int64_t kMaxCotangentNodes = 1024;
+
 Arrays joined(Arrays first, const Arrays& second) {
   first.insert(first.end(), second.begin(), second.end());
   return first;
@@ -160,10 +163,16 @@ class Chunks final : public Primitive {
     return found;
   }
 
-  // Whether these arrays depend on an output.
+  // Whether these arrays may depend on an output. The walk is bounded, since each of many losses
+  // may have a cotangent that depends on all of them.
   [[nodiscard]] bool is_behind(const Arrays& arrays) const {
-    return std::ranges::any_of(internals::lazy_nodes(arrays),
-                               [this](const mx::array& a) { return &a.primitive() == this; });
+    int64_t met = 0;
+    bool found = false;
+    internals::lazy_nodes(arrays, [&](const mx::array& a) {
+      found = found || &a.primitive() == this || ++met > kMaxCotangentNodes;
+      return !found;
+    });
+    return found;
   }
 
   // Whether the gradients are those for a cotangent of 1, times a number for each row. In float16

@@ -133,7 +133,7 @@ class MapLaunch {
 }  // namespace
 
 Constants StepConstants::values() const {
-  static_assert(kFirstStepConstant + kMaxSteps == std::tuple_size_v<Constants>);
+  static_assert(kFirstStepConstant + kMaxSteps == kEnd);
   Constants all = BufferConstants::values();
   std::ranges::copy(step_words, all.begin() + kFirstStepConstant);
   return all;

@@ -11,6 +11,8 @@ AX_DECLARE_KERNELS(map, AX_MAP_KERNELS)
 
 struct StepConstants : BufferConstants {
   std::array<uint32_t, kMaxSteps> step_words{};
+  static constexpr size_t kEnd =
+      end_of(BufferConstants::kEnd, {AX_STEP_CONSTANTS(AX_CONSTANT_INDEX)});
 
   // NOLINTNEXTLINE(bugprone-derived-method-shadowing-base-method): no call goes through a base.
   [[nodiscard]] Constants values() const;

@@ -20,6 +20,7 @@ struct Program {
   std::optional<int> counted_axes{};
   std::array<double, kMaxNumbers> numbers{};
   std::array<uint32_t, kMaxSteps> steps{};
+  std::array<uint8_t, kMaxSteps> arities{};
 
   // One step, whose operands are the inputs.
   static Program of(Map function, int inputs) {
@@ -39,6 +40,16 @@ struct Program {
     return plain ? function : Map::count;
   }
 
+  // Whether a result is computed from a value.
+  [[nodiscard]] bool reads(int result, int value) const {
+    uint64_t needed = uint64_t{1} << value_in(results, result);
+    for (int step = step_count - 1; step >= 0; --step) {
+      for (int i = 0; (needed >> (first_step() + step) & 1) != 0 && i < arities[step]; ++i)
+        needed |= uint64_t{1} << value_in(steps[step], i);
+    }
+    return (needed >> value & 1) != 0;
+  }
+
   // These two return the new value.
   int add_number(double number) {
     numbers.at(number_count) = number;
@@ -49,6 +60,7 @@ struct Program {
     uint32_t word = static_cast<uint32_t>(function) << kFunctionShift;
     for (size_t i = 0; i < operands.size(); ++i) word |= operands[i] << (i * kValueBits);
     steps.at(step_count) = word;
+    arities[step_count] = operands.size();
     return first_step() + step_count++;
   }
 

@@ -40,7 +40,11 @@ bool allocate_and_plan(MapJob& job, std::span<mx::array> outputs, std::span<cons
   const mx::Strides strides =
       output_strides(outputs[0].shape(), std::span(job.inputs).first(followed));
   for (size_t k = 0; k < outputs.size(); ++k) {
-    backend.allocate_or_reuse(outputs[k], strides, donors);
+    const auto may_donate = [&](const mx::array& donor) {
+      const auto input = std::ranges::find(job.inputs, &donor) - job.inputs.begin();
+      return input == kMaxInputs || job.program.reads(static_cast<int>(k), static_cast<int>(input));
+    };
+    backend.allocate_or_reuse(outputs[k], strides, donors, may_donate);
     job.outputs.at(k) = &outputs[k];
   }
   plan(job, backend);

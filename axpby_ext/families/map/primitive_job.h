@@ -9,7 +9,9 @@
 namespace ax {
 
 // Completes a job that has its inputs. The outputs, of one shape, get memory: that of `donors`, if
-// they are needed no more. Returns false if the outputs are empty, and there is nothing to run.
+// they are needed no more. On Metal a kernel's buffers may not alias, so a compiler may move a
+// store before a load that it does not depend on. An output therefore takes no input that only
+// another reads. Returns false if the outputs are empty, and there is nothing to run.
 bool allocate_and_plan(MapJob& job, std::span<mx::array> outputs, std::span<const mx::array> donors,
                        const Backend& backend);
 

@@ -117,7 +117,8 @@ int64_t columns_in_part(const MatmulJob& job) {
   const mx::array& out = *job.arrays[kOutputSlot];
   if (!job.quantization || job.arrays[kLeftSlot]->size() == 0 || has_few_rows(job))
     return out.shape(-1);
-  const auto codes = static_cast<int64_t>(job.arrays[kRightSlot]->size()) * 32 / job.quantization->bits;
+  const auto codes =
+      static_cast<int64_t>(job.arrays[kRightSlot]->size()) * 32 / job.quantization->bits;
   const int64_t parts = ceil_div(codes * out.dtype().size(), limits::max_dequantized_bytes);
   return round_up(ceil_div(out.shape(-1), parts), kPartUnit);
 }

@@ -1,16 +1,11 @@
 // The entry point, constants and parameters of the kernel that dequantizes a weight.
 #pragma once
 
+#include "families/constants.h"
 #include "math/quantized.h"
 #include "runtime/gpu/kernels/interface.h"
 
 #define AX_MATMUL_KERNELS(X) X(matmul_dequantize)
-
-#define AX_MATMUL_CONSTANTS(X)                                \
-  X(QuantizationMode, mode, 2)                                \
-  X(int, bits, 3)                                             \
-  X(int, rank, 4)  /* dimensions of the rows and the batch */ \
-  X(bool, wide, 5) /* whether offsets need 64 bits */
 
 namespace ax {
 namespace gpu {

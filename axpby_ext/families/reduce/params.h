@@ -7,16 +7,6 @@
 #define AX_REDUCE_KERNELS(X) X(reduce_32) X(reduce_64) X(reduce_partials) X(reduce_fill)
 
 // They follow those of the elementwise kernels, whose `rank` counts the kept dimensions here.
-#define AX_REDUCE_CONSTANTS(X)                                                                   \
-  X(int, reduced_rank, 6)                                                                        \
-  X(Reducer, reducer, 7)                                                                         \
-  X(Reduction, reduction, 8)                                                                     \
-  X(Destination, destination, 9)                                                                 \
-  X(int, depth, 10)        /* loads that a thread has in flight: kStepTerms, or all it makes */  \
-  X(bool, along_rows, 11)  /* whether a vector's elements belong to one result */                \
-  X(bool, ragged, 12)      /* whether loose elements lie around a row's vectors, or after all */ \
-  X(bool, whole_group, 13) /* whether more threads than a SIMD group share a result */
-
 namespace ax {
 namespace gpu {
 

@@ -49,9 +49,9 @@ void bind_tree(nb::module_& m) {
                 "None) -> Any"),
         R"(``fuse(fn)`` on the corresponding leaves of trees, many leaves to a launch.
 
-If ``fn`` returns a tuple, the result is a tuple of trees. ``fn`` is traced once
-or twice for each combination of shapes and dtypes, not for each leaf. A tree
-with no leaves gives one tree.
+If ``fn`` returns a tuple, the result is a tuple of trees. ``fn`` is traced for
+two leaves of each combination of shapes and dtypes, and for the others only if
+it draws random numbers. A tree with no leaves gives one tree.
 
 >>> ax.tree_map(lambda w, g: (w - 0.5 * g, g * g), {"w": mx.ones(2)}, {"w": mx.array([2, 4])})
 ({'w': array([0, -1], dtype=float32)}, {'w': array([4, 16], dtype=int32)}))");

@@ -82,6 +82,14 @@ std::optional<Batch> batch_for(const Reader& reader, size_t trees) {
   return batch.sources.empty() ? std::nullopt : std::optional(batch);
 }
 
+// What the traces of leaves that are alike have shown. A function that draws random numbers gives
+// another program each time, so a trace stands for the other leaves only once a second repeats it.
+struct Known {
+  ptrdiff_t batch = -1;  // of the last
+  bool repeats = false;
+  bool varies = false;
+};
+
 bool are_alike(const Batch& a, const Batch& b) {
   return a.sources == b.sources &&
          static_cast<const Fused&>(*a.each.primitive).equals(*b.each.primitive) &&
@@ -94,10 +102,10 @@ Trees fuse_leaves(const char* op, const Decomposition& function, const Trees& tr
                   mx::Stream stream) {
   Results results(op, trees);
   std::vector<Batch> batches;
-  std::map<std::vector<int>, size_t> known;
+  std::map<std::vector<int>, Known> known;
   for (size_t leaf = 0; leaf < trees[0].size(); ++leaf) {
-    const std::vector<int> key = results.signature(leaf, true);
-    if (!known.contains(key)) {
+    Known& like = known[results.signature(leaf, true)];
+    if (!like.repeats) {
       const Reader reader = fuse(op, "fn", function, results.arguments(leaf), stream);
       const std::optional<Batch> batch = batch_for(reader, trees.size());
       if (!batch) {
@@ -106,10 +114,13 @@ Trees fuse_leaves(const char* op, const Decomposition& function, const Trees& tr
       }
       const auto alike =
           std::ranges::find_if(batches, [&](auto& b) { return are_alike(b, *batch); });
-      known[key] = alike - batches.begin();
+      const auto place = alike - batches.begin();
+      like.varies = like.varies || (like.batch >= 0 && like.batch != place);
+      like.repeats = !like.varies && like.batch == place;
+      like.batch = place;
       if (alike == batches.end()) batches.push_back(*batch);
     }
-    batches[known[key]].leaves.push_back(leaf);
+    batches[like.batch].leaves.push_back(leaf);
   }
   for (const Batch& batch : batches) results.run(batch);
   return std::move(results).trees();

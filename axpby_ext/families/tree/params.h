@@ -6,8 +6,6 @@
 
 #define AX_TREE_KERNELS(X) X(tree_map) X(tree_squares)
 
-#define AX_TREE_CONSTANTS(X) X(int, own, 6) /* inputs of each leaf */
-
 namespace ax {
 namespace gpu {
 

@@ -60,7 +60,8 @@ class Launcher {
   // Families ask Queue::scratch for one.
   virtual void keep(const mx::array& temporary, mx::Stream stream) = 0;
 
-  // As Backend::catch_up. False if it has no way to tell when memory has been freed.
+  // As Backend::catch_up. False if it has no way to tell when memory has been freed. Metal has
+  // none: there MLX commits after each large array, and stays about ten commits ahead.
   virtual bool catch_up(mx::Stream /*stream*/, bool /*overlap*/) { return false; }
 };
 

@@ -28,7 +28,7 @@
 // A big switch on a constant. Not forced inline: the metallib would hold a copy for every call.
 #define AX_SWITCH static inline
 
-#define AX_ENTRY [[kernel]] [[max_total_threads_per_threadgroup(256)]]
+#define AX_ENTRY [[kernel, max_total_threads_per_threadgroup(256)]]
 // At run time the entry points are templates, so that only the one asked for is compiled.
 #if defined(AX_ONE_KERNEL)
 #define AX_KERNEL \
@@ -56,7 +56,8 @@ namespace gpu {
 
 AX_FN void barrier() { metal::threadgroup_barrier(metal::mem_flags::mem_threadgroup); }
 
-AX_FN uint32_t multiply_high(uint32_t a, uint32_t b) { return metal::mulhi(a, b); }
+// Not metal::mulhi, which has crashed Apple's compiler (SPIRV-Cross, issue 2385).
+AX_FN uint32_t multiply_high(uint32_t a, uint32_t b) { return uint32_t(uint64_t(a) * b >> 32); }
 
 AX_FN float widen_float16(uint32_t bits) { return float(as_type<half>(uint16_t(bits))); }
 

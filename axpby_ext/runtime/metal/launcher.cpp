@@ -97,8 +97,7 @@ class MetalLauncher final : public Launcher {
   }
 
   // MLX keeps the libraries that it has compiled, by name.
-  [[nodiscard]] MTL::Library* library_of(const EntryPoint& entry) const {
-    if (metallib_ != nullptr) return metallib_;
+  static MTL::Library* compile(const EntryPoint& entry) {
     const std::string name = entry.name;
     return internals::metal_device().get_library("mlx_axpby_" + name, [&] {
       return std::string("#define AX_ONE_KERNEL\n") + kernel_source(entry.family) +
@@ -106,15 +105,30 @@ class MetalLauncher final : public Launcher {
     });
   }
 
+  // The metallib lacks a family that the build could not compile. The system's compiler may differ.
   MTL::ComputePipelineState* build_pipeline(const Specialisation& specialisation) {
+    std::string from_metallib;
+    try {
+      if (metallib_ != nullptr) return specialise(specialisation, metallib_);
+    } catch (const std::exception& error) {
+      from_metallib = std::string("\nFrom the metallib: ") + error.what();
+    }
+    try {
+      return specialise(specialisation, compile(*specialisation.entry));
+    } catch (const std::exception& error) {
+      throw std::runtime_error(error.what() + from_metallib);
+    }
+  }
+
+  static MTL::ComputePipelineState* specialise(const Specialisation& specialisation,
+                                               MTL::Library* library) {
     const Constants& values = specialisation.constants;
     mx::metal::MTLFCList constants;
     for (size_t i = 0; i < values.size(); ++i) {
       constants.emplace_back(&values[i], MTL::DataTypeUInt, i);
     }
     MTL::ComputePipelineState* state = internals::metal_device().get_kernel(
-        specialisation.entry->name, library_of(*specialisation.entry), specialisation.name(),
-        constants);
+        specialisation.entry->name, library, specialisation.name(), constants);
     if (state->maxTotalThreadsPerThreadgroup() < kThreads) {
       throw std::runtime_error("This GPU cannot run " + std::to_string(kThreads) +
                                " threads of it in a threadgroup.");

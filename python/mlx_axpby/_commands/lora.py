@@ -3,8 +3,9 @@
 import argparse
 import inspect
 import sys
+import warnings
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from types import ModuleType
 from typing import Any
 from unittest import mock
@@ -14,6 +15,8 @@ import mlx.core as mx
 from mlx_axpby import _patch, lm
 from mlx_axpby._patch.report import Entry, Report
 from mlx_axpby.lm import _internals, _optimizer
+from mlx_axpby.lm._guarded import Guarded
+from mlx_axpby.lm._rehearsal import Loss, Rehearsal, failure_of
 from mlx_axpby.optimizers._options import Options, take_options
 
 PROGRAM = "python -m mlx_axpby lora"
@@ -62,6 +65,9 @@ class Changes:
     skip: list[str] = field(default_factory=list)
     unmeasured: bool = False
     options: Options = field(default_factory=Options)
+    #: Of a batch on this process, and the most tokens in one.
+    rows: int = 1
+    longest: int = 1
     #: The arguments that are replaced. None until the first call, which also patches the model.
     replaced: dict[str, Any] | None = None
 
@@ -73,6 +79,8 @@ class Changes:
         most, skips = vars(args).pop("clip_grad_norm"), bool(vars(args).pop("skip_nonfinite"))
         given = {"max_norm": most, "skip_nonfinite": skips, "seed": args.seed}
         self.options = take_options("lora", given)
+        self.rows = max(args.batch_size // mx.distributed.init().size(), 1)
+        self.longest = max(args.max_seq_length - 1, 1)
         for name in self.skip:  # argparse has not seen those of a YAML file
             if name not in CHANGES:
                 raise ValueError(
@@ -85,52 +93,80 @@ class Changes:
         def changed(*args: Any, **keywords: Any) -> Any:
             call = inspect.signature(function).bind(*args, **keywords)
             call.apply_defaults()
+            if "loss" not in self.skip:
+                _internals.check_objective(call.arguments["loss"])
             if self.replaced is None:
                 self.replaced = self.prepare(call.arguments)
-            elif "loss" in self.replaced:
-                _internals.check_objective(call.arguments["loss"])
             call.arguments.update({k: v for k, v in self.replaced.items() if k in call.arguments})
             return function(*call.args, **call.kwargs)
 
         return changed
 
     def prepare(self, arguments: dict[str, Any]) -> dict[str, Any]:
-        kinds = [name for name in self.skip if name in _patch.KINDS]
-        layers = _patch.patch(arguments["model"], skip=kinds, unmeasured=self.unmeasured)
-        reason = self.reason_to_leave_loss(arguments["loss"])
-        entries = [*layers.entries, Entry("loss", "mlx-lm's", not reason, reason or OUR_LOSS)]
+        """What fails on this device is left to MLX, and the report says so in place of a warning."""
+        model, theirs = arguments["model"], arguments.get("optimizer")
+        rehearsal = Rehearsal(model, self.rows, self.longest, trains=theirs is not None)
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", r"\[patch\]", RuntimeWarning)
+            entries = self.patch(rehearsal, arguments["loss"])
+        reason = self.reason_to_leave_loss(rehearsal, arguments["loss"])
+        entries.append(Entry("loss", "mlx-lm's", not reason, reason or OUR_LOSS))
         replaced: dict[str, Any] = {} if reason else {"loss": lm.loss}
-        if "optimizer" in arguments:
-            reason = self.reason_to_leave_optimizer(arguments["optimizer"])
-            if not reason:
-                replaced["optimizer"] = _optimizer.twin_of(
-                    arguments["optimizer"], **vars(self.options)
-                )
-            note = reason or _optimizer.describe(replaced["optimizer"], arguments["model"])
-            entries.append(Entry("optimizer", "mlx-lm's", not reason, note))
+        if theirs is not None:
+            loss = replaced.get("loss", arguments["loss"])
+            replaced["optimizer"], entry = self.choose_optimizer(rehearsal, loss, theirs)
+            entries.append(entry)
         if mx.distributed.init().rank() == 0:
             print(Report(tuple(entries)), flush=True)
         return replaced
 
-    def reason_to_leave_optimizer(self, theirs: Any) -> str | None:
-        reason: str | None = None
+    def patch(self, rehearsal: Rehearsal, loss: Loss) -> list[Entry]:
+        """If the patched model fails, the kinds are taken one by one, and those that fail left."""
+        wanted = [kind for kind in _patch.KINDS if kind not in self.skip]
+        failures: dict[str, str] = {}
+
+        def patch_with(kinds: list[str]) -> Report:
+            _patch.unpatch(rehearsal.model)
+            skip = [kind for kind in _patch.KINDS if kind not in kinds]
+            return _patch.patch(rehearsal.model, skip=skip, unmeasured=self.unmeasured)
+
+        report = patch_with(wanted)
+        if failure_of(lambda: rehearsal.layers(loss)):
+            kept: list[str] = []
+            for kind in wanted:
+                patch_with([*kept, kind])
+                if failure := failure_of(lambda: rehearsal.layers(loss)):
+                    failures[kind] = _patch.as_reason(failure)
+                else:
+                    kept.append(kind)
+            report = patch_with(kept)
+        return [replace(e, note=failures.get(e.kind, e.note)) for e in report.entries]
+
+    def choose_optimizer(self, rehearsal: Rehearsal, loss: Loss, theirs: Any) -> tuple[Any, Entry]:
+        dtypes, options = rehearsal.parameter_dtypes(), vars(self.options)
         if "optimizer" in self.skip:
             reason = _patch.SKIPPED
         elif type(theirs) not in _optimizer.TWINS:
             reason = f"we have no {type(theirs).__name__}"
-        else:
-            reason = _patch.after_trial("The optimizer", _optimizer.try_optimizer(theirs))
-        if reason and (self.options.max_norm is not None or self.options.skip_nonfinite):
-            raise _internals.UnusableError(
-                f"--clip-grad-norm and --skip-nonfinite need our optimizer: {reason}."
+        elif failure := _optimizer.try_optimizer(theirs, self.options, dtypes) or failure_of(
+            lambda: rehearsal.update(
+                loss, _optimizer.twin_of(_optimizer.unused_copy(theirs), **options)
             )
-        return reason
+        ):
+            reason = _patch.as_reason(failure)
+        else:
+            ours = _optimizer.twin_of(theirs, **options)
+            return ours, Entry("optimizer", "mlx-lm's", True, _optimizer.describe(ours, dtypes))
+        guards = _optimizer.guards(self.options)
+        entry = Entry("optimizer", "mlx-lm's", False, "; ".join([reason, *guards]))
+        return Guarded(theirs, self.options) if guards else theirs, entry
 
-    def reason_to_leave_loss(self, theirs: Callable[..., Any]) -> str | None:
+    def reason_to_leave_loss(self, rehearsal: Rehearsal, theirs: Loss) -> str | None:
         if "loss" in self.skip:
             return _patch.SKIPPED
-        _internals.check_objective(theirs)
-        return _patch.after_trial("The loss", _internals.try_loss(theirs))
+        failure = _internals.try_loss(theirs, *rehearsal.logits())
+        failure = failure or failure_of(lambda: rehearsal.losses(lm.loss))
+        return failure and _patch.as_reason(failure)
 
 
 def run_with_changes(lora: ModuleType, argv: list[str]) -> None:

@@ -50,7 +50,7 @@ def patch(model: Module, *, skip: Iterable[str] = (), unmeasured: bool = False) 
     """
     layers = _layers("patch", model)
     skipped = _to_kinds(skip)
-    verdicts: dict[tuple[Swap, type, str], str | None] = {}
+    verdicts: dict[tuple[object, ...], str | None] = {}
 
     def reason_to_leave(swap: Swap, layer: Module) -> str | None:
         if swap.kind in skipped:
@@ -59,9 +59,10 @@ def patch(model: Module, *, skip: Iterable[str] = (), unmeasured: bool = False) 
             return reason
         if on_metal() and not (swap.leaner or unmeasured):
             return UNMEASURED
-        key = (swap, type(layer), swap.describe(layer))
+        specimen = swap.specimen(layer)
+        key = (swap, type(layer), swap.describe(layer), specimen.input.shape, specimen.input.dtype)
         if key not in verdicts:
-            verdicts[key] = after_trial(type(layer).__name__, try_swap(swap, swap.specimen(layer)))
+            verdicts[key] = after_trial(type(layer).__name__, try_swap(swap, specimen))
         return verdicts[key]
 
     # Nothing changes until every decision is made.
@@ -97,11 +98,18 @@ def on_metal() -> bool:
     return _ext._gpu() == "metal" and on_gpu()
 
 
+def as_reason(failure: str) -> str:
+    return (
+        f"ours fails on this device ({failure}). Please report that, with the output of "
+        "`python -m mlx_axpby check --json`"
+    )
+
+
 def after_trial(name: str, disagreement: str | None) -> str | None:
     """The reason to keep what was tried, if there is one. That is also a warning."""
     if disagreement is None:
         return None
-    reason = f"ours disagrees with it on this device ({disagreement})"
+    reason = as_reason(disagreement)
     warnings.warn(f"[patch] {name} is left as it is: {reason}.", RuntimeWarning, stacklevel=4)
     return reason
 

@@ -1,14 +1,14 @@
 """mlx-lm's `LoRALinear`, on dense or quantized weights."""
 
 import copy
-from collections.abc import Callable
+from typing import Any
 
 import mlx.core as mx
 from mlx.nn.layers.base import Module
 
 from mlx_axpby import _ext
 from mlx_axpby._info import on_gpu
-from mlx_axpby._lora import factors
+from mlx_axpby._lora import factors, lora
 from mlx_axpby._patch.swap import Specimen, Swap, foreign_call, noise
 
 KNOWN = "mlx_lm.tuner.lora.LoRALinear"
@@ -23,11 +23,15 @@ def call(layer: Module, x: mx.array) -> mx.array:
     Each branch has its own reshape of `x`. Then the gradients of all that read it meet in one chain
     of sums, which `mx.compile` makes one pass.
     """
+    if not _ext._has_fixed_shape(x):  # a reshape would keep the first shape that it saw
+        return lora(layer.dropout(x), layer.linear(x), layer.lora_a, layer.lora_b, layer.scale)
+    # On a GPU ours run MLX's kernels too, so MLX's calls spare the host a step.
+    ops: Any = mx if on_gpu() else _ext
     base = layer.linear(x.reshape(-1, x.shape[-1]))
     rows = layer.dropout(x.reshape(-1, x.shape[-1]))
-    down, up = factors(rows, layer.lora_a, layer.lora_b, layer.scale, base.dtype)
-    addmm: Callable[..., mx.array] = mx.addmm if on_gpu() else _ext.addmm
-    return addmm(base, down, up).astype(base.dtype).reshape(*x.shape[:-1], base.shape[-1])
+    down, up = factors(rows, layer.lora_a, layer.lora_b, layer.scale, base.dtype, ops.matmul)
+    result: mx.array = ops.addmm(base, down, up)
+    return result.astype(base.dtype).reshape(*x.shape[:-1], base.shape[-1])
 
 
 def dtype_of(linear: Module) -> mx.Dtype:

@@ -85,12 +85,13 @@ def describe(layer: Module) -> str:
 
 
 def specimen(layer: Module) -> Specimen:
-    small, dtype = copy.copy(layer), mx.float32
+    """As wide as the layer, since the width chooses the kernel."""
+    small, dtype, width = copy.copy(layer), mx.float32, 128
     for seed, name in enumerate(["weight", "bias"], 2):
         if name in layer:
-            dtype = layer[name].dtype
-            small[name] = noise(seed, 128, dtype=dtype)
-    return Specimen(small, noise(1, 2, 8, 128, dtype=dtype))
+            dtype, width = layer[name].dtype, layer[name].shape[-1]
+            small[name] = noise(seed, width, dtype=dtype)
+    return Specimen(small, noise(1, 2, 8, width, dtype=dtype))
 
 
 NORM = Swap(

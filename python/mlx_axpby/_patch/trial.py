@@ -1,5 +1,6 @@
 """Runs a replacement beside the code that it replaces, on the default device."""
 
+import re
 from collections.abc import Callable
 from typing import Any
 
@@ -16,13 +17,19 @@ EPSILONS = 4
 FLOOR = 4e-3
 
 
+def headline(error: Exception) -> str:
+    """Its first sentence, without the constants of a kernel that it names."""
+    sentence = re.split(r"\.\s|\n", str(error).removeprefix("[mlx_axpby] "))[0]
+    return f"{type(error).__name__}: {re.sub(r'(_[0-9]+){4,}', '', sentence)}"
+
+
 def disagreement(theirs: Callable[[], Any], ours: Callable[[], Any]) -> str | None:
     """How the trees of arrays that two functions return differ by more than rounding, or None."""
     try:
         expected, got = (dict(tree_flatten(function())) for function in (theirs, ours))
         mx.eval(expected, got)
     except Exception as error:
-        return f"the trial raised {type(error).__name__}: {error}"
+        return headline(error)
     floats = [a.dtype for a in expected.values() if mx.issubdtype(a.dtype, mx.floating)]
     allowed = max(FLOOR, *(EPSILONS * mx.finfo(dtype).eps for dtype in floats))
     for name, want in expected.items():

@@ -20,6 +20,7 @@ from mlx_axpby._patch.trial import disagreement
 from mlx_axpby.lm._loss import loss_in_chunks
 
 KNOWN_VERSIONS = ("0.32.2",)
+IN_SMALL_CHUNKS = partial(loss_in_chunks, chunked=16)
 
 #: Functions of `mlx_lm.lora`, and the globals through which each must go on.
 CALLS = {
@@ -31,7 +32,7 @@ CALLS = {
 
 
 class UnusableError(Exception):
-    """mlx-lm is missing or is not what the command knows, or a flag of ours cannot take effect."""
+    """mlx-lm is missing or is not what the command knows."""
 
 
 def moved(what: str) -> UnusableError:
@@ -73,22 +74,35 @@ def _globals_read(function: object) -> set[str]:
 
 
 def check_objective(theirs: Callable[..., Any]) -> None:
-    """On the CPU, where our kernels are proven, any difference is one of meaning."""
+    """Holds their loss to the formula that ours computes. No kernel of ours has a part in that."""
+
+    def formula(model: Any, batch: mx.array, lengths: mx.array) -> tuple[mx.array, mx.array]:
+        logits, positions = model(batch[:, :-1]), mx.arange(1, batch.shape[1])
+        counted = (positions >= lengths[:, :1]) & (positions <= lengths[:, 1:])
+        picked = mx.take_along_axis(logits, batch[:, 1:, None], -1)[..., 0]
+        return ((mx.logsumexp(logits, -1) - picked) * counted).sum() / counted.sum(), counted.sum()
+
     with mx.stream(mx.cpu):
-        if difference := try_loss(theirs):
+        if difference := try_loss(theirs, ours=formula):
             raise moved(f"its loss is not the one that ax.lm.loss computes ({difference})")
 
 
-def try_loss(theirs: Callable[..., Any]) -> str | None:
+def try_loss(
+    theirs: Callable[..., Any],
+    classes: int = 50,
+    dtype: mx.Dtype = mx.float32,
+    ours: Callable[..., Any] = IN_SMALL_CHUNKS,
+) -> str | None:
     """How ours differs from this loss on the default device, for prompts, padding and chunks."""
-    batch = mx.random.randint(0, 50, (3, 9), key=mx.random.key(0))
+    batch = mx.random.randint(0, min(classes, 50), (3, 9), key=mx.random.key(0))
     lengths = mx.array([[0, 9], [3, 6], [2, 2]])
-    table, head = noise(1, 50, 16), noise(2, 16, 50)
+    table, head = noise(1, 50, 16, dtype=dtype), noise(2, 16, classes, dtype=dtype) / 4
 
-    def run(function: Callable[..., Any]) -> dict[str, mx.array]:
-        (mean, count), gradient = mx.value_and_grad(
-            lambda table: function(lambda tokens: table[tokens] @ head, batch, lengths)
-        )(table)
+    def run(function: Callable[..., Any], of_logits: mx.Dtype) -> dict[str, mx.array]:
+        def mean_and_count(table: mx.array) -> Any:
+            return function(lambda tokens: (table[tokens] @ head).astype(of_logits), batch, lengths)
+
+        (mean, count), gradient = mx.value_and_grad(mean_and_count)(table)
         return {"the mean": mean, "the count": count, "the gradient": gradient}
 
-    return disagreement(lambda: run(theirs), lambda: run(partial(loss_in_chunks, chunked=16)))
+    return disagreement(lambda: run(theirs, mx.float32), lambda: run(ours, dtype))

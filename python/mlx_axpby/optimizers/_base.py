@@ -1,8 +1,9 @@
 """What the optimizers share: all but the arithmetic on one leaf."""
 
 import hashlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import cache, partial
+from numbers import Real
 from typing import Any
 
 import mlx.core as mx
@@ -20,6 +21,8 @@ from mlx_axpby.optimizers._options import take_options
 #: From a parameter, its gradient and its moments: the new parameter and moments.
 Rule = Callable[..., tuple[mx.array, ...]]
 
+#: The attributes of MLX's optimizers that a rule reads.
+SETTINGS = ("betas", "eps", "weight_decay", "momentum", "dampening")
 #: Added to the norm that gradients are divided by, as MLX does.
 NORM_FLOOR = 1e-6
 #: Spreads steps over a word of the key: the fraction of the square root of 97, made odd.
@@ -36,6 +39,10 @@ class FusedOptimizer(Optimizer):
         self.options = take_options(type(self).__name__, keywords)
         super().__init__(*args, **keywords)  # type: ignore[no-untyped-call]
         self._add_counters()
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        """A NumPy scalar in a formula would try to make a NumPy array of the array beside it."""
+        super().__setattr__(name, _with_python_numbers(value) if name in SETTINGS else value)
 
     def __init_subclass__(cls) -> None:
         if "apply_single" in vars(cls):
@@ -75,6 +82,15 @@ class FusedOptimizer(Optimizer):
         """How many steps have been skipped."""
         return self._state.get("skipped", mx.array(0, mx.uint32))
 
+    def init(self, parameters: Any) -> None:
+        """Gives each parameter that has no state its own."""
+        leaves = list(_leaves.pair(parameters, parameters, self._state))
+        states = [dict(leaf.state) for leaf in leaves]
+        for leaf, state in zip(leaves, states, strict=True):
+            if not state:
+                self.init_single(leaf.parameter, state)
+        self._store(parameters, leaves, states)
+
     def init_single(self, parameter: mx.array, state: dict[str, Any]) -> None:
         dtype = self._moment_dtype(parameter.dtype, parameter.dtype)
         state.update({name: mx.zeros(parameter.shape, dtype) for name in self.MOMENTS})
@@ -91,17 +107,25 @@ class FusedOptimizer(Optimizer):
         names = self.moments_in_use()
         rows = [
             (p, g, _salt(int(self.options.seed), path), *(state[name] for name in names))
-            for path, g, p, state in leaves
+            for path, g, p, state, _ in leaves
         ]
         new, *moments = tree_map(update, *zip(*rows, strict=True)) if rows else [()]
         states = (
             leaf.state | {name: each[i] for name, each in zip(names, moments, strict=True)}
             for i, leaf in enumerate(leaves)
         )
-        _leaves.merged(self._state, gradients, states)
+        self._store(gradients, leaves, list(states))
         self._state.update(scalars)
         in_order = iter(new)
         return map_in_python(lambda _: next(in_order), gradients)
+
+    def _store(self, tree: Any, leaves: list[Leaf], states: list[dict[str, mx.array]]) -> None:
+        moved = [leaf for leaf in leaves if not leaf.in_place]
+        for leaf in moved:
+            leaf.state.clear()
+        _leaves.merged(self._state, tree, iter(states))
+        if moved:
+            _leaves.sort_keys(self._state)
 
     def _takes_norm(self) -> bool:
         return self.options.max_norm is not None or self.options.skip_nonfinite
@@ -111,6 +135,7 @@ class FusedOptimizer(Optimizer):
             self._state.setdefault("grad_norm", mx.array(0.0))
         if self.options.skip_nonfinite:
             self._state.setdefault("skipped", mx.array(0, mx.uint32))
+        _leaves.sort_keys(self._state)
 
     def _checked_leaves(self, gradients: Any, parameters: Any) -> list[Leaf]:
         """A leaf that has no state gets one, which is not yet the optimizer's."""
@@ -187,6 +212,12 @@ class FusedOptimizer(Optimizer):
         if self.options.state_dtype is not None:
             return self.options.state_dtype
         return mx.result_type(mx.float32 if parameter == mx.float16 else parameter, stored)
+
+
+def _with_python_numbers(setting: Any) -> Any:
+    if isinstance(setting, mx.array) or not isinstance(setting, Real | Iterable):
+        return setting
+    return float(setting) if isinstance(setting, Real) else list(map(_with_python_numbers, setting))
 
 
 @cache

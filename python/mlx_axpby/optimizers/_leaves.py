@@ -15,6 +15,8 @@ class Leaf(NamedTuple):
     parameter: mx.array
     #: Empty if there is none yet.
     state: dict[str, mx.array]
+    #: Whether the state lies where the gradients' nesting says, and so needs no new place.
+    in_place: bool
 
 
 def children(tree: Any) -> Any:
@@ -24,18 +26,49 @@ def children(tree: Any) -> Any:
     return dict(enumerate(tree)) if isinstance(tree, list | tuple) else None
 
 
-def pair(gradients: Any, parameters: Any, state: Any, path: str = "") -> Iterator[Leaf]:
+def pair(gradients: Any, parameters: Any, state: Any) -> Iterator[Leaf]:
     """What the last two lack is None. They may have more than `gradients`."""
-    if (inner := children(gradients)) is None:
-        yield Leaf(path[1:], gradients, parameters, {} if state is None else state)
-        return
-    of_parameters, of_state = children(parameters) or {}, children(state) or {}
-    for key, item in inner.items():
-        yield from pair(item, of_parameters.get(key), of_state.get(key), f"{path}.{key}")
+
+    def walk(gradients: Any, parameters: Any, here: Any, path: str) -> Iterator[Leaf]:
+        if (inner := children(gradients)) is None:
+            found = _as_loaded(state, path[1:]) if here is None else here
+            yield Leaf(
+                path[1:], gradients, parameters, found, isinstance(here, dict) and bool(here)
+            )
+            return
+        of_parameters, of_state = children(parameters) or {}, children(here) or {}
+        for key, item in inner.items():
+            yield from walk(item, of_parameters.get(key), of_state.get(key), f"{path}.{key}")
+
+    return walk(gradients, parameters, state, "")
+
+
+def _as_loaded(state: Any, path: str) -> Any:
+    """`tree_unflatten` makes a list of a dict whose keys are numbers, and splits a key at its dots."""
+    for part in path.split("."):
+        inner = children(state) or {}
+        state = inner.get(part, inner.get(int(part)) if part.isdecimal() else None)
+    return {} if state is None else state
+
+
+def sort_keys(state: Any) -> None:
+    """Orders every dict, in place, as its keys would be ordered after saving and loading.
+
+    `mx.compile` pairs captured arrays by their order. With one order for each set of paths, a
+    compiled step is right for any state that is assigned later.
+    """
+
+    def place(key: object) -> list[tuple[bool, int, str]]:
+        return [(p.isdecimal(), int(p) if p.isdecimal() else 0, p) for p in str(key).split(".")]
+
+    for item in (children(state) or {}).values():
+        sort_keys(item)
+    for key in sorted(state, key=place) if isinstance(state, dict) else ():
+        state[key] = state.pop(key)
 
 
 def check(op: str, leaf: Leaf, moments: Sequence[str]) -> None:
-    path, gradient, parameter, state = leaf
+    path, gradient, parameter, state, _ = leaf
     if not isinstance(gradient, mx.array):
         raise wrong_type(op, f"the gradient of {path}", "an array", gradient)
     if not isinstance(parameter, mx.array):
@@ -65,7 +98,9 @@ def merged(state: Any, gradients: Any, new: Iterator[dict[str, mx.array]]) -> An
     if (inner := children(gradients)) is None:
         return next(new)
     if isinstance(gradients, dict):
-        into = state if isinstance(state, dict) else {}
+        into = state
+        if not isinstance(state, dict):  # it is new, or has been loaded as a list
+            into = {str(i): item for i, item in (children(state) or {}).items() if item}
         into.update({key: merged(into.get(key), item, new) for key, item in inner.items()})
         return into
     old = children(state) or {}

@@ -1,5 +1,7 @@
 """The graph that `chunked=` builds: its products, its size, and how it is transformed."""
 
+import time
+
 import mlx.core as mx
 import pytest
 
@@ -114,3 +116,50 @@ def test_shapeless_compilation_is_refused(backend):
     of_logits = mx.compile(lambda x: ax.entropy(x, chunked=4), shapeless=True)
     for logits in arguments():
         assert_close(of_logits(logits), ax.entropy(logits))
+
+
+@pytest.mark.parametrize("wanted", ["value", "gradients", "first gradient"])
+@pytest.mark.parametrize("chunks", [1.5, 3, 7])
+def test_a_result_that_nothing_reads_outlives_its_kernel(backend, chunks, wanted):
+    """A back end that does not wait would free it while it is written. The emulator sees that."""
+    h, w = mx.random.normal((int(4 * chunks), 8)), mx.random.normal((16, 8))
+
+    def results(rows):
+        step = mx.value_and_grad(lambda h, w: loss_of(h, w, rows, reduction="mean"), (0, 1))
+        value, gradients = step(h, w)
+        return {"value": [value], "gradients": gradients, "first gradient": gradients[:1]}[wanted]
+
+    chunked = results(4)
+    mx.eval(chunked)
+    for found, expected in zip(chunked, results(False), strict=True):
+        assert_close(found, expected, 1e-5)
+
+
+@pytest.mark.parametrize("shape", [(16,), (1, 1, 16), (2, 1, 16)], ids=str)
+@pytest.mark.parametrize("view", [lambda a: a, lambda a: a[:, 1:]], ids=["whole", "shifted"])
+def test_a_lazy_bias_that_rows_share(backend, shape, view):
+    h, w = mx.random.normal((2, 13, 8)), mx.random.normal((8, 16))
+
+    def loss(h, rows):
+        banned = mx.zeros(shape).at[..., mx.array([3, 5])].add(-1e4)
+        return ax.entropy(view(h @ w + banned), chunked=rows).sum()
+
+    found, expected = (mx.value_and_grad(loss)(h, rows) for rows in [4, False])
+    assert primitives(*found)["After"] >= 6
+    for a, b in zip(found, expected, strict=True):
+        assert_close(a, b, 1e-5)
+
+
+def test_the_gradient_of_many_losses_is_built_in_linear_time():
+    """Each cotangent depends on every loss. Four times as many took 20 times as long."""
+
+    def seconds(count):
+        def objective(h):
+            return mx.square(sum(ax.entropy(h @ w, chunked=2).sum() for _ in range(count)))
+
+        start = time.thread_time()
+        mx.grad(objective)(h)
+        return time.thread_time() - start
+
+    h, w = mx.ones((4, 2)), mx.ones((2, 3))
+    assert seconds(400) < 10 * min(seconds(100), seconds(100))

@@ -78,3 +78,14 @@ def test_a_view_of_a_teachers_logits_is_not_copied(backend):
     mx.eval(teacher)
     step = mx.value_and_grad(lambda h, w, _: ax.kl_div(h @ w, teacher, chunked=CHUNK - 1).sum())
     assert extra_bytes(step, 32) < 8 * CHUNK_BYTES
+
+
+@pytest.mark.parametrize("transform", [mx.compile, lambda f: f], ids=["compiled", "plain"])
+@pytest.mark.parametrize("passes", [lambda f: f, mx.value_and_grad], ids=["forward", "both"])
+def test_a_sum_of_losses_takes_the_memory_of_one(backend, passes, transform):
+    def of_each_sequence(h, w, t):
+        pairs = zip(mx.split(h, 16, 1), mx.split(t, 16, 1), strict=True)
+        return sum(LOSSES["mean"](rows, w, targets) for rows, targets in pairs)
+
+    one = extra_bytes(transform(passes(LOSSES["mean"])), 64)
+    assert extra_bytes(transform(passes(of_each_sequence)), 64) < one + 0.9 * CHUNK_BYTES

@@ -1,8 +1,13 @@
 // The shadow of MLX's Metal device, and the limits that Metal sets on the host's calls.
 #include "mlx/backend/metal/device.h"
 
+#include <unistd.h>
+
 #include <algorithm>
+#include <chrono>
 #include <cstdlib>
+#include <fstream>
+#include <thread>
 #include <utility>
 
 #include "core/internals/cpu_backend.h"
@@ -31,6 +36,23 @@ Binding& take_slot(emulator::Dispatch& dispatch, int slot) {
   Binding& binding = dispatch.bindings.emplace_back();
   binding.slot = slot;
   return binding;
+}
+
+using Clock = std::chrono::steady_clock;
+
+// Of a kernel whose host neither waits nor ends.
+constexpr std::chrono::milliseconds kLongestDelay{200};
+constexpr std::chrono::microseconds kPause{50};
+
+// A GPU may start a kernel at any time before the host waits for it. Starting only then shows
+// every buffer that the host frees too early, on each run.
+void wait_until_asleep(pid_t thread, Clock::time_point deadline) {
+  const std::string path = text("/proc/self/task/", thread, "/stat");
+  for (std::string line; Clock::now() < deadline; std::this_thread::sleep_for(kPause)) {
+    std::getline(std::ifstream(path), line);
+    if (line.find(") R ") == std::string::npos) return;
+    line.clear();
+  }
 }
 
 void check_size(const emulator::Dispatch& dispatch) {
@@ -94,7 +116,11 @@ void CommandEncoder::dispatch_threadgroups(MTL::Size grid, MTL::Size group) {
   dispatch.group = {group.width, group.height, group.depth};
   check_size(dispatch);
   ax::internals::enqueue_on_cpu(
-      [dispatch = std::move(dispatch)]() mutable { dispatch.pipeline->run(dispatch); }, stream_);
+      [dispatch = std::move(dispatch), host = gettid(), queued = Clock::now()]() mutable {
+        wait_until_asleep(host, queued + kLongestDelay);
+        dispatch.pipeline->run(dispatch);
+      },
+      stream_);
 }
 
 MTL::Library* Device::get_library(const std::string& name, const std::string& path) {

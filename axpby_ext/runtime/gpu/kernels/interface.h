@@ -8,11 +8,11 @@
 // and no binary holds the product of functions, types and layouts. A list of them has rows X(type,
 // name, index), and a kernel reads one as spec::name().
 //
-// These say how each of 16 buffers is read or written: see type_at and access_at. A family's
-// params.h lists its own, at the other indices.
+// These say how each of 16 buffers is read or written: see type_at and access_at. The other
+// lists are in families/constants.h.
 #define AX_BUFFER_CONSTANTS(X) \
   X(uint32_t, types, 0)        \
-  X(uint32_t, accesses, 1) X(uint32_t, more_types, 16) X(uint32_t, more_accesses, 17)
+  X(uint32_t, accesses, 1) X(uint32_t, more_types, 2) X(uint32_t, more_accesses, 3)
 
 // Makes a list's constants readable in kernels. The dialects define it.
 #if !defined(AX_DEFINE_CONSTANTS)

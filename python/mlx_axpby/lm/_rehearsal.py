@@ -1,0 +1,127 @@
+"""Runs what a training run will run, before it starts, so that no kernel of ours can end it.
+
+A GPU kernel is compiled at its first use, for its dtypes, layouts and plan. Widths and layouts are
+the model's, so the model itself is run, on a short batch. Plans that follow the number of tokens are
+reached by running the few ops that have them on longer and longer inputs.
+"""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import mlx.core as mx
+from mlx.nn.layers.base import Module
+from mlx.nn.layers.embedding import Embedding
+from mlx.nn.utils import value_and_grad
+from mlx.utils import tree_flatten
+
+from mlx_axpby import _ext
+from mlx_axpby._info import on_gpu
+from mlx_axpby._patch.classes import swaps_of
+from mlx_axpby._patch.trial import headline
+
+Loss = Callable[..., tuple[mx.array, mx.array]]
+
+#: mlx-lm pads a batch to a multiple of this.
+SHORTEST = 32
+#: Of the hidden states of the model that stands in for the real one. Its matmul costs little.
+NARROW = 8
+
+
+def failure_of(work: Callable[[], object]) -> str | None:
+    """What went wrong in a kernel of ours while the result of `work` was evaluated, or None."""
+    if _ext._gpu() is None or (mx.is_available(mx.gpu) and not on_gpu()):
+        return None  # the CPU's kernels were compiled with the package
+    try:
+        mx.eval(work())
+    except RuntimeError as error:
+        if not str(error).startswith("[mlx_axpby]"):
+            raise
+        return headline(error)
+    return None
+
+
+@dataclass(frozen=True)
+class Rehearsal:
+    """Each method's result is for `failure_of`. None changes the model or the random state."""
+
+    model: Module
+    rows: int
+    longest: int
+    trains: bool
+
+    def step(self, loss: Loss) -> Any:
+        """The loss of a short batch, and its gradients if the run trains."""
+        mx.eval(self.model.state)  # an evaluation that fails leaves its other arrays unusable
+        key: Any = mx.random.state[0].tolist()
+        parameters = self.model.trainable_parameters()
+        function = value_and_grad(self.model, loss) if self.trains else loss
+        try:
+            return function(self.model, *self._batch(min(SHORTEST, self.longest)))
+        finally:
+            mx.random.seed(key[0] << 32 | key[1])  # a key is the two halves of its seed
+            self.model.update(parameters)
+
+    def layers(self, loss: Loss) -> Any:
+        """A step, and at each length the gradients of the weights that are summed over tokens."""
+        trained = {
+            (
+                type(layer),
+                *((a.shape, a.dtype) for a in layer.trainable_parameters().values()),
+            ): layer
+            for layer in self.model.modules()
+            if {swap.kind for swap in swaps_of(layer)} & {"norm", "embedding"}
+            and "weight" in layer.trainable_parameters()
+        }
+        for layer in trained.values() if self.trains else ():
+            for length in self._lengths():
+                mx.eval(self._gradient(layer, length))
+        return self.step(loss)
+
+    def losses(self, loss: Loss) -> Any:
+        """A step, and at each length the loss of logits that are like the model's."""
+        classes, dtype = self.logits()
+        head = mx.zeros((NARROW, classes), dtype)
+
+        def of_hidden(hidden: mx.array, length: int) -> mx.array:
+            return loss(lambda _: hidden @ head, *self._batch(length))[0]
+
+        function = mx.value_and_grad(of_hidden) if self.trains else of_hidden
+        for length in self._lengths():
+            mx.eval(function(mx.zeros((self.rows, length, NARROW), dtype), length))
+        return self.step(loss)
+
+    def update(self, loss: Loss, optimizer: Any) -> Any:
+        """An update by an optimizer that is then thrown away."""
+        return optimizer.apply_gradients(self.step(loss)[1], self.model), optimizer.state
+
+    def logits(self) -> tuple[int, mx.Dtype]:
+        """The number of classes, and the dtype."""
+        forward = Rehearsal(self.model, 1, 1, trains=False)
+        logits = forward.step(lambda model, batch, _: model(batch))
+        return logits.shape[-1], logits.dtype
+
+    def parameter_dtypes(self) -> list[mx.Dtype]:
+        named: Any = tree_flatten(self.model.trainable_parameters())
+        return list(dict.fromkeys(a.dtype for _, a in named))
+
+    def _lengths(self) -> Iterator[int]:
+        length = SHORTEST
+        while length < self.longest:
+            yield length
+            length *= 2
+        yield self.longest
+
+    def _batch(self, length: int) -> tuple[mx.array, mx.array]:
+        return mx.zeros((self.rows, length + 1), mx.int32), mx.array([[0, length]] * self.rows)
+
+    def _gradient(self, layer: Module, length: int) -> Any:
+        parameters, weight = layer.trainable_parameters(), layer["weight"]
+        if isinstance(layer, Embedding):
+            x = mx.zeros((self.rows, length), mx.int32)
+        else:
+            x = mx.zeros((self.rows, length, weight.shape[-1]), weight.dtype)
+        try:
+            return value_and_grad(layer, lambda: mx.square(layer(x)).sum())()
+        finally:
+            layer.update(parameters)
