@@ -42,6 +42,7 @@
   X(bool, wide, 7) /* whether offsets need 64 bits */
 
 // A program's steps are constants too, so the compiler unrolls the interpreter and folds it away.
+#define AX_FIRST_STEP step4
 #define AX_STEP_CONSTANTS(X)              \
   AX_SIX_STEPS(X, 4, 5, 6, 7, 8, 9)       \
   AX_SIX_STEPS(X, 10, 11, 12, 13, 14, 15) \

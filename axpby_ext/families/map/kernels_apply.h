@@ -110,7 +110,7 @@ struct Typed {
 
 AX_FN Typed operand_of_only_step(const AX_THREAD Arguments& in, AX_PARAM float* numbers,
                                  int place) {
-  const int value = value_in(spec::step24(), place);
+  const int value = value_in(spec::AX_FIRST_STEP(), place);
   if (value < spec::inputs()) return {in.at[value], type_at(value)};
   return {bits_of(numbers[value - spec::inputs()]), Type::f32};
 }
@@ -125,7 +125,7 @@ AX_FN Complex<float> as_pair(Typed x) { return to_complex(x.bits, x.type); }
 // halves.
 template <Map kKnown>
 AX_FN Bits run_only_step(const AX_THREAD Arguments& in, AX_PARAM float* numbers) {
-  const Map function = function_of(spec::step24());
+  const Map function = function_of(spec::AX_FIRST_STEP());
   const Typed a = operand_of_only_step(in, numbers, 0);
   const Typed b = operand_of_only_step(in, numbers, 1);
   if (is_integer(spec::domain())) {
@@ -148,7 +148,7 @@ AX_SWITCH Results map_element(const AX_THREAD In& in, AX_PARAM float* numbers, u
   if (AX_IN_FLOATS) return run_on_floats(in, numbers, position);
   Results out = {};
   AX_ONLY_IF(!AX_IN_FLOATS)
-  out.at[0] = run_only_step<AX_IF_KNOWN(function_of(spec::step24()), Map::count)>(in, numbers);
+  out.at[0] = run_only_step<AX_IF_KNOWN(function_of(spec::AX_FIRST_STEP()), Map::count)>(in, numbers);
   return out;
 }
 

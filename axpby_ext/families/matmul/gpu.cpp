@@ -56,12 +56,17 @@ mx::array dense_product(const MatmulJob& job, mx::Dtype dtype, const Queue& queu
                    static_cast<float>(job.beta), s);
 }
 
-// MLX's kernels for an untransposed weight are no faster at any number of rows. With one group in a
-// row, its kernel for Hopper gives wrong results.
+// MLX's kernels for an untransposed weight are no faster at any number of rows. On CUDA it has none
+// for one bit or for strided tables, and with one group in a row, Hopper's gives wrong results.
 bool has_few_rows(const MatmulJob& job) {
+  const Quantization& format = job.quantization.value();
   const mx::array& x = *job.arrays[kLeftSlot];
   const mx::array& scales = *job.arrays[kScalesSlot];
-  return job.quantization.value().transpose && scales.ndim() == 2 && scales.shape(-1) > 1 &&
+  const auto is_dense = [&](int slot) {
+    return job.arrays[slot] == nullptr || job.arrays[slot]->flags().row_contiguous;
+  };
+  return format.transpose && format.bits > 1 && scales.ndim() == 2 && scales.shape(-1) > 1 &&
+         is_dense(kRightSlot) && is_dense(kScalesSlot) && is_dense(kBiasesSlot) &&
          std::cmp_less(x.size() / x.shape(-1), limits::min_rows_to_dequantize);
 }
 
@@ -69,8 +74,9 @@ mx::array by_mlx(const mx::array& x, Tables tables, const Quantization& format,
                  const Queue& queue) {
   for (mx::array& table : tables) table = readable(table, table.dtype(), queue);
   const auto biases = tables.size() > 2 ? std::optional(tables[kBiasesBuffer]) : std::nullopt;
-  return mx::quantized_matmul(x, tables[kWordsBuffer], tables[kScalesBuffer], biases, true,
-                              format.group_size, format.bits, format.mode_name(), queue.stream);
+  return mx::quantized_matmul(mx::contiguous(x, false, queue.stream), tables[kWordsBuffer],
+                              tables[kScalesBuffer], biases, true, format.group_size, format.bits,
+                              format.mode_name(), queue.stream);
 }
 
 // The tables of the result's columns [start, start + count).
