@@ -3,7 +3,8 @@
 
 file(GLOB kernel_headers CONFIGURE_DEPENDS
      ${AX_SOURCE}/math/*.h ${AX_SOURCE}/runtime/*/dialect.h ${AX_SOURCE}/runtime/gpu/kernels/*.h
-     ${AX_SOURCE}/families/*/kernels*.h ${AX_SOURCE}/families/*/params.h)
+     ${AX_SOURCE}/families/constants.h ${AX_SOURCE}/families/*/kernels*.h
+     ${AX_SOURCE}/families/*/params.h)
 
 function(ax_add_launcher backend)
   set(embedded ${PROJECT_BINARY_DIR}/${backend}_source.cpp)

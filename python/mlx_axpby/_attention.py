@@ -42,11 +42,13 @@ def attention(
 
 
 def _is_usual(q: Any, k: Any, v: Any, mask: Any, sinks: Any) -> bool:
-    """Whether it is a valid call in one dtype, with more than a token of generation.
+    """Whether it is a valid call in one dtype and of fixed shapes, with more than a token of generation.
 
     MLX takes the others, and words the errors.
     """
     if not all(isinstance(a, mx.array) and a.ndim == 4 and a.size for a in (q, k, v)):
+        return False
+    if not all(map(_ext._has_fixed_shape, (q, k, v))):  # the mask would keep its first shape
         return False
     (batch, heads, queries, size), (_, groups, keys, _) = q.shape, k.shape
     if not 1 < queries <= keys or heads % groups:

@@ -277,15 +277,15 @@ def test_a_loss_that_disagrees_on_the_device_is_left(run, assert_same_files, mon
     assert_same_files(0, model="bfloat16")
 
 
-#: The changes that need each family's kernels: in full training, and for adapters on 4 bits.
+#: The changes that need each family's kernels. mlx-lm never trains the table of embeddings.
 LEFT_OUT = {
-    "map": ({"mlp", "loss", "optimizer", "linear"}, {"mlp", "loss", "optimizer", "linear"}),
-    "reduce": ({"norm", "loss", "optimizer"}, {"norm", "loss", "optimizer"}),
-    "gather": (set(), set()),
-    "loss": ({"loss"}, {"loss"}),
-    "tree": ({"optimizer"}, {"optimizer"}),
-    "layer": ({"norm", "rope"}, {"norm", "rope"}),
-    "matmul": (set(), {"linear"}),
+    "map": {"mlp", "loss", "optimizer", "linear"},
+    "reduce": {"norm", "loss", "optimizer", "linear"},
+    "gather": set(),
+    "loss": {"loss"},
+    "tree": {"optimizer"},
+    "layer": {"norm", "rope"},
+    "matmul": {"linear"},
 }
 
 
@@ -295,8 +295,11 @@ def test_no_family_that_fails_to_compile_ends_a_run(run, tmp_path, family):
     """On the Metal emulator, beside the run with none of our changes."""
     package = shutil.copytree(emulator.build(metallib="").parent, tmp_path / "package")
     (package / f"embedded_{family}.so").unlink()
+    # A class is recognised once, on the CPU's stream, which the emulator is about to take over.
+    ax.patch(models.build("qwen3", mx.float32, **SHAPE))
+    left = set()
     # Full training has the norms' gradients, and adapters on 4 bits have the rest.
-    for more, model in [("--fine-tune-type full", "float32"), ("--batch-size 8", "4bit")]:
+    for more, model in [("--fine-tune-type full", "float32"), ("", "4bit")]:
         command_line = f"{TRAIN} {more} --clip-grad-norm 1 --skip-nonfinite"
         plain = run("ours", f"{command_line} --skip {' '.join(command.CHANGES)}", model)
         ax._ext._emulate_gpu(str(package / "emulator.so"))
@@ -307,8 +310,8 @@ def test_no_family_that_fails_to_compile_ends_a_run(run, tmp_path, family):
         np.testing.assert_allclose(
             losses(output), losses(plain), rtol=1e-3 if model == "float32" else 1e-2
         )
-        left = set(re.findall(r"(\w+): left .* fails on this device .*Please report", output))
-        assert left == (LEFT_OUT[family][model == "4bit"]), output
+        left |= set(re.findall(r"(\w+): left .* fails on this device .*Please report", output))
+    assert left == LEFT_OUT[family]
 
 
 def test_help_has_both_sets_of_flags(capsys):

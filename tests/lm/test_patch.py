@@ -173,6 +173,16 @@ def test_lora_with_the_same_dropout(backend, dtype, quantized, shape):
     assert_close(run(), stock, 2e-2 if dtype == mx.bfloat16 else 1e-5 if backend == "cpu" else 2e-3)
 
 
+def test_lora_follows_the_shapes_of_shapeless_compilation(backend):
+    layer = lora_layer(mx.float32)
+    inputs = [mx.random.normal(shape) for shape in [(2, 3, 64), (4, 5, 64)]]
+    stock = [layer(x) for x in inputs]
+    assert ax.patch(layer).swapped["lora"] == [""]
+    mx.enable_compile()
+    compiled = mx.compile(layer.__call__, shapeless=True)
+    assert_close([compiled(x) for x in inputs], stock, 1e-5 if backend == "cpu" else 2e-3)
+
+
 def test_lora_holds_no_float32_copy():
     layer, x = lora_layer(inputs=512), mx.ones((4, 256, 512), mx.bfloat16)
     mx.eval(x, layer.parameters())

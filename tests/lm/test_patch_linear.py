@@ -152,3 +152,18 @@ def test_bad_calls_of_attention_get_mlxs_errors():
     for k, mask in [(x[..., :3], None), (x, "window"), (x, mx.ones((2, 2))), (x[0], None)]:
         with pytest.raises(ValueError, match=r"scaled_dot_product_attention|broadcast"):
             attention(x, k, x, scale=1.0, mask=mask)
+
+
+def test_attention_follows_the_lengths_of_shapeless_compilation():
+    def attend(function, x):
+        return function(x, x, x, scale=0.5)
+
+    mx.enable_compile()
+    with mx.stream(mx.cpu):
+        compiled = mx.compile(lambda x: attend(attention, x), shapeless=True)
+        stock = mx.compile(
+            lambda x: attend(mx.fast.scaled_dot_product_attention, x), shapeless=True
+        )
+        for length in (3, 5):
+            x = mx.random.normal((1, 2, length, 8))
+            assert_identical(compiled(x), stock(x))

@@ -148,7 +148,8 @@ AX_SWITCH Results map_element(const AX_THREAD In& in, AX_PARAM float* numbers, u
   if (AX_IN_FLOATS) return run_on_floats(in, numbers, position);
   Results out = {};
   AX_ONLY_IF(!AX_IN_FLOATS)
-  out.at[0] = run_only_step<AX_IF_KNOWN(function_of(spec::AX_FIRST_STEP()), Map::count)>(in, numbers);
+  out.at[0] =
+      run_only_step<AX_IF_KNOWN(function_of(spec::AX_FIRST_STEP()), Map::count)>(in, numbers);
   return out;
 }
 

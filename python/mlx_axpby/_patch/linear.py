@@ -25,6 +25,8 @@ from mlx_axpby._patch.swap import Specimen, Swap, foreign_call, names_in, noise,
 
 #: With fewer rows, a GPU is left to MLX's quantized kernels.
 FEW_ROWS = _ext._limit("min_rows_to_dequantize")
+#: The most elements that a token of generation is taken to have. Reading a shape costs more.
+TOKEN_SIZE = 1 << 15
 ATTENTION = "scaled_dot_product_attention"
 WITH_OUR_ATTENTION = SimpleNamespace(
     **{**vars(mx), "fast": SimpleNamespace(**{**vars(mx.fast), ATTENTION: attention})}
@@ -40,12 +42,12 @@ def dense_head(layer: Module, x: mx.array) -> mx.array:
     return matmul(x, layer["weight"].T)
 
 
-def quantized(layer: Module, x: mx.array, *, adds_bias: bool = True) -> mx.array:
+def quantized(layer: Module, x: mx.array, adds_bias: bool = True) -> mx.array:
     """Generation on a GPU is bound by the host, where MLX's call is the cheaper way to its kernels.
 
     Passing no keywords pays for the choice.
     """
-    generates = not layer._training and x.size < FEW_ROWS * x.shape[-1] and layer._axpby_for_gpu
+    generates = not layer._training and x.size <= TOKEN_SIZE and layer._axpby_for_gpu
     multiply: Callable[..., mx.array] = mx.quantized_matmul if generates else quantized_matmul
     y = multiply(
         x,
