@@ -37,12 +37,13 @@ def attention(
     if sinks is not None:
         column = mx.broadcast_to(sinks.reshape(heads, 1, 1), (batch, heads, queries, 1))
         scores = mx.concatenate([scores, column], -1)
-    weights = mx.unflatten(_softmax(scores)[..., :keys], 1, (groups, heads // groups))
+    weights: Any = _softmax(scores)
+    weights = mx.unflatten(weights[..., :keys], 1, (groups, heads // groups))
     return _ext.matmul(weights, mx.expand_dims(v, 2)).flatten(1, 2)
 
 
 def _is_usual(q: Any, k: Any, v: Any, mask: Any, sinks: Any) -> bool:
-    """Whether it is a valid call in one dtype and of fixed shapes, with more than a token of generation.
+    """Whether it is a valid call of one dtype and fixed shapes, and of more than one query.
 
     MLX takes the others, and words the errors.
     """
@@ -73,7 +74,7 @@ def _hide(scores: mx.array, seen: mx.array) -> mx.array:
 
 
 @mx.custom_function
-def _softmax(scores: mx.array) -> mx.array:
+def _softmax(scores: mx.array) -> Any:
     top = _ext.max(mx.stop_gradient(scores), -1, keepdims=True)
     top = top.astype(mx.result_type(top, mx.float32))
     total = fuse(lambda s, top: mx.exp(s - top).sum(-1, keepdims=True))(scores, top)
@@ -81,6 +82,6 @@ def _softmax(scores: mx.array) -> mx.array:
 
 
 @_softmax.vjp
-def _softmax_gradient(scores: mx.array, g: mx.array, weights: mx.array) -> mx.array:
+def _softmax_gradient(scores: mx.array, g: mx.array, weights: mx.array) -> Any:
     mean = _ext.vecdot(weights, g, keepdims=True, dtype=mx.result_type(g, mx.float32))
     return fuse(lambda w, g, mean: (w * (g - mean)).astype(w.dtype))(weights, g, mean)

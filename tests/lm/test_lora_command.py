@@ -109,7 +109,7 @@ def weights(side):
 
 @pytest.fixture
 def assert_same_files(run):
-    """Compares what training changed in each array, since most of an adapter is its random start."""
+    """Compares what training changed in each array: most of an adapter is its random start."""
 
     def compare(allowed, flags="", model="float32"):
         run("stock", f"{TRAIN} {flags} --iters 0 --adapter-path start", model)

@@ -177,6 +177,7 @@ def test_lora_follows_the_shapes_of_shapeless_compilation(backend):
     layer = lora_layer(mx.float32)
     inputs = [mx.random.normal(shape) for shape in [(2, 3, 64), (4, 5, 64)]]
     stock = [layer(x) for x in inputs]
+    mx.eval(stock)
     assert ax.patch(layer).swapped["lora"] == [""]
     mx.enable_compile()
     compiled = mx.compile(layer.__call__, shapeless=True)

@@ -1,5 +1,7 @@
 """The "linear" kind: after it, no matmul of a model is left to a slow kernel."""
 
+from itertools import chain
+
 import mlx.core as mx
 import mlx.nn as nn
 import numpy as np
@@ -134,7 +136,7 @@ def test_attention_in_both_passes(dtype, has_sinks, masking, queries):
     found = mx.vjp(ours, inputs, [g])
     expected = mx.vjp(exact, [a.astype(mx.float64) for a in inputs], [g.astype(mx.float64)])
     count = 5 if has_sinks else 4
-    for a, b in list(zip(sum(found, []), sum(expected, []), strict=True))[:count]:
+    for a, b in list(zip(chain(*found), chain(*expected), strict=True))[:count]:
         assert a.dtype == dtype
         assert distance(a, to_numpy(b)) < 4 * mx.finfo(dtype).eps
 

@@ -118,7 +118,7 @@ def test_two_constants_with_one_index(source):
     (finding,) = lint(kernels_of("reduce", source))
     assert "a second function constant with the index" in finding
     flags = [*emulator.host_flags(source), "-fsyntax-only", "-x", "c++"]
-    with pytest.raises(CompileError, match="kEnd.* must be initialized by a constant"):
+    with pytest.raises(CompileError, match=r"kEnd.* must be initialized by a constant"):
         toolchain.run(toolchain.clang(), *flags, source / "families/reduce/gpu.h")
 
 

@@ -132,12 +132,12 @@ TRAPS = [
     ("template <class T> void f() {}", "float x = c; f<decltype(x)>();", "decltype of a variable"),
     ("", "out[0] = (uint(c) / 65536) % 6;", "a high half-word"),
     (
-        "[[kernel]] void j(device int* a [[buffer(0)]]) [[max_total_threads_per_threadgroup(8)]] {}",
+        "[[kernel]] void j(device int*a [[buffer(0)]]) [[max_total_threads_per_threadgroup(8)]] {}",
         "",
         "after its parameters",
     ),
     (
-        "[[kernel]] void j(uint a [[thread_position_in_grid]], uint3 b [[threadgroups_per_grid]]) {}",
+        "[[kernel]] void j(uint a [[thread_position_in_grid]], uint3 b [[threads_per_grid]]) {}",
         "",
         "positions of unlike widths",
     ),

@@ -10,15 +10,15 @@ from collections.abc import Iterator
 from tools.metal.toolchain import HERE
 
 _POSITION = r"\w+_position_in_\w+|threads_per_(?:grid|threadgroup)|threadgroups_per_grid"
+_LACKED = r"new|delete|typeid|dynamic_cast|register|thread_local|throw|try"
 _RESERVED = r"quad|complex|imaginary|u?llong|u?int(?:8|16)|(?:b?float|half)(?:8|16)"
 
 PATTERNS = {
     # Specification, 1.5.4 and 2.1.
     "goto": r"\bgoto\b",
-    "C++ that Metal lacks": r"\b(?:new|delete|typeid|dynamic_cast|register|thread_local|throw|try)\b"
-    r"(?<!= delete)",
+    "C++ that Metal lacks": rf"\b(?:{_LACKED})\b(?<!= delete)",
     # gfx-rs/naga, issue 702: "definition of type 'complex' conflicts with typedef".
-    "a type or kernel with a reserved name": rf"\b(?:struct|class|union|enum|void)\s+(?:{_RESERVED})\b",
+    "a reserved name": rf"\b(?:struct|class|union|enum|void)\s+(?:{_RESERVED})\b",
     # KhronosGroup/SPIRV-Cross, issue 2385: an internal error when the pipeline is made.
     "mulhi, which can crash the compiler": r"\b(?:mul|mad)hi\s*\(",
     # KhronosGroup/SPIRV-Cross, issue 2156.
@@ -26,7 +26,7 @@ PATTERNS = {
     # gfx-rs/wgpu, issue 4500: a load after a barrier is dropped.
     "a threadgroup argument by reference": r"&\s*\w+\s*\[\[\s*(?:threadgroup|__local)\(",
     # ml-explore/mlx, issue 4533: from Metal 4.1 on, the type carries the address space.
-    "decltype of a variable as a template argument": r"(?<!remove_addrspace_t)<\s*decltype\(\w+\)\s*[,>]",
+    "decltype of a variable in a template": r"(?<!remove_addrspace_t)<\s*decltype\(\w+\)\s*[,>]",
     # pytorch/pytorch, pull request 175481: a wrong value.
     "the remainder of a high half-word": r"(?:>>\s*16|/\s*65536)u?\)?\s*%",
     # "attribute cannot be applied to types"

@@ -166,9 +166,11 @@ Traced trace(const Decomposition& function, const Arrays& like) {
   Traced wide = call(function, like, true);
   if (!compare_calls(traced, wide)) return traced;
   std::unordered_map<uintptr_t, mx::array> unrounded;
-  const KeptNumbers keeping(unrounded);
-  traced = call(function, like, false);
-  traced.unrounded = unrounded;
+  {
+    const KeptNumbers keeping(unrounded);
+    traced = call(function, like, false);
+  }
+  traced.unrounded = std::move(unrounded);
   compare_calls(traced, wide);
   return traced;
 }

@@ -148,7 +148,8 @@ mx::Shape product_shape(const char* op, const char* a_name, const mx::Shape& a, 
 }
 
 mx::array product(const char* op, const mx::array& a, const mx::array& b,
-                  std::optional<mx::array> addend, double alpha, double beta, mx::Stream stream) {
+                  const std::optional<mx::array>& addend, double alpha, double beta,
+                  mx::Stream stream) {
   if (!addend && alpha == 1) return apply_new<Matmul>({a, b}, stream, op, 1.0, 0.0);
   // MLX, which multiplies for a GPU, takes an alpha only beside an addend.
   return apply_new<Matmul>({a, b, addend.value_or(mx::array(0, a.dtype()))}, stream, op, alpha,

@@ -31,7 +31,8 @@ mx::Shape product_shape(const char* op, const char* a_name, const mx::Shape& a, 
 
 // alpha * a @ b + beta * addend.
 mx::array product(const char* op, const mx::array& a, const mx::array& b,
-                  std::optional<mx::array> addend, double alpha, double beta, mx::Stream stream);
+                  const std::optional<mx::array>& addend, double alpha, double beta,
+                  mx::Stream stream);
 
 // The gradient of an operand: alpha * a @ b, summed over the batch axes along which `operand` was
 // broadcast, and in its type.

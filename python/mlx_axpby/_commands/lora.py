@@ -103,7 +103,7 @@ class Changes:
         return changed
 
     def prepare(self, arguments: dict[str, Any]) -> dict[str, Any]:
-        """What fails on this device is left to MLX, and the report says so in place of a warning."""
+        """What fails on this device is left to MLX, and the report says so, not a warning."""
         model, theirs = arguments["model"], arguments.get("optimizer")
         rehearsal = Rehearsal(model, self.rows, self.longest, trains=theirs is not None)
         with warnings.catch_warnings():

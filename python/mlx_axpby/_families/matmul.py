@@ -34,7 +34,7 @@ _case = partial(Case, ulps=0, gradient_ulps=TF32_ULPS, gradient_cancels=True, ti
 def _quantized_case(name: str, trials: tuple[Trial, ...], batch: Shape = (), **form: Any) -> Case:
     """Its weight is square and has codes of every value. Its tables are slices of longer ones."""
 
-    def tables(x: mx.array, floats: mx.Dtype) -> list[mx.array]:
+    def tables(x: mx.array, floats: mx.Dtype) -> list[Any]:
         rows, columns = (*batch, x.shape[-1] + 1), x.shape[-1]
         with mx.stream(mx.cpu):
             octets = whole(0, 256)((*rows, columns * form["bits"] // 8), mx.uint8, mx.random.key(7))

@@ -66,9 +66,9 @@ def quantized_head(layer: Module, x: mx.array) -> mx.array:
     return quantized(layer, x, adds_bias=False)
 
 
-def adapted(layer: Module, x: mx.array) -> mx.array:
+def adapted(layer: Module, x: mx.array) -> Any:
     """`LoRALinear` in mlx-lm's own arithmetic, for a layer that the "lora" kind has left."""
-    base: mx.array = layer.linear(x)
+    base = layer.linear(x)
     update = matmul(matmul(layer.dropout(x), layer.lora_a), layer.lora_b)
     return base + (layer.scale * update).astype(x.dtype)
 
@@ -174,7 +174,7 @@ def attends(layer: Module) -> bool:
 
 
 def attention_specimen(layer: Module) -> Specimen:
-    return Specimen(Attention(), noise(1, 2, 4, 8, 16))
+    return Specimen(Attention(), noise(1, 2, 4, 8, 16))  # type: ignore[no-untyped-call]
 
 
 def describe_attention(layer: Module) -> str:

@@ -1,8 +1,8 @@
 """Runs what a training run will run, before it starts, so that no kernel of ours can end it.
 
 A GPU kernel is compiled at its first use, for its dtypes, layouts and plan. Widths and layouts are
-the model's, so the model itself is run, on a short batch. Plans that follow the number of tokens are
-reached by running the few ops that have them on longer and longer inputs.
+the model's, so the model itself is run, on a short batch. Plans that follow the number of tokens
+are reached by running the few ops that have them on longer and longer inputs.
 """
 
 from collections.abc import Callable, Iterator
@@ -53,7 +53,8 @@ class Rehearsal:
     def step(self, loss: Loss) -> Any:
         """The loss of a short batch, and its gradients if the run trains."""
         mx.eval(self.model.state)  # an evaluation that fails leaves its other arrays unusable
-        key: Any = mx.random.state[0].tolist()
+        state: Any = mx.random.state
+        key = state[0].tolist()
         parameters = self.model.trainable_parameters()
         function = value_and_grad(self.model, loss) if self.trains else loss
         try:

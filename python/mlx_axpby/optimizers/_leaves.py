@@ -44,7 +44,7 @@ def pair(gradients: Any, parameters: Any, state: Any) -> Iterator[Leaf]:
 
 
 def _as_loaded(state: Any, path: str) -> Any:
-    """`tree_unflatten` makes a list of a dict whose keys are numbers, and splits a key at its dots."""
+    """`tree_unflatten` makes a list of a dict with numbers for keys, and splits a key at dots."""
     for part in path.split("."):
         inner = children(state) or {}
         state = inner.get(part, inner.get(int(part)) if part.isdecimal() else None)
