@@ -260,9 +260,12 @@ def compare(rng, f, size):
         expected, coarser = (f.oracle(values, weights, STEPS[f.order] * k) for k in (1, 1.7))
         terms = [np.conj(w) * to_numpy(a) for w, a in zip(weights, results, strict=True)]
         allowed = TOLERANCE * (1 + abs(expected) + sum(np.nansum(np.abs(t)) for t in terms))
+        found = sum(t.sum().real for t in terms)
+        if np.isnan(expected) and any(a.size == 0 for a in inputs):  # as for the mean of nothing
+            assert np.isnan(found) or not any(a.size for a in results), found
+            continue
         if not abs(expected - coarser) <= allowed / 4:
             return "at a kink, or not finite"
-        found = sum(t.sum().real for t in terms)
         # A third derivative may cancel: that of the std of two close numbers is 0.
         if f.order == 3 and allowed < abs(found - expected) < 100 * allowed:
             found = in_float64(f, inputs, weights)

@@ -28,11 +28,11 @@ LOSSES = {
 }
 
 
-def extra_bytes(step, chunks):
+def extra_bytes(step, chunks, classes=CLASSES):
     rows = (2, chunks * CHUNK // 2)
     inputs = (
         mx.random.normal((*rows, WIDTH)),
-        mx.random.normal((WIDTH, CLASSES)),
+        mx.random.normal((WIDTH, classes)),
         mx.ones(rows, mx.int32),
     )
     mx.eval(inputs)
@@ -87,5 +87,9 @@ def test_a_sum_of_losses_takes_the_memory_of_one(backend, passes, transform):
         pairs = zip(mx.split(h, 16, 1), mx.split(t, 16, 1), strict=True)
         return sum(LOSSES["mean"](rows, w, targets) for rows, targets in pairs)
 
-    one = extra_bytes(transform(passes(LOSSES["mean"])), 64)
-    assert extra_bytes(transform(passes(of_each_sequence)), 64) < one + 0.9 * CHUNK_BYTES
+    # The chunks are wide, so that one outweighs the small arrays of all the losses.
+    one, each = (
+        extra_bytes(transform(passes(loss)), 64, 8 * CLASSES)
+        for loss in (LOSSES["mean"], of_each_sequence)
+    )
+    assert each < one + 0.5 * 8 * CHUNK_BYTES
