@@ -132,8 +132,6 @@ def test_a_rank_of_zero_and_a_broadcast_base(backend):
 
 @pytest.mark.parametrize("view", VIEWS)
 def test_views(backend, view):
-    if (backend, view) == ("gpu", "unaligned") and mx.cuda.is_available():
-        pytest.skip("MLX's own product fails in cuBLAS")
     inputs = list(map(VIEWS[view], sample()))
     assert_close(ours(*inputs), formula(*map(to_numpy, inputs)))
 

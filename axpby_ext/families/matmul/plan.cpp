@@ -6,18 +6,18 @@
 
 namespace ax {
 
-// They keep a thread's float32 copies in its second-level cache. Each operand is widened again
-// for every tile along the other's side, so long sides waste less.
-AX_LIMIT(max_matmul_side, 320)
-AX_LIMIT(max_matmul_depth, 192)
+// They bound a thread's float32 copies, to 7 MiB. Each operand is widened and packed again for
+// every tile along the other's side, so long sides waste less.
+AX_LIMIT(max_matmul_side, 1024)
+AX_LIMIT(max_matmul_depth, 384)
 
 // Tiles are halved to give more threads work, but not below this side, where repacking would cost
 // over a tenth of the time.
-AX_LIMIT(min_matmul_side, 160)
+AX_LIMIT(min_matmul_side, 192)
 
 namespace {
 
-constexpr int64_t kWantedTiles = 32;
+constexpr int64_t kWantedTiles = 16;
 
 // Parts are multiples of this: whole vectors, and whole bytes of any quantized width.
 constexpr int64_t kPartUnit = 16;
