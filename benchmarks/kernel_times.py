@@ -8,7 +8,7 @@ from itertools import pairwise
 #: A kernel goes to the first whose pattern is in its name.
 GROUPS = {
     "attention": "sdpa|fmha|flash|cudnn",
-    "products": "gemm|gemv|nvjet|cutlass|splitK|qmm|qmv",
+    "matmuls": "gemm|gemv|nvjet|cutlass|splitK|qmm|qmv",
     "dequantizing": "dequantize",
     "norms and rope": "^layer_|norm|rope",
     "loss": "^loss_|logsumexp",

@@ -1,4 +1,4 @@
-"""The run of `mlx_lm.lora` in PyTorch with PEFT: the same batches, adapters, loss and optimizer."""
+"""The run of `mlx_lm.lora` in PyTorch with PEFT: the same batches, adapters, loss and rate."""
 
 from types import SimpleNamespace
 
