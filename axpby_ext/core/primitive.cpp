@@ -48,6 +48,16 @@ std::pair<Arrays, std::vector<int>> Primitive::vmap(const Arrays& inputs,
   return {std::move(outputs), std::move(out_axes)};
 }
 
+void Primitive::share_batch(std::span<mx::array> arrays, std::span<const mx::array> among) {
+  int batch = 1;
+  for (const mx::array& a : among) batch = batch == 1 ? a.shape(0) : batch;
+  for (mx::array& a : arrays) {
+    mx::Shape shape = a.shape();
+    shape[0] = batch;
+    a = mx::broadcast_to(a, shape, stream());
+  }
+}
+
 Arrays Primitive::jvp(const Arrays& primals, const Arrays& tangents,
                       const std::vector<int>& argnums) {
   Arrays checked;

@@ -4,6 +4,7 @@
 
 #include <memory>
 #include <optional>
+#include <span>
 #include <vector>
 
 #include "core/dims.h"
@@ -81,6 +82,9 @@ class Primitive : public mx::Primitive, public std::enable_shared_from_this<Prim
   // The outputs with the batch on their first axis, for inputs that have it there, of length 1 if
   // they are not mapped. All have equally many axes before their core.
   virtual Arrays batched(Arrays inputs) { return apply(std::move(inputs)); }
+
+  // For `batched`: repeats those of `arrays` that are not mapped to the batch that `among` have.
+  void share_batch(std::span<mx::array> arrays, std::span<const mx::array> among);
 
  private:
   bool has_one_output_ = true;

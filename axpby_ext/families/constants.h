@@ -75,6 +75,7 @@
 
 // These extend the map's, since their kernels run its programs.
 
+// The map's `rank` counts the kept dimensions here.
 #define AX_REDUCE_CONSTANTS(X)                                                                   \
   X(int, reduced_rank, 64)                                                                       \
   X(Reducer, reducer, 65)                                                                        \

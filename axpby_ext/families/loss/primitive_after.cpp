@@ -2,7 +2,6 @@
 
 #include "core/checks.h"
 #include "core/internals/graph.h"
-#include "mlx/ops.h"
 #include "runtime/backend.h"
 
 namespace ax {
@@ -56,13 +55,7 @@ class After final : public Primitive {
   [[nodiscard]] int core_rank(size_t /*input*/, int rank) const override { return rank; }
 
   Arrays batched(Arrays inputs) override {
-    int batch = 1;
-    for (const mx::array& input : inputs) batch = batch == 1 ? input.shape(0) : batch;
-    for (size_t i = first_; i < first_ + count_; ++i) {
-      mx::Shape shape = inputs[i].shape();
-      shape[0] = batch;
-      inputs[i] = mx::broadcast_to(inputs[i], shape, stream());
-    }
+    share_batch(std::span(inputs).subspan(first_, count_), inputs);
     return apply(std::move(inputs));
   }
 

@@ -44,7 +44,6 @@ class Buffer {
 // An array's matrices. It does not keep the array alive.
 class Dense {
  public:
-  Dense() = default;
   Dense(const mx::array& array, int slot, int64_t row_stride, Type domain);
 
   template <class T>

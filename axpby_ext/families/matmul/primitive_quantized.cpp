@@ -39,13 +39,7 @@ class QuantizedMatmul final : public MatmulPrimitive {
   // A weight's tables share their batch, whichever of them is mapped.
   Arrays batched(Arrays inputs) override {
     const auto tables = std::span(inputs).subspan(kRightSlot);
-    int batch = 1;
-    for (const mx::array& table : tables) batch = batch == 1 ? table.shape(0) : batch;
-    for (mx::array& table : tables) {
-      mx::Shape shape = table.shape();
-      shape[0] = batch;
-      table = mx::broadcast_to(table, shape, stream());
-    }
+    share_batch(tables, tables);
     return apply(std::move(inputs));
   }
 

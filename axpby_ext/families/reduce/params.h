@@ -6,7 +6,6 @@
 
 #define AX_REDUCE_KERNELS(X) X(reduce_32) X(reduce_64) X(reduce_partials) X(reduce_fill)
 
-// They follow those of the elementwise kernels, whose `rank` counts the kept dimensions here.
 namespace ax {
 namespace gpu {
 

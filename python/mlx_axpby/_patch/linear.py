@@ -7,7 +7,7 @@ then no concern of ours, and the report does not list them.
 import copy
 from collections.abc import Callable
 from functools import cache, partial
-from types import FunctionType, SimpleNamespace
+from types import FunctionType
 from typing import Any
 
 import mlx.core as mx
@@ -21,16 +21,22 @@ from mlx_axpby._attention import attention
 from mlx_axpby._ext import addmm, matmul, quantized_matmul
 from mlx_axpby._info import on_gpu
 from mlx_axpby._patch import lora
-from mlx_axpby._patch.swap import Specimen, Swap, foreign_call, names_in, noise, with_globals
+from mlx_axpby._patch.swap import (
+    Specimen,
+    Swap,
+    foreign_call,
+    mx_with_fast,
+    names_in,
+    noise,
+    with_globals,
+)
 
 #: With fewer rows, a GPU is left to MLX's quantized kernels.
 FEW_ROWS = _ext._limit("min_rows_to_dequantize")
 #: The most elements that a token of generation is taken to have. Reading a shape costs more.
 TOKEN_SIZE = 1 << 15
 ATTENTION = "scaled_dot_product_attention"
-WITH_OUR_ATTENTION = SimpleNamespace(
-    **{**vars(mx), "fast": SimpleNamespace(**{**vars(mx.fast), ATTENTION: attention})}
-)
+WITH_OUR_ATTENTION = mx_with_fast(ATTENTION, attention)
 
 
 def dense(layer: Module, x: mx.array) -> mx.array:
@@ -110,10 +116,10 @@ def dequantizing_gains() -> bool:
 
 
 def missing_blas(layer: Module) -> str | None:
-    if on_gpu() or not _blas.load():
+    if on_gpu():
         return None
     _blas.load_or_warn()
-    return _blas.load()
+    return _blas.load() or None
 
 
 def dense_specimen(layer: Module) -> Specimen:

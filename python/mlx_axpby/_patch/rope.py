@@ -6,18 +6,16 @@ Each keeps its way to its frequencies: it runs a copy of its `__call__` in which
 import copy
 from collections.abc import Callable
 from functools import cache
-from types import FunctionType, SimpleNamespace
+from types import FunctionType
 from typing import Any
 
 import mlx.core as mx
 from mlx.nn.layers.base import Module
 
 from mlx_axpby._ext import _rope, rope
-from mlx_axpby._patch.swap import Specimen, Swap, calls_fast, noise, with_globals
+from mlx_axpby._patch.swap import Specimen, Swap, calls_fast, mx_with_fast, noise, with_globals
 
-WITH_OUR_ROPE = SimpleNamespace(
-    **{**vars(mx), "fast": SimpleNamespace(**{**vars(mx.fast), "rope": rope})}
-)
+WITH_OUR_ROPE = mx_with_fast("rope", rope)
 
 
 def su(layer: Module, x: mx.array, offset: int | mx.array = 0) -> mx.array:

@@ -4,7 +4,7 @@ import dis
 import inspect
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from types import FunctionType
+from types import FunctionType, SimpleNamespace
 from typing import Any
 
 import mlx.core as mx
@@ -105,6 +105,11 @@ def with_globals(function: FunctionType, replaced: dict[str, Any]) -> Callable[.
     same = FunctionType(function.__code__, names, None, function.__defaults__, function.__closure__)
     same.__kwdefaults__ = function.__kwdefaults__
     return same
+
+
+def mx_with_fast(name: str, op: Callable[..., Any]) -> SimpleNamespace:
+    """A stand-in for the module `mx`, in which this op of `mx.fast` is replaced."""
+    return SimpleNamespace(**{**vars(mx), "fast": SimpleNamespace(**{**vars(mx.fast), name: op})})
 
 
 def noise(seed: int, *shape: int, dtype: mx.Dtype = mx.float32) -> mx.array:
