@@ -9,7 +9,7 @@ import mlx.core as mx
 import mlx_axpby as ax
 
 CALLS = 500
-TURNS = 41
+ROUNDS = 41
 
 
 def microseconds(call: Callable[[], mx.array]) -> float:
@@ -22,10 +22,10 @@ def microseconds(call: Callable[[], mx.array]) -> float:
 def main() -> None:
     x, y = mx.random.normal((16,)), mx.random.normal((16,))
     calls = {"mx.add": lambda: mx.add(x, y), "ax.axpby": lambda: ax.axpby(x, y, 0.9, 0.1)}
-    turns = [{name: microseconds(call) for name, call in calls.items()} for _ in range(TURNS)]
+    rounds = [{name: microseconds(call) for name, call in calls.items()} for _ in range(ROUNDS)]
     for name in calls:
-        time_taken = statistics.median(turn[name] for turn in turns)
-        ratio = statistics.median(turn[name] / turn["mx.add"] for turn in turns)
+        time_taken = statistics.median(each[name] for each in rounds)
+        ratio = statistics.median(each[name] / each["mx.add"] for each in rounds)
         print(f"{name:<10}{time_taken:6.1f} us  {ratio:.2f}x mx.add")
 
 

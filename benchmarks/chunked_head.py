@@ -16,7 +16,7 @@ from peaks import peak_of
 
 #: By head: the arguments that get gradients, and the most time on an H100, beside the whole's.
 HEADS = {"frozen": ((0,), 1.1), "trained": ((0, 1), 1.4)}
-#: Rows, width and classes. MLX's half products are very slow on a CPU.
+#: Rows, width and classes. MLX's half matmuls are very slow on a CPU.
 GPU_PROBLEM = ((8192, 1024, 151936), mx.bfloat16)
 CPU_PROBLEM = ((8192, 64, 16384), mx.float32)
 

@@ -14,8 +14,8 @@ from mlx_axpby._info import on_gpu
 from training_step import LORA, LORA_LAYERS
 
 PROMPT = 32
-#: A token is bound by the host, whose speed drifts. So the sides take many short turns.
-ROUNDS = 8
+#: A token is bound by the host, whose speed drifts. So the sides alternate in many short rounds.
+RACES = 8
 
 
 def generator(args: argparse.Namespace, adapters: bool, patched: bool) -> Runner:
@@ -50,8 +50,8 @@ def main() -> None:
     print("| model | stock, ms a token | patched | speed |\n|---|--:|--:|--:|")
     for adapters in (False, True):
         runners = {"stock": generator(args, adapters, False), "ax": generator(args, adapters, True)}
-        rounds = [race(runners, turns=2) for _ in range(ROUNDS)]
-        stock, ours = (1e3 * min(times[side] for times in rounds) for side in runners)
+        races = [race(runners, rounds=2) for _ in range(RACES)]
+        stock, ours = (1e3 * min(times[side] for times in races) for side in runners)
         print(f"| {name}{', LoRA' * adapters} | {stock:.3g} | {ours:.3g} | {stock / ours:.2f}x |")
 
 

@@ -19,7 +19,7 @@ import mlx_axpby as ax
 from mlx_axpby._commands.timing import mlx_runner, race
 
 ENTROPY_BONUS = 0.01
-TURNS = 3
+ROUNDS = 3
 STEPS = 8
 
 
@@ -61,12 +61,12 @@ def make_step(
 
 
 def time_steps(model: nn.Module, tokens: mx.array) -> None:
-    """The versions take turns on one model. MLX's peak counts our memory too."""
+    """The versions alternate on one model. MLX's peak counts our memory too."""
     optimizer = optim.AdamW(1e-5)
     optimizer.init(model.trainable_parameters())
     steps = {version: make_step(version, model, optimizer) for version in VERSIONS}
     seconds, peaks = dict.fromkeys(steps, float("inf")), dict.fromkeys(steps, 0)
-    for _ in range(TURNS):
+    for _ in range(ROUNDS):
         for version, step in steps.items():
             step(tokens)
             mx.reset_peak_memory()

@@ -19,7 +19,7 @@ def beside_mlx(row: Row) -> float:
 
 
 #: What our speed is measured against.
-BASELINES = {"eager MLX": beside_mlx, "the fastest rival": Row.speedup}
+BASELINES = {"eager MLX": beside_mlx, "the fastest baseline": Row.speedup}
 
 #: The least speed that we aim for at every size, beside eager MLX.
 FLOOR = 0.85

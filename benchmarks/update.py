@@ -92,7 +92,7 @@ def measure(name: str, shapes: list[Shape], dtype: mx.Dtype, clip: bool, target:
     }
     if importlib.util.find_spec("torch"):
         runners["torch"] = torch_runner(shapes, dtype, clip)
-    seconds = race(runners, turns=15)
+    seconds = race(runners, rounds=15)
     times = " | ".join(f"{1e3 * seconds.get(n, float('nan')):.3g}" for n in ("ax", "mlx", "torch"))
     speed = (7 + clip) * size / seconds["ax"] / 1e9
     what = f"{name}, {len(shapes)} of {dtype_name(dtype)}{', clipped' * clip}"

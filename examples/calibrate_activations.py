@@ -87,8 +87,8 @@ def main() -> None:
             with mx.stream(mx.cpu):
                 exact = plain(x.astype(mx.float64))
             widened = mx.compile(lambda a, plain=plain: plain(a.astype(mx.float32)))
-            rivals = [ours, mx.compile(plain), widened]
-            print(f"{layer:6}{name:10}" + "".join(measure(f, x, exact) for f in rivals))
+            versions = [ours, mx.compile(plain), widened]
+            print(f"{layer:6}{name:10}" + "".join(measure(f, x, exact) for f in versions))
 
 
 if __name__ == "__main__":

@@ -7,7 +7,7 @@
 #include <span>
 
 #include "core/dtypes.h"
-#include "core/internals/graph.h"
+#include "core/internals/tracing.h"
 
 namespace ax {
 

@@ -4,7 +4,7 @@
 
 #include "core/axes.h"
 #include "core/dtypes.h"
-#include "core/internals/nodes.h"
+#include "core/internals/tracing.h"
 #include "core/same_shape.h"
 #include "mlx/ops.h"
 

@@ -53,7 +53,7 @@ class Primitive : public mx::Primitive, public std::enable_shared_from_this<Prim
 
   // Whether it multiplies the rows of its first input by a matrix that the others hold, but for one
   // that may be added to the result.
-  [[nodiscard]] virtual bool is_product() const { return false; }
+  [[nodiscard]] virtual bool is_matmul() const { return false; }
   [[nodiscard]] virtual bool is_addend(size_t /*input*/) const { return false; }
 
   void eval_cpu(const Arrays& inputs, Arrays& outputs) final;

@@ -4,7 +4,7 @@
 
 #include "core/axes.h"
 #include "core/checks.h"
-#include "core/internals/graph.h"
+#include "core/internals/tracing.h"
 
 namespace ax {
 namespace {

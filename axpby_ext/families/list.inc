@@ -1,9 +1,10 @@
-// The op families, each a folder here. The build, the module and the tools all read this list.
+// The families, each a folder here. One may include only those before it.
 AX_FAMILY(map)
 AX_FAMILY(reduce)
+AX_FAMILY(arithmetic)
+AX_FAMILY(fuse)
 AX_FAMILY(gather)
 AX_FAMILY(loss)
-AX_FAMILY(fuse)
 AX_FAMILY(tree)
 AX_FAMILY(layer)
 AX_FAMILY(matmul)

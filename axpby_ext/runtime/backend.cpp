@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "core/internals/arrays.h"
-#include "core/internals/graph.h"
+#include "core/internals/tracing.h"
 #include "core/strides.h"
 #include "runtime/cpu/alignment.h"
 #include "runtime/cpu/memory.h"

@@ -646,8 +646,8 @@ def logprobs(
     gets a gradient, and whose new value does not make ``mx.compile`` trace again.
 
     With ``chunked``, which is ``True`` or a number of rows, lazy logits are never
-    made whole: the products that they come from are run a chunk of rows at a time.
-    Logits that cannot be cut so are a ``ValueError`` that names what is in the way.
+    made whole: the matmuls that they come from are run a chunk of rows at a time.
+    Logits that cannot be chunked so are a ``ValueError`` that names what is in the way.
 
     >>> ax.logprobs(mx.array([[0.0, 0.0], [0.0, -20.0]]), mx.array([1, 0]))
     array([-0.693147, -2.06115e-09], dtype=float32)
@@ -685,7 +685,7 @@ def kl_div(
     The student comes first. Both are divided by ``temperature``, which is as in
     ``logprobs``; the result is not multiplied by its square. Both get gradients. The
     result is never negative, and keeps its relative accuracy when the two are nearly
-    equal. ``chunked`` is as in ``logprobs``; target logits that cannot be cut are
+    equal. ``chunked`` is as in ``logprobs``; target logits that cannot be chunked are
     made whole.
 
     >>> ax.kl_div(mx.array([0.0, 2.0**-12]), mx.array([0.0, 0.0]))
@@ -742,6 +742,7 @@ def cross_entropy(
     array([1.38629, 0], dtype=float32)
     """
 
+def _chunking_blocker(logits: array) -> str | None: ...
 def _fuse(op: str, fn: Callable[..., Any], arrays: tuple[array, ...], stream: object) -> Any: ...
 def _keep_number(number: float, dtype: Dtype) -> array: ...
 def _round_stochastically(
@@ -948,6 +949,10 @@ def quantized_matmul(
 
 def _load_blas(path: str) -> str: ...
 def _describe_blas() -> str: ...
+def _patched_method(original: type, name: str, theirs: Any, ours: Any, /) -> Any: ...
+def _run_stock_methods(arg: bool, /) -> bool: ...
+def _assign_array(to: array, value: array, /) -> None: ...
+def _is_same_array(a: array, b: array, /) -> bool: ...
 def set_num_threads(n: int) -> None:
     """
     Set the most CPU threads that one op uses. Results do not depend on it.

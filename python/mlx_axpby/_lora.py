@@ -25,12 +25,12 @@ def lora(
     """``base + scale * (x @ a @ b)``, in the dtype of ``base``.
 
     ``x`` has the shape ``(..., inputs)``, ``a`` is ``(inputs, rank)`` and ``b`` is
-    ``(rank, outputs)``. ``base`` broadcasts with the product. ``scale`` is a number or a
+    ``(rank, outputs)``. ``base`` broadcasts with ``x @ a @ b``. ``scale`` is a number or a
     one-element array. Every gradient has the dtype of its input.
 
-    A bfloat16 ``x`` goes into the products as it is, so no float32 copy of it is made or kept
-    for the backward pass. ``a``, ``scale * b`` and each product are then rounded to bfloat16,
-    and the sums inside a product are float32. Any other ``x``, float16 too, has float32 products.
+    A bfloat16 ``x`` goes into the matmuls as it is, so no float32 copy of it is made or kept
+    for the backward pass. ``a``, ``scale * b`` and both results are then rounded to bfloat16,
+    and the sums inside a matmul are float32. Any other ``x``, float16 too, has float32 matmuls.
 
     >>> x, base = mx.ones((1, 4), mx.bfloat16), mx.zeros((1, 3), mx.bfloat16)
     >>> ax.lora(x, base, mx.ones((4, 2)), mx.ones((2, 3)), 0.5)

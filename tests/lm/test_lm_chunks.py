@@ -83,7 +83,7 @@ def small_chunks(set_limits):
 
 
 @pytest.mark.parametrize("head", HEADS)
-def test_each_head_is_cut(backend, head):
+def test_each_head_is_chunked(backend, head):
     assert compare(Model(HEADS[head]), partial(loss_in_chunks, chunked=4)) == 6
 
 
@@ -95,12 +95,21 @@ def test_a_short_batch_is_not(backend):
     assert compare(Model(HEADS["quantized"])) == 0
 
 
-def test_a_head_that_cannot_be_cut_is_taken_whole(backend, small_chunks):
+def test_a_head_that_cannot_be_chunked_is_taken_whole(backend, small_chunks):
     class Running(Model):
         def __call__(self, tokens):
             return super().__call__(tokens).cumsum(1)
 
     assert compare(Running(HEADS["quantized"])) == 0
+
+
+def test_large_logits_that_cannot_be_chunked_are_reported_once():
+    def model(tokens):
+        return mx.cummax(mx.ones((*tokens.shape, 2)) @ mx.ones((2, 1 << 22)), 1)
+
+    with pytest.warns(RuntimeWarning, match=r"^\[lm.loss\] CumMax prevents chunking") as said:
+        means = [ax.lm.loss(model, BATCH, LENGTHS)[0] for _ in range(3)]
+    assert ([warning.filename for warning in said], means[0].shape) == ([__file__], ())
 
 
 def test_logits_of_the_wrong_shape_are_still_refused(small_chunks):

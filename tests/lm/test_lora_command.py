@@ -161,7 +161,7 @@ def test_float32_runs_are_the_same(run, assert_same_files, flags):
 @pytest.mark.parametrize("model", ["bfloat16", "4bit"])
 def test_bfloat16_runs_are_the_same_up_to_rounding(run, assert_same_files, model):
     ours, stock = (run(side, f"{TRAIN} --test", model) for side in ["ours", "stock"])
-    assert "bfloat16 products" in ours
+    assert "bfloat16 matmuls" in ours
     np.testing.assert_allclose(losses(ours), losses(stock), rtol=mx.finfo(mx.bfloat16).eps)
     assert losses(ours)[-3] < losses(ours)[0] - 0.1
     assert_same_files(0.25, model=model)  # Adam gives a gradient that is all rounding a full step

@@ -25,7 +25,7 @@ WITHOUT = {
     "embedding": set(),
     "linear": set(),
     "lora": set(),
-    "mlp": {"gpt2", "mixtral", "mamba"},
+    "mlp": set(),
     "norm": set(),
     "rope": {"gpt2", "mamba"},
 }
@@ -34,5 +34,5 @@ WITHOUT = {
 @pytest.mark.parametrize("name", MODELS)
 def test_patched_agrees_with_stock(uncompiled, name):
     outcome = sweep.compare(name)
-    assert (outcome.faults, outcome.obstacle) == ([], None)
+    assert (outcome.faults, outcome.blocker) == ([], None)
     assert outcome.swapped == [kind for kind, models in WITHOUT.items() if name not in models]

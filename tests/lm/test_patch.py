@@ -4,6 +4,8 @@ import copy
 import dataclasses
 import functools
 import pickle
+import pkgutil
+from importlib.util import find_spec
 
 import mlx.core as mx
 import mlx.nn as nn
@@ -16,6 +18,8 @@ from arrays import assert_identical, name_of, to_numpy
 from families.loss.heads import primitives
 from memory import peak_bytes_of
 from mlx_axpby import _patch
+from mlx_axpby._patch import embedding, lora
+from mlx_axpby._patch.swap import known_as
 
 pytest.importorskip("mlx_lm")
 
@@ -73,11 +77,11 @@ def test_the_report():
     assert str(report).splitlines() == [
         "mlx-axpby",
         "  embedding: left model.embed_tokens: skipped",
-        "  linear: left 19 layers: skipped",
-        "  lora: swapped 13 layers: bfloat16 products with float32 sums, not float32 products "
+        "  linear: left 18 layers: skipped",
+        "  lora: swapped 13 layers: bfloat16 matmuls with float32 sums, not float32 matmuls "
         '(skip "lora" for those)',
-        "  lora: left model.layers.0.mlp.up_proj: DoRALinear does not have the __call__ of "
-        "LoRALinear",
+        "  lora: left model.layers.0.mlp.up_proj: mlx_lm.tuner.dora.DoRALinear runs code "
+        "that we do not know",
         "  mlp: left 2 layers: skipped",
         "  norm: left 9 layers: skipped",
         "  rope: left 2 layers: skipped",
@@ -193,8 +197,8 @@ def test_lora_holds_no_float32_copy():
     assert peak_bytes_of(step) < x.nbytes / 2
 
 
-def test_float16_keeps_float32_products():
-    assert "float32 products" in ax.patch(lora_layer(mx.float16)).left[""]
+def test_float16_keeps_float32_matmuls():
+    assert "float32 matmuls" in ax.patch(lora_layer(mx.float16)).left[""]
     # Nor do they change in a model that becomes float16 afterwards.
     layer = lora_layer()
     ax.patch(layer)
@@ -239,18 +243,36 @@ def test_a_subclass_is_its_parent_only_with_its_call():
     assert list(map(type, model.layers)) == [Named, Doubled, Scaled]
 
 
-def test_a_base_layer_that_may_mix_rows_is_left():
+def test_a_base_layer_or_a_dropout_that_mixes_rows_gets_them_as_they_were():
     class Centred(nn.Linear):
         def __call__(self, x):
             return super().__call__(x - x.mean(1, keepdims=True))
 
-    assert "Centred" in ax.patch(LoRALinear.from_base(Centred(8, 8))).left[""]
+    layer, x = lora_layer(mx.float32), mx.random.normal((2, 3, 64))
+    layer.linear, layer.dropout = Centred(64, 32), lambda x: x.cumsum(1)
+    stock = layer(x)
+    assert ax.patch(layer).swapped["lora"] == [""]
+    assert_close([layer(x)], [stock], 1e-5)
+
+
+def test_a_hook_on_a_patched_class_sees_every_call(monkeypatch):
+    """As mlx-lm-lora's quantization-aware training has it, before or after `patch`."""
+    for patched_first in (True, False):
+        layer, x = lora_layer(mx.float32), mx.random.normal((2, 3, 64))
+        expected = layer(x) + 1
+        if patched_first:
+            ax.patch(layer)
+        cls = type(layer.linear)
+        with monkeypatch.context() as hooks:
+            hooks.setattr(cls, "__call__", lambda self, x, call=cls.__call__: call(self, x) + 1)
+            assert ax.patch(layer).swapped["lora"] == [""]
+            assert_close([layer(x)], [expected], 1e-5)
 
 
 def test_a_replaced_call_is_left(monkeypatch):
     call = LoRALinear.__call__
     monkeypatch.setattr(LoRALinear, "__call__", functools.wraps(call)(lambda s, x: 2 * call(s, x)))
-    assert "has been replaced" in ax.patch(lora_layer()).left[""]
+    assert "code that we do not know" in ax.patch(lora_layer()).left[""]
 
 
 @pytest.mark.parametrize("patched_first", [True, False])
@@ -291,40 +313,28 @@ def test_the_gradients_of_a_shared_input_meet_in_one_sum():
     assert sums == ["Compiled" + 5 * "Add"]
 
 
-def wrong_value(layer, x):
-    return _patch.LORA.call(layer, x) * 1.1
-
-
-def wrong_gradient(layer, x):
-    return _patch.LORA.call(layer, mx.stop_gradient(x))
-
-
-def wrong_dtype(layer, x):
-    return _patch.LORA.call(layer, x).astype(mx.float32)
-
-
-def no_adapter(layer, x):
-    return layer.linear(x)
-
-
-def not_a_number(layer, x):
-    return _patch.LORA.call(layer, x) * mx.nan
-
-
-def no_kernel(layer, x):
+def no_kernel(ours, layer, x):
     raise RuntimeError("no kernel")
 
 
+FAULTS = {
+    "value": lambda ours, layer, x: ours(layer, x) * 1.1,
+    "gradient": lambda ours, layer, x: ours(layer, mx.stop_gradient(x)),
+    "dtype": lambda ours, layer, x: ours(layer, x).astype(mx.float32),
+    "no adapter": lambda ours, layer, x: layer.linear(x),
+    "NaN": lambda ours, layer, x: ours(layer, x) * mx.nan,
+    "no kernel": no_kernel,
+}
+LORA = lora.SWAPS[0]
+
+
 def use_for_lora(monkeypatch, **changes):
-    swaps = (dataclasses.replace(_patch.LORA, **changes), _patch.EMBEDDING)
-    monkeypatch.setattr(_patch, "SWAPS", swaps)
+    monkeypatch.setattr(_patch, "SWAPS", (dataclasses.replace(LORA, **changes), embedding.SWAP))
 
 
-@pytest.mark.parametrize(
-    "call", [wrong_value, wrong_gradient, wrong_dtype, no_adapter, not_a_number, no_kernel]
-)
-def test_a_swap_that_disagrees_is_left_with_one_warning(monkeypatch, call):
-    use_for_lora(monkeypatch, call=call)
+@pytest.mark.parametrize("fault", FAULTS.values(), ids=FAULTS)
+def test_a_swap_that_disagrees_is_left_with_one_warning(monkeypatch, fault):
+    use_for_lora(monkeypatch, make=lambda theirs: functools.partial(fault, LORA.make(theirs)))
     model = adapted(trained=False)
     with pytest.warns(RuntimeWarning, match=r"^\[patch\] LoRALinear is left") as warnings:
         report = ax.patch(model)
@@ -345,6 +355,24 @@ def test_a_failure_while_deciding_changes_nothing(monkeypatch):
     with pytest.raises(KeyboardInterrupt):
         ax.patch(model)
     assert classes(model) == before
+
+
+@pytest.mark.parametrize(
+    ("name", "path", "reason"),
+    [
+        ("qwen3_next", "model.layers.0.linear_attn", "loop over tokens"),
+        ("mamba", "backbone.layers.0.mixer", "loop over tokens"),
+        ("qwen3_moe", "model.layers.0.mlp.switch_mlp.up_proj", "gathered matmuls"),
+    ],
+)
+def test_what_is_slow_and_left_is_named(name, path, reason):
+    assert reason in ax.patch(models.build(name)).left[path]
+
+
+def test_every_name_in_the_table_is_a_function_of_the_installed_packages():
+    for name in (name for swap in _patch.SWAPS for name in swap.replaces):
+        if find_spec(name.partition(".")[0]):
+            assert known_as(pkgutil.resolve_name(name)) == name
 
 
 def test_a_failure_while_swapping_changes_nothing():

@@ -1,6 +1,7 @@
 """The swaps of norms and ropes."""
 
 import copy
+import inspect
 
 import pytest
 
@@ -8,7 +9,7 @@ pytest.importorskip("mlx_lm")
 
 import mlx.core as mx
 import mlx.nn as nn
-from mlx_lm.models import gemma3_text, gemma4_text, hunyuan, nemotron, rope_utils
+from mlx_lm.models import gemma3_text, gemma4_text, hunyuan, nemotron, qwen3_next, rope_utils
 from mlx_lm.models.cache import make_prompt_cache
 
 import mlx_axpby as ax
@@ -27,6 +28,7 @@ NORMS = {
     "RMSNorm": lambda: nn.RMSNorm(24, 0.1),
     "Gemma's": lambda: gemma3_text.RMSNorm(24, 0.1),
     "no weight": lambda: gemma4_text.RMSNormNoScale(24, 0.1),
+    "1 + weight": lambda: nemotron.NemotronLayerNorm1P(24, 0.1),
     "LayerNorm": lambda: nn.LayerNorm(24, 0.1),
     "no bias": lambda: nn.LayerNorm(24, 0.1, bias=False),
     "not affine": lambda: nn.LayerNorm(24, 0.1, affine=False),
@@ -81,16 +83,15 @@ def test_the_rope_of_one_model_file(backend):
     assert hunyuan.mx is mx
 
 
-def test_a_norm_that_does_more_is_left():
-    class Doubled(nn.RMSNorm):
-        def __call__(self, x):
-            return 2 * mx.fast.rms_norm(x, self.weight, self.eps)
-
-    model = nn.Sequential(Doubled(8), nemotron.NemotronLayerNorm1P(8))
-    assert list(ax.patch(model).left.values()) == [
-        "the __call__ of Doubled is more than a norm",
-        "the __call__ of NemotronLayerNorm1P is more than a norm",
-    ]
+def test_a_gated_norm_takes_two_passes(backend):
+    layer = qwen3_next.Qwen3NextRMSNormGated(24)
+    layer.set_dtype(mx.bfloat16)
+    x, gate = mx.random.normal((2, 5, 24)).astype(mx.bfloat16)
+    mx.eval(x, gate, layer.weight)
+    exact = mx.fast.rms_norm(x.astype(mx.float32), None, 1e-6) * nn.silu(gate.astype(mx.float32))
+    assert ax.patch(layer).swapped == {"norm": [""]}
+    assert primitives(layer(x, gate)) == {"Layer": 1, "Fused": 1}
+    assert_close(layer(x, gate).astype(mx.float32), exact, 1e-2)
 
 
 def next_token(model, tokens=((4,), (5,))):
@@ -121,13 +122,15 @@ def test_a_token_of_generation_on_a_gpu_is_stocks(backend, monkeypatch, name, bi
     mx.eval(next_token(model))  # and with it the weights and the frequencies
     stock = next_token(model)
     if backend != "gpu":
-        for module in (_patch, _patch.linear, _patch.lora):
-            monkeypatch.setattr(module, "on_gpu", lambda: True)
-        monkeypatch.setattr(_patch.linear, "dequantizing_gains", lambda: True)
+        monkeypatch.setattr(_patch.classes, "on_gpu", lambda: True)
+    signature = inspect.signature(model.__call__)  # mlx-lm reads it
     ax.patch(model, unmeasured=True)
     counts = primitives(stock)
-    for ours in [next_token(model), next_token(copy.deepcopy(model))]:
+    for ours in [next_token(model), next_token(copy.deepcopy(model)), next_token(model.train())]:
         assert primitives(ours) == counts
         assert_identical(ours, stock)
-    for other in [next_token(model, [[4, 5]] * 2), next_token(model.train())]:
-        assert {"Layer", "Fused", "AddMM"} <= set(primitives(other))
+    with pytest.raises(AttributeError):
+        model(mx.array([[4]]), [None, "no cache"])
+    for logits in [model(mx.array([[4]])), model.eval()(mx.array([[4, 5]]), cache=[None] * 2)]:
+        assert {"Layer", "Fused"} <= set(primitives(logits))
+    assert inspect.signature(model.__call__) == signature

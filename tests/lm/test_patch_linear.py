@@ -15,8 +15,6 @@ from mlx_axpby._attention import attention
 
 pytest.importorskip("mlx_lm")
 
-from mlx_lm.models import qwen3
-
 from tools.lm import models
 
 pytestmark = pytest.mark.usefixtures("uncompiled")
@@ -86,23 +84,7 @@ def test_a_subclass_with_a_call_of_its_own_is_left():
         def __call__(self, x):
             return 2 * super().__call__(x)
 
-    assert ax.patch(Doubled(2, 2)).left == {"": "Doubled does not have the __call__ of Linear"}
-
-
-def test_attention_sees_its_modules_globals_as_they_are_now(monkeypatch):
-    layer = models.build("qwen3").layers[0].self_attn
-    ax.patch(layer)
-    source = (
-        "def __call__(self, x): return GAIN * scaled_dot_product_attention(x, x, x, None, 1, None)"
-    )
-    monkeypatch.setattr(qwen3, "GAIN", 1, raising=False)
-    scope = {}
-    exec(source, vars(qwen3), scope)
-    monkeypatch.setattr(qwen3.Attention, "__call__", scope["__call__"])
-    x = mx.ones((1, 1, 2, 4))
-    assert "TiledMatmul" in primitives(layer(x))
-    qwen3.GAIN = 3
-    assert_identical(layer(x), 3 * x)
+    assert ax.patch(Doubled(2, 2)).left == {"": f"{__name__}.Doubled runs code that we do not know"}
 
 
 def exact_attention(q, k, v, bias, sinks):

@@ -72,7 +72,7 @@ QUIET_FAULTS = [
     # One plan: a scatter of whole rows loses one of them.
     ("families/gather/kernels_scatter_rows.h", r"int\(queue\.count\)", r"\g<0> - 1"),
     # One output: the ninth leaf of a launch reads the eighth's second input.
-    ("families/tree/kernels_leaves.h", r"leaf(?=, spec::own\(\), i)", "leaf - leaf / 8 * i"),
+    ("families/tree/kernels.h", r"leaf(?=, spec::own\(\), i)", "leaf - leaf / 8 * i"),
 ]
 
 

@@ -4,7 +4,7 @@
 
 Each has adapters on every layer, and trained embeddings. Compared are the loss, each gradient,
 and the logits of a prompt and of further tokens with a cache. Our loss is taken in chunks, if the
-head can be cut.
+head can be.
 """
 
 import argparse
@@ -56,8 +56,8 @@ class Outcome:
     #: The reasons for which layers were left.
     left: set[str]
     faults: list[str]
-    #: Why the head cannot be cut, or None.
-    obstacle: str | None
+    #: What keeps the head from being chunked, or None.
+    blocker: str | None
 
 
 def norm_of(a: mx.array) -> mx.array:
@@ -102,17 +102,18 @@ def stock_model(name: str, dtype: mx.Dtype) -> tuple[nn.Module, list[Outputs]]:
         raise StockError(f"{type(failure).__name__}: {failure}") from failure
 
 
-def obstacle_in(model: nn.Module) -> str | None:
+def blocker_in(model: nn.Module) -> str | None:
     """Looks as a training step does: inside a transform, where compiled helpers are inlined."""
 
-    def loss(model: nn.Module) -> mx.array:
-        return ax.entropy(model(mx.zeros((2, 8), mx.int32)), chunked=6).sum()
+    found = []
 
-    try:
-        nn.value_and_grad(model.train(), loss)(model)
-    except ValueError as error:
-        return str(error)
-    return None
+    def loss(model: nn.Module) -> mx.array:
+        logits = model(mx.zeros((2, 8), mx.int32))
+        found.append(ax.lm.chunking_blocker(logits))
+        return logits.sum()
+
+    nn.value_and_grad(model.train(), loss)(model)
+    return found[0]
 
 
 def compare(name: str) -> Outcome:
@@ -136,7 +137,7 @@ def compare(name: str) -> Outcome:
         again = outputs(model, default_loss, 0)
         if not mx.array_equal(again["generation"], stock[0]["generation"]):
             faults.append(f"unpatch does not give the same bits in {dtype}")
-    return Outcome(sorted(report.swapped), set(report.left.values()), faults, obstacle_in(model))
+    return Outcome(sorted(report.swapped), set(report.left.values()), faults, blocker_in(model))
 
 
 def model_files() -> list[str]:
@@ -165,9 +166,11 @@ def main() -> int:
             continue
         print(f"{name}:", "; ".join(outcome.faults or ["agrees"]), outcome.swapped, flush=True)
         counts["FAIL" if outcome.faults else "agree"] += 1
-        if outcome.obstacle:
-            print(f"{name}: {outcome.obstacle}", flush=True)
-        counts["have a head that cannot be cut" if outcome.obstacle else "have their head cut"] += 1
+        if outcome.blocker:
+            print(f"{name}: {outcome.blocker}", flush=True)
+        counts[
+            "have a head that cannot be chunked" if outcome.blocker else "have their head chunked"
+        ] += 1
         counts.update(f"get the swap {kind}" for kind in outcome.swapped)
         counts.update(f"have a layer left: {reason}" for reason in outcome.left)
     print(f"\nOf {len(names)} model files:")

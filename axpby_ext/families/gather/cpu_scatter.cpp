@@ -8,7 +8,7 @@
 namespace ax::cpu {
 namespace {
 
-// Small slabs are taken together, up to this fraction of the cache: about the first level.
+// Small slices are taken together, up to this fraction of the cache: about the first level.
 constexpr int64_t kTilesInCache = 8;
 
 // Passing over a pick that belongs to another task costs about as much as writing this many cells.
@@ -18,11 +18,11 @@ class ScatterLoop {
  public:
   explicit ScatterLoop(const ScatterJob& job)
       : cells_(job.cells),
-        picks_(job.picks_by_slab),
+        picks_(job.picks_by_slice),
         length_(job.length),
         pitch_(job.pitch),
-        slabs_(job.slabs),
-        slab_picks_(job.slab_picks()),
+        slices_(job.slices),
+        slice_picks_(job.slice_picks()),
         table_(*job.table),
         out_(*job.out),
         sum_type_(sum_type(out_.type)),
@@ -32,14 +32,14 @@ class ScatterLoop {
         adder_(job) {
     const int threads = threads_for(volume(cells_) + volume(picks_));
     if (!uniform_ && !is_dense(cells_, kTableSlot)) copies_ = Tasks(volume(cells_), threads, 0);
-    if (slab_picks_ > 0) strips_ = Strips::plan(job, kCellSlot, out_, size_of(sum_type_), threads);
+    if (slice_picks_ > 0) strips_ = Strips::plan(job, kCellSlot, out_, size_of(sum_type_), threads);
     if (strips_) {
       tasks_ = Tasks(strips_->count(), threads, strips_->width() * length_ * size_of(sum_type_));
       return;
     }
     plan_tiles(threads);
-    const int64_t tile_cells = tile_slabs_ * tile_places_ * pitch_;
-    tasks_ = Tasks(ceil_div(slabs_, tile_slabs_) * ceil_div(length_, tile_places_), threads,
+    const int64_t tile_cells = tile_slices_ * tile_places_ * pitch_;
+    tasks_ = Tasks(ceil_div(slices_, tile_slices_) * ceil_div(length_, tile_places_), threads,
                    widen_ != nullptr ? tile_cells * size_of(sum_type_) : 0);
   }
 
@@ -56,20 +56,20 @@ class ScatterLoop {
   }
 
  private:
-  // A tile is some whole slabs, or a range of places in one.
+  // A tile is some whole slices, or a range of places in one.
   void plan_tiles(int threads) {
-    const int64_t slab_cells = length_ * pitch_;
+    const int64_t slice_cells = length_ * pitch_;
     const int64_t room = std::max<int64_t>(limits::table_cache_bytes / size_of(sum_type_), 1);
-    tile_slabs_ = std::clamp<int64_t>(room / kTilesInCache / slab_cells, 1,
-                                      std::max<int64_t>(slabs_ / threads, 1));
+    tile_slices_ = std::clamp<int64_t>(room / kTilesInCache / slice_cells, 1,
+                                       std::max<int64_t>(slices_ / threads, 1));
     const bool by_rows = goes_by_rows(picks_);
-    const int64_t skips = by_rows ? slab_picks_ / picks_[0].size : slab_picks_;
-    const int64_t affordable = slab_cells / (skips * kCellsPerSkip + 1);
+    const int64_t skips = by_rows ? slice_picks_ / picks_[0].size : slice_picks_;
+    const int64_t affordable = slice_cells / (skips * kCellsPerSkip + 1);
     // Where the sums are in the cache anyway, reading the indices is most of the work.
-    const int64_t for_threads = by_rows || slab_cells > room ? ceil_div(threads, slabs_) : 1;
-    const int64_t parts = std::max(std::min(ceil_div(slab_cells, room), affordable), for_threads);
+    const int64_t for_threads = by_rows || slice_cells > room ? ceil_div(threads, slices_) : 1;
+    const int64_t parts = std::max(std::min(ceil_div(slice_cells, room), affordable), for_threads);
     tile_places_ = ceil_div(length_, parts);
-    if (tile_places_ < length_) tile_slabs_ = 1;
+    if (tile_places_ < length_) tile_slices_ = 1;
   }
 
   void copy_table(int64_t begin, int64_t end) const {
@@ -81,13 +81,13 @@ class ScatterLoop {
 
   void run_tile(int64_t number, std::byte* buffer) const {
     const int64_t parts = ceil_div(length_, tile_places_);
-    const int64_t slab = number / parts * tile_slabs_;
-    const int64_t slabs = std::min(tile_slabs_, slabs_ - slab);
+    const int64_t slice = number / parts * tile_slices_;
+    const int64_t slices = std::min(tile_slices_, slices_ - slice);
     const int64_t place = number % parts * tile_places_;
-    const int64_t first = (slab * length_ + place) * pitch_;
-    const int64_t count = slabs * std::min(tile_places_, length_ - place) * pitch_;
+    const int64_t first = (slice * length_ + place) * pitch_;
+    const int64_t count = slices * std::min(tile_places_, length_ - place) * pitch_;
     const Elements sums(widen_ != nullptr ? buffer : out_.at(first), sum_type_);
-    Stretch picks{picks_, slab * slab_picks_, (slab + slabs) * slab_picks_};
+    Stretch picks{picks_, slice * slice_picks_, (slice + slices) * slice_picks_};
     picks.origin[kCellSlot] = -first;
     start_sums(first, count, 1, sums);
     adder_.add(picks, {sums.data, count, pitch_, tile_places_ < length_});
@@ -129,8 +129,8 @@ class ScatterLoop {
   Dims picks_;
   int64_t length_;
   int64_t pitch_;
-  int64_t slabs_;
-  int64_t slab_picks_;
+  int64_t slices_;
+  int64_t slice_picks_;
   Elements table_;
   Elements out_;
   Type sum_type_;
@@ -140,7 +140,7 @@ class ScatterLoop {
   Adder adder_;
   std::optional<Tasks> copies_;  // of a table that is not row-major, to the output
   std::optional<Strips> strips_;
-  int64_t tile_slabs_ = 1;
+  int64_t tile_slices_ = 1;
   int64_t tile_places_ = 1;
   Tasks tasks_;
 };

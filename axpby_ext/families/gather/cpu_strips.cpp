@@ -41,7 +41,7 @@ std::optional<Strips> Strips::plan(const Indexing& job, int slot, const Elements
   const int64_t lane_picks = volume(plan.picks_) / nearest->size;
   const int64_t lane_bytes = job.length * item_size;
   const bool cached = nearest->size * lane_bytes <= limits::table_cache_bytes;
-  const bool enough_tasks = slot != kCellSlot || job.slabs >= threads;
+  const bool enough_tasks = slot != kCellSlot || job.slices >= threads;
   if ((cached && enough_tasks) || lane_picks * kMaxCellsPerPick < job.length) return {};
 
   const int64_t line = kCacheLine / memory.item_size();

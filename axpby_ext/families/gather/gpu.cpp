@@ -13,7 +13,7 @@ using namespace gather_kernels;
 // Staging reads every cell once, and a direct pick costs about as much as this many.
 constexpr int64_t kCellsPerPick = 4;
 
-// The picks of a SIMD group in a smaller slab fall in few cache lines as it is.
+// The picks of a SIMD group in a smaller slice fall in few cache lines as it is.
 constexpr int64_t kMinStagedBytes = 256;
 
 Type word_of_size(size_t bytes) {
@@ -21,10 +21,10 @@ Type word_of_size(size_t bytes) {
 }
 
 bool is_worth_staging(const GatherJob& job, int cell_bytes, const Hardware& hardware) {
-  const int64_t cells = job.slab_cells();
+  const int64_t cells = job.slice_cells();
   return cells <= stage_bytes(hardware) / cell_bytes && cells * cell_bytes >= kMinStagedBytes &&
-         cells <= job.slab_picks() * kCellsPerPick && !picks_whole_rows(job.picks) &&
-         job.picks_by_slab[0].stride[kListSlot] == 1;
+         cells <= job.slice_picks() * kCellsPerPick && !picks_whole_rows(job.picks) &&
+         job.picks_by_slice[0].stride[kListSlot] == 1;
 }
 
 // The table is read in vectors if one index serves a run and every row starts on a vector.
@@ -53,7 +53,7 @@ void run(const GatherJob& job, const Queue& queue) {
   std::memcpy(launch.params.fill, &job.fill, sizeof(job.fill));
   const bool staged = is_worth_staging(job, size_of(word), queue.hardware());
   if (staged) {
-    launch.walk_tiles(tile_slabs(job, size_of(word), queue.hardware()), size_of(word));
+    launch.walk_tiles(tile_slices(job, size_of(word), queue.hardware()), size_of(word));
     launch.bind(kTableSlot, *job.table, word, kCellWalk);
   } else {
     launch.walk_picks_in_strips(kTableSlot, size_of(word), true);

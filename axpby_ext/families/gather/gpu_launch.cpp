@@ -5,7 +5,7 @@
 namespace ax::gpu {
 namespace {
 
-// A tile takes no more slabs than give it this many picks, so that there are enough threadgroups.
+// A tile takes no more slices than give it this many picks, so that there are enough threadgroups.
 constexpr int64_t kTilePicks = 1 << 13;
 
 // A strip's width is a multiple of this: one load for a SIMD group.
@@ -35,13 +35,13 @@ int64_t stage_bytes(const Hardware& hardware) {
   return std::min<int64_t>(limit_or(limits::table_stage_bytes, share), kStageBytes);
 }
 
-Tiling tile_slabs(const Indexing& job, int cell_bytes, const Hardware& hardware) {
+Tiling tile_slices(const Indexing& job, int cell_bytes, const Hardware& hardware) {
   const int64_t room = stage_bytes(hardware) / cell_bytes;
-  const int64_t picks = job.slab_picks();
-  int64_t slabs = std::min(room / job.slab_cells(), ceil_div(kTilePicks, picks));
-  if (slabs > kPickRun) slabs -= slabs % kPickRun;  // so that tiles start on a run
-  const bool plenty = job.slabs >= plenty_of_groups(hardware);
-  return {slabs * job.slab_cells(), plenty || slabs > 1 ? 1 : ceil_div(picks, kMaxGroupPicks)};
+  const int64_t picks = job.slice_picks();
+  int64_t slices = std::min(room / job.slice_cells(), ceil_div(kTilePicks, picks));
+  if (slices > kPickRun) slices -= slices % kPickRun;  // so that tiles start on a run
+  const bool plenty = job.slices >= plenty_of_groups(hardware);
+  return {slices * job.slice_cells(), plenty || slices > 1 ? 1 : ceil_div(picks, kMaxGroupPicks)};
 }
 
 IndexingLaunch::IndexingLaunch(const Indexing& job, const Queue& queue) : job_(job), queue_(queue) {
@@ -93,16 +93,16 @@ void IndexingLaunch::walk_picks_in_strips(int slot, int cell_bytes, bool in_runs
 void IndexingLaunch::walk_tiles(Tiling tiling, int cell_bytes) {
   staged_bytes = tiling.cells * cell_bytes;
   params.tile_cells = tiling.cells;
-  params.slab_cells = divisor(job_.slab_cells());
-  params.slab_picks = job_.slab_picks();
+  params.slice_cells = divisor(job_.slice_cells());
+  params.slice_picks = job_.slice_picks();
   params.shares = divisor(tiling.shares);
   params.share_picks = kMaxGroupPicks;
   params.groups = ceil_div(volume(job_.cells), tiling.cells) * tiling.shares;
   constants.shares_tiles = tiling.shares > 1;
   // Every tile's steps must start on a run.
-  const int64_t slabs =
-      tiling.cells % job_.slab_cells() == 0 ? tiling.cells / job_.slab_cells() : 1;
-  walk(kPickWalk, job_.picks_by_slab, slabs * params.slab_picks % kPickRun == 0);
+  const int64_t slices =
+      tiling.cells % job_.slice_cells() == 0 ? tiling.cells / job_.slice_cells() : 1;
+  walk(kPickWalk, job_.picks_by_slice, slices * params.slice_picks % kPickRun == 0);
   walk(kCellWalk, job_.cells, tiling.cells % kPickRun == 0);
 }
 

@@ -20,8 +20,8 @@ int64_t plenty_of_groups(const Hardware& hardware);
 // The threadgroup memory that a kernel should take.
 int64_t stage_bytes(const Hardware& hardware);
 
-// Tiles of whole slabs, of which at least one must fit.
-Tiling tile_slabs(const Indexing& job, int cell_bytes, const Hardware& hardware);
+// Tiles of whole slices, of which at least one must fit.
+Tiling tile_slices(const Indexing& job, int cell_bytes, const Hardware& hardware);
 
 // One launch, put together step by step.
 class IndexingLaunch {

@@ -11,7 +11,7 @@ using namespace gather_kernels;
 // An addition in device memory costs about as much as reading and writing this many cells.
 constexpr int64_t kCellsPerAtomic = 16;
 
-// A tile of a larger slab goes through all of the slab's picks: at most this many for each cell.
+// A tile of a larger slice goes through all of the slice's picks: at most this many for each cell.
 constexpr int64_t kMaxSkippedPicks = 4;
 
 // If every index is the same, one band gets all rows: this bounds the time that it takes.
@@ -29,7 +29,7 @@ class ScatterPlan {
   void run() const {
     if (volume(job_.picks) == 0) return start(*job_.out);
     // A few picks should not rewrite all of an output that is already there.
-    const bool sparse = job_.slab_picks() * kCellsPerAtomic < job_.slab_cells();
+    const bool sparse = job_.slice_picks() * kCellsPerAtomic < job_.slice_cells();
     if (sparse && job_.in_place && out_holds_sums()) return add(*job_.out, std::nullopt);
     const std::optional<Tiling> tiling = choose_tiling();
     if (tiling && tiling->shares == 1) return add(*job_.out, tiling);
@@ -50,11 +50,11 @@ class ScatterPlan {
  private:
   [[nodiscard]] bool out_holds_sums() const { return job_.out->itemsize() >= sizeof(uint32_t); }
 
-  // Nothing if the picks are too many and their slab too large.
+  // Nothing if the picks are too many and their slice too large.
   [[nodiscard]] std::optional<Tiling> choose_tiling() const {
     const int64_t room = stage_bytes(queue_.hardware()) / sum_bytes_;
-    if (job_.slab_cells() <= room) return tile_slabs(job_, sum_bytes_, queue_.hardware());
-    if (job_.slab_picks() <= kMaxSkippedPicks * room) return Tiling{room};
+    if (job_.slice_cells() <= room) return tile_slices(job_, sum_bytes_, queue_.hardware());
+    if (job_.slice_picks() <= kMaxSkippedPicks * room) return Tiling{room};
     return {};
   }
 
@@ -65,17 +65,17 @@ class ScatterPlan {
   }
 
   [[nodiscard]] bool bands_pay() const {
-    const Dims& picks = job_.picks_by_slab;
+    const Dims& picks = job_.picks_by_slice;
     if (!picks_whole_rows(picks) || picks[0].size != job_.pitch || job_.pitch < kBandThreads)
       return false;
-    const int64_t rows = job_.slab_picks() / job_.pitch;
-    const int64_t bands = ceil_div(job_.slab_cells() * sum_bytes_, band_bytes());
-    const bool spread = bands * job_.slabs >= plenty_of_groups(queue_.hardware()) ||
-                        job_.slab_picks() <= bands * kMaxGroupPicks;
+    const int64_t rows = job_.slice_picks() / job_.pitch;
+    const int64_t bands = ceil_div(job_.slice_cells() * sum_bytes_, band_bytes());
+    const bool spread = bands * job_.slices >= plenty_of_groups(queue_.hardware()) ||
+                        job_.slice_picks() <= bands * kMaxGroupPicks;
     // Passing over an index costs less than moving a byte. Sums in device memory are read and
     // written for every pick, and once more for every cell if they are not the output.
     const int64_t saved =
-        2 * sum_bytes_ * (job_.slab_picks() + (out_holds_sums() ? 0 : job_.slab_cells()));
+        2 * sum_bytes_ * (job_.slice_picks() + (out_holds_sums() ? 0 : job_.slice_cells()));
     return rows <= kMaxBandRows && spread && bands * rows <= saved;
   }
 
@@ -117,7 +117,7 @@ class ScatterPlan {
   void add_in_bands() const {
     IndexingLaunch launch = new_launch();
     const bool in_runs = job_.pitch % kPickRun == 0 && job_.cells[0].size % kPickRun == 0;
-    launch.walk(kPickWalk, job_.picks_by_slab, in_runs);
+    launch.walk(kPickWalk, job_.picks_by_slice, in_runs);
     launch.walk(kCellWalk, job_.cells, in_runs);
     const int64_t columns = kBandThreads * launch.width(kCellWalk);
     const int64_t places = std::max<int64_t>(band_bytes() / sum_bytes_ / columns, 1);
@@ -125,8 +125,8 @@ class ScatterPlan {
     const int64_t strips = ceil_div(job_.pitch, columns);
     const int64_t bands = ceil_div(job_.length, places);
     launch.params.rows = {divisor(strips), divisor(bands), static_cast<int32_t>(places),
-                          static_cast<int32_t>(job_.slab_picks() / job_.pitch)};
-    launch.params.groups = strips * bands * job_.slabs;
+                          static_cast<int32_t>(job_.slice_picks() / job_.pitch)};
+    launch.params.groups = strips * bands * job_.slices;
     bind_cells(launch, *job_.table, *job_.out);
     bind_row_indices(launch);
     launch.bind(kListSlot, *job_.list, type_of(*job_.list), kPickWalk);
@@ -135,9 +135,9 @@ class ScatterPlan {
 
   // Bands read the indices from row to row.
   void bind_row_indices(IndexingLaunch& launch) const {
-    const Dims rows(job_.picks_by_slab.begin() + 1, job_.picks_by_slab.end());
+    const Dims rows(job_.picks_by_slice.begin() + 1, job_.picks_by_slice.end());
     const bool vectors = !rows.empty() && rows[0].size % kPickRun == 0 &&
-                         launch.params.rows.slab_rows % kPickRun == 0 &&
+                         launch.params.rows.slice_rows % kPickRun == 0 &&
                          steps_in_vectors(rows, kIndexSlot, 0, kPickRun) &&
                          queue_.is_aligned(*job_.indices, kPickRun);
     launch.constants.describe_buffer(kIndexSlot, type_of(*job_.indices),

@@ -1,5 +1,5 @@
 // The scatter of whole rows into a large table, as for the gradient of an embedding. A threadgroup
-// owns a band of places by a strip of columns. It goes through the slab's indices, one for each
+// owns a band of places by a strip of columns. It goes through the slice's indices, one for each
 // row, queues the rows that fall in its band, and sums its strip of them in threadgroup memory. So
 // the list is read once and the output written once.
 #pragma once
@@ -9,7 +9,7 @@
 namespace ax {
 namespace gpu {
 
-// A queued row is its number in the slab and, in these low bits, its place in the band.
+// A queued row is its number in the slice and, in these low bits, its place in the band.
 AX_CONST int kBandBits = 8;
 AX_CONST int kBandLines = kThreads / kBandThreads;
 AX_CONST int kQueuedRows = kQueueBytes / 4 - kPickRun;
@@ -21,7 +21,7 @@ struct RowQueue {
 
 template <class Index>
 struct Band {
-  Index first_row;  // of the slab's picks
+  Index first_row;  // of the slice's picks
   Index first_place;
   Index first_cell;  // of this thread's run
   Index column;      // the same
@@ -33,14 +33,14 @@ template <class Index>
 AX_FN Band<Index> own_band(AX_PARAM IndexingParams& p, Position at) {
   const Index number = divide(Index(at.group), p.rows.strips);
   const Index strip = Index(at.group) - number * Index(p.rows.strips.value);
-  const Index slab = divide(number, p.rows.bands);
-  const Index place = (number - slab * Index(p.rows.bands.value)) * p.rows.band_places;
+  const Index slice = divide(number, p.rows.bands);
+  const Index place = (number - slice * Index(p.rows.bands.value)) * p.rows.band_places;
   const Index wanted = (strip * kBandThreads + at.member % kBandThreads) * spec::cell_width();
   const bool live = wanted < Index(p.stride);
   const Index column = live ? wanted : Index(0);
-  return {slab * p.rows.slab_rows,
+  return {slice * p.rows.slice_rows,
           place,
-          (slab * Index(p.length) + place) * Index(p.stride) + column,
+          (slice * Index(p.length) + place) * Index(p.stride) + column,
           column,
           count_before(Index(p.length), place, p.rows.band_places),
           live};
@@ -67,7 +67,7 @@ AX_FN void start_band(Readable table, AX_PARAM IndexingParams& p, Band<Index> ba
   }
 }
 
-// The offsets of a row of the slab's picks.
+// The offsets of a row of the slice's picks.
 template <class Index>
 AX_FN Offsets<Index> row_offsets(AX_PARAM IndexingParams& p, Band<Index> band, int row) {
   return offsets_at(dims_of(p, kPickWalk) + 1, spec::pick_rank() - 1, band.first_row + row);
@@ -160,9 +160,9 @@ AX_FN void scatter_rows(ScatterBuffers buffers, AX_PARAM IndexingParams& p, Stag
   const Band<Index> band = own_band<Index>(p, at);
   if (band.live) start_band(buffers.table, p, band, sums, at);
   // Usually all the rows at once. If the queue overflows, only as many as it is sure to hold.
-  int at_once = p.rows.slab_rows;
-  for (int done = 0; done < p.rows.slab_rows;) {
-    const Steps<int> rows = {done, done + count_before(p.rows.slab_rows, done, at_once)};
+  int at_once = p.rows.slice_rows;
+  for (int done = 0; done < p.rows.slice_rows;) {
+    const Steps<int> rows = {done, done + count_before(p.rows.slice_rows, done, at_once)};
     if (at.member == 0) queue.count = 0u;
     barrier();
     queue_rows(buffers.indices.data, p, band, rows, queue, at);

@@ -83,7 +83,7 @@ AX_FN void gather_direct(GatherBuffers buffers, AX_PARAM IndexingParams& p, Posi
   for (int r = 0; r < kPickRuns; ++r) store_picks(buffers.list, picks.spot[r], values[r]);
 }
 
-// Copies whole slabs to threadgroup memory, which takes scattered reads at many times the rate.
+// Copies whole slices to threadgroup memory, which takes scattered reads at many times the rate.
 template <class Index>
 AX_FN void gather_staged(GatherBuffers buffers, AX_PARAM IndexingParams& p, Stage stage,
                          Position at) {

@@ -132,8 +132,8 @@ AX_FN TileWork<Index> tile_work(AX_PARAM IndexingParams& p, Position at) {
   const Index share = Index(at.group) - tile * Index(p.shares.value);
   const Index first = tile * Index(p.tile_cells);
   const Index end = first + count_before(Index(p.steps[kCellWalk]), first, int(p.tile_cells));
-  Steps<Index> picks = {divide(first, p.slab_cells) * Index(p.slab_picks),
-                        (divide(end - 1, p.slab_cells) + 1) * Index(p.slab_picks)};
+  Steps<Index> picks = {divide(first, p.slice_cells) * Index(p.slice_picks),
+                        (divide(end - 1, p.slice_cells) + 1) * Index(p.slice_picks)};
   if (spec::shares_tiles()) {
     picks.begin += share * Index(p.share_picks);
     picks.end = picks.begin + count_before(picks.end, picks.begin, int(p.share_picks));

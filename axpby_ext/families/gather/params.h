@@ -39,9 +39,9 @@ AX_CONST int kBandThreads = 32;
 
 struct BandParams {
   Divisor strips;  // across a row
-  Divisor bands;   // in a slab
+  Divisor bands;   // in a slice
   int32_t band_places;
-  int32_t slab_rows;  // of picks
+  int32_t slice_rows;  // of picks
 };
 
 struct IndexingParams {
@@ -52,10 +52,10 @@ struct IndexingParams {
   uint32_t fill[2];
 
   // A staged kernel's threadgroup takes a tile of consecutive cells, and a share of the picks of
-  // every slab that has some of them.
+  // every slice that has some of them.
   int64_t tile_cells;
-  Divisor slab_cells;
-  int64_t slab_picks;
+  Divisor slice_cells;
+  int64_t slice_picks;
   Divisor shares;
   int64_t share_picks;
 

@@ -24,10 +24,10 @@ void plan_indexing(Indexing& job, const mx::Shape& cell_shape, const mx::Shape& 
   job.axis = collapse({cells.begin() + inner, cells.end() - axis});
   job.length = volume(job.axis);
   job.pitch = volume(std::span(cells).first(inner));
-  job.slabs = volume(std::span(cells).last(axis));
+  job.slices = volume(std::span(cells).last(axis));
   job.picks = collapse(picks);
   std::stable_partition(picks.end() - axis, picks.end(), std::not_fn(crosses_lanes));
-  job.picks_by_slab = collapse(picks);
+  job.picks_by_slice = collapse(picks);
 }
 
 }  // namespace ax

@@ -1,6 +1,6 @@
 // The index spaces of a gather along an axis and of its transpose, the scatter. math/index.h has
-// the terms. A lane is a line of the table along the indexed axis, and a slab is the block of cells
-// that share their place on all axes before it. A pick is an element of the list.
+// the terms. A lane is a line of the table along the indexed axis, and a slice is the block of
+// cells that share their place on all axes before it. A pick is an element of the list.
 #pragma once
 
 #include "core/dims.h"
@@ -25,15 +25,15 @@ struct Indexing {
   // Set by plan_indexing. The table's and the cells' strides in a walk of picks lead to the start
   // of the lane.
   Dims cells{};
-  Dims axis{};           // the indexed axis: several dimensions if a view is indexed as if flat
-  Dims picks{};          // in the list's order
-  Dims picks_by_slab{};  // each slab's picks together, and those of each lane in the list's order
-  int64_t length = 0;    // of the indexed axis
-  int64_t pitch = 0;     // cells between neighbours on it
-  int64_t slabs = 0;
+  Dims axis{};            // the indexed axis: several dimensions if a view is indexed as if flat
+  Dims picks{};           // in the list's order
+  Dims picks_by_slice{};  // each slice's picks together, and those of each lane in the list's order
+  int64_t length = 0;     // of the indexed axis
+  int64_t pitch = 0;      // cells between neighbours on it
+  int64_t slices = 0;
 
-  [[nodiscard]] int64_t slab_cells() const { return length * pitch; }
-  [[nodiscard]] int64_t slab_picks() const { return volume(picks) / slabs; }
+  [[nodiscard]] int64_t slice_cells() const { return length * pitch; }
+  [[nodiscard]] int64_t slice_picks() const { return volume(picks) / slices; }
 };
 
 // Fills the list.

@@ -1,9 +1,9 @@
 #include "families/gather/primitive.h"
 
 #include "core/internals/arrays.h"
+#include "families/arithmetic/broadcast.h"
 #include "families/gather/cpu.h"
 #include "families/gather/gpu.h"
-#include "families/reduce/op_shapes.h"
 #include "mlx/ops.h"
 #include "runtime/backend.h"
 

@@ -1,7 +1,7 @@
 // The primitives behind op.h.
 #pragma once
 
-#include "families/gather/op_checks.h"
+#include "families/gather/checks.h"
 
 namespace ax {
 

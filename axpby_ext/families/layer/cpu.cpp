@@ -31,7 +31,7 @@ class LayerWork {
     }
     const bool sums = job.has(Part::weight_gradient) || job.has(Part::bias_gradient);
     if (sums) task_rows_ = std::clamp(task_rows_, kLeastRowsSummed, kMostRowsSummed);
-    task_rows_ = round_up(task_rows_, job.stay);
+    task_rows_ = round_up(task_rows_, job.rows_per_angle);
     job.make_partials(tasks(), queue);
     for (const Part part : {Part::weight_gradient, Part::bias_gradient}) {
       if (job.has(part)) data_[part] = memory_of((*job.partials)[part].value());

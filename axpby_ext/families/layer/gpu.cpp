@@ -11,8 +11,9 @@ AX_LIMIT(layer_runs, 4)
 // which it has room to read ahead.
 AX_LIMIT(max_held_floats, 192)
 AX_LIMIT(max_floats_reading_ahead, 80)
-// The rows that a team takes, if there are enough to fill the GPU. They share the cost of starting.
-AX_LIMIT(rows_to_a_team, 4)
+// The rows that a subgroup takes, if there are enough to fill the GPU. They share the cost of
+// starting.
+AX_LIMIT(rows_per_subgroup, 4)
 // Threadgroups that fill the GPU. Each leaves a row of partial sums, if there are any.
 AX_LIMIT(layer_groups, kFromHardware)
 
@@ -21,7 +22,7 @@ AX_LIMIT(layer_groups, kFromHardware)
 namespace ax::gpu {
 namespace {
 
-// So that a team reads whole cache lines.
+// So that a subgroup reads whole cache lines.
 constexpr int64_t kLeastSpan = 8;
 
 constexpr std::array kFeatureParts = {Part::input, Part::cotangent, Part::result, Part::weight,
@@ -97,19 +98,21 @@ class LayerLaunch {
   }
 
   void share_out_rows() {
-    const int64_t teams = kThreads / constants_.span;
+    const int64_t subgroups = kThreads / constants_.span;
     const int64_t full = limit_or(limits::layer_groups, kGroupsPerCore * queue_.hardware().cores);
     // Sharing angles must not leave cores idle.
-    int64_t stay = job_.stay;
-    while (stay > 1 && (job_.stay % stay != 0 || params_.rows / stay < full * teams / 2)) --stay;
-    const int64_t turns = ceil_div(params_.rows, stay * teams);
-    const int64_t least = ceil_div(limits::rows_to_a_team, stay);
+    int64_t rows_per_angle = job_.rows_per_angle;
+    while (rows_per_angle > 1 && (job_.rows_per_angle % rows_per_angle != 0 ||
+                                  params_.rows / rows_per_angle < full * subgroups / 2))
+      --rows_per_angle;
+    const int64_t turns = ceil_div(params_.rows, rows_per_angle * subgroups);
+    const int64_t least = ceil_div(limits::rows_per_subgroup, rows_per_angle);
     const int64_t rounds =
         sums_ != 0 ? ceil_div(turns, full) : std::clamp<int64_t>(turns / full, 1, least);
     params_.groups = static_cast<uint32_t>(ceil_div(turns, rounds));
-    params_.stay = static_cast<int32_t>(stay);
-    params_.steps = static_cast<int32_t>(rounds * stay);
-    params_.leap = 1 + (params_.groups * teams - 1) * stay;
+    params_.rows_per_angle = static_cast<int32_t>(rows_per_angle);
+    params_.steps = static_cast<int32_t>(rounds * rows_per_angle);
+    params_.row_stride = 1 + (params_.groups * subgroups - 1) * rows_per_angle;
   }
 
   [[nodiscard]] bool is_in_vectors(Part part) const {

@@ -4,8 +4,8 @@
 
 #include "core/checks.h"
 #include "core/dtypes.h"
-#include "core/internals/nodes.h"
 #include "families/layer/primitive.h"
+#include "graph/nodes.h"
 #include "mlx/ops.h"
 
 namespace ax {
@@ -32,7 +32,7 @@ mx::array normalize(const char* op, const NormSettings& norm, const mx::array& x
   const auto add = [&](Part part, const char* name, const MaybeArray& a) {
     if (!a) return;
     check_real(op, name, *a, stream);
-    dtype = mx::promote_types(dtype, a->dtype());
+    if (weight) dtype = mx::promote_types(dtype, a->dtype());  // as in MLX, a bias alone does not
     arrays[part] = a;
   };
   add(Part::input, "x", x);
@@ -72,8 +72,8 @@ RopeSettings check_settings(const RopeOptions& options) {
 // keeps the last axis may as well come before the norm.
 LazyLayer source_of(const mx::array& a, mx::Stream stream) {
   const int last = static_cast<int>(a.ndim()) - 1;
-  const bool transposed = last > 0 && internals::kind_of(a) == internals::Kind::transpose &&
-                          internals::permutation_of(a).back() == last;
+  const bool transposed = last > 0 && graph::kind_of(a) == graph::Kind::transpose &&
+                          graph::permutation_of(a).back() == last;
   std::optional<LazyLayer> layer = lazy_layer(transposed ? a.inputs()[0] : a, stream);
   if (!layer || layer->spec.norm.kind != Norm::rms || layer->spec.rope.pairing != Pairing::none ||
       layer->spec.batch != 0) {
@@ -81,7 +81,7 @@ LazyLayer source_of(const mx::array& a, mx::Stream stream) {
     layer->inputs[Part::input] = a;
   } else if (transposed) {
     MaybeArray& x = layer->inputs[Part::input];
-    x = mx::transpose(x.value(), internals::permutation_of(a), stream);
+    x = mx::transpose(x.value(), graph::permutation_of(a), stream);
   }
   return *layer;
 }

@@ -42,14 +42,14 @@ struct Rates {
   float power_low[kPairBits];
 };
 
-// A team of threads takes `stay` rows in turn, which are likely to share their angles. Then it goes
-// on `leap` rows, past those of all other teams.
+// A subgroup of threads takes `rows_per_angle` rows in turn, which are likely to share their
+// angles. Then it goes on `row_stride` rows, past those of all other subgroups.
 struct LayerParams {
   int64_t rows;
-  int64_t leap;
+  int64_t row_stride;
   int64_t first_position;
   uint32_t groups;
-  int32_t stay;
+  int32_t rows_per_angle;
   int32_t steps;
   int32_t sweeps;
   int32_t width;

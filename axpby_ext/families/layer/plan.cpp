@@ -58,7 +58,7 @@ void plan_rows(LayerJob& job) {
   sort_by_stride(dims, kOutputSlot);
   job.rows = collapse(dims);
   if (!rotates || job.rows.size() > kMaxDims / 2) return;
-  job.stay = bring_shared_first(job.rows);
+  job.rows_per_angle = bring_shared_first(job.rows);
   job.rows = collapse(job.rows);
 }
 

@@ -67,7 +67,7 @@ struct LayerJob {
   // Set by plan_rows.
   int64_t width = 0;
   Dims rows{};
-  int64_t stay = 1;  // rows in turn that share their angles
+  int64_t rows_per_angle = 1;  // rows in turn that share their angles
 
   [[nodiscard]] bool has(Part part) const { return arrays[part] != nullptr; }
 

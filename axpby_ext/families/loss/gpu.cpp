@@ -13,13 +13,13 @@ static_assert(slot_of(Role::indices) == kIndicesSlot && slot_of(Role::gradient) 
 // about as much as a dozen classes do.
 constexpr int64_t kClassesPerThread = int64_t{kLossRun} * kLossRuns;
 
-// The launch that merges a row's parts takes about as long as a team does to read this many.
+// The launch that merges a row's parts takes about as long as a subgroup does to read this many.
 constexpr int64_t kPartsPerLaunch = 4;
 
 // The fewest classes that repay the start of a thread which has a row's part to itself.
 constexpr int64_t kMinClassesAcross = 2 * kClassesPerThread;
 
-// One SIMD group merges a row's parts, and would take longer over more than their teams did.
+// One SIMD group merges a row's parts, and would take longer over more than their subgroups did.
 constexpr int64_t kMaxParts = 16 * kSimdWidth;
 
 class LossLaunch {
@@ -78,8 +78,8 @@ class LossLaunch {
     std::array inputs = {array(Role::logits), array(Role::second), array(Role::indices),
                          array(Role::temperature), first_states};
     if (params_.parts == 1) return launch(loss_kernels::loss_rows, inputs, results, threads());
-    const int teams = static_cast<int>(params_.rows * params_.parts);
-    const mx::array partials = queue_.scratch({teams, kLossStateFields}, mx::float32);
+    const int subgroups = static_cast<int>(params_.rows * params_.parts);
+    const mx::array partials = queue_.scratch({subgroups, kLossStateFields}, mx::float32);
     const std::array<const mx::array*, 3> states = {&partials};
     launch(loss_kernels::loss_rows, inputs, states, threads());
     inputs[kSecondSlot] = &partials;
@@ -133,7 +133,7 @@ class LossLaunch {
     return std::abs(rows.stride[slot_of(Role::logits)]) == 1 && rows.size >= kSimdWidth;
   }
 
-  // Gives each row a team of threads, or if rows are few and long, several.
+  // Gives each row a subgroup of threads, or if rows are few and long, several.
   void share_out() {
     const int64_t classes = job_.classes.size;
     const int64_t wanted = std::max<int64_t>(classes / kClassesPerThread, 1);

@@ -38,24 +38,24 @@ AX_FN S load_state(S state, Input states, int64_t number) {
 }
 
 template <class S>
-AX_FN void store_state(S state, Output states, int64_t number, Team team) {
+AX_FN void store_state(S state, Output states, int64_t number, Subgroup subgroup) {
   const StateWords<S> words = {state};
   AX_UNROLL
   for (int i = 0; i < int(sizeof(S) / 4); ++i) {
-    if (team.member != 0 || i >= words_in(state)) continue;
+    if (subgroup.member != 0 || i >= words_in(state)) continue;
     store(states, Type::u32, number * kLossStateFields + i, Bits{words.word[i], 0u});
   }
 }
 
 template <class S>
-AX_FN S start_row(S state, LossBuffers buffers, AX_PARAM LossParams& p, Team team) {
-  return start(state, row_scale(buffers.temperatures, p, team));
+AX_FN S start_row(S state, LossBuffers buffers, AX_PARAM LossParams& p, Subgroup subgroup) {
+  return start(state, row_scale(buffers.temperatures, p, subgroup));
 }
 
 AX_FN math::JensenShannon<float> start_row(math::JensenShannon<float> state, LossBuffers buffers,
-                                           AX_PARAM LossParams& p, Team team) {
+                                           AX_PARAM LossParams& p, Subgroup subgroup) {
   const math::Mixture<float> mixture = {
-      load_state(state.mixture.rows, buffers.first_states, team.row), shares_of(p)};
+      load_state(state.mixture.rows, buffers.first_states, subgroup.row), shares_of(p)};
   return start(state, mixture);
 }
 
@@ -69,30 +69,31 @@ AX_FN Reading<S> take(Reading<S> reading, ClassRuns<R> runs, RunPlace) {
   return {step(reading.state, runs.logits, runs.second, reads_halves())};
 }
 
-// Every member of the team must hold the statistics.
+// Every member of the subgroup must hold the statistics.
 AX_FN void write_row(math::RowStatistics<float> row, LossBuffers buffers, AX_PARAM LossParams& p,
-                     Team team, int span) {
+                     Subgroup subgroup, int span) {
   const StateWords<math::RowStatistics<float>> words = {row};
   const int fields = statistics_of(spec::loss());
   AX_UNROLL
   for (int i = 0; i < kStatisticsFields; i += 2) {
-    if (team.member != 0 || i >= fields) continue;
-    store(buffers.statistics, Type::u64, (team.row * fields + i) / 2,
+    if (subgroup.member != 0 || i >= fields) continue;
+    store(buffers.statistics, Type::u64, (subgroup.row * fields + i) / 2,
           Bits{words.word[i], words.word[i + 1]});
   }
-  if (team.member == 0 && has_array(kSummarySlot)) {
-    store(buffers.summary, Type::f32, team.row, bits_of(row.summary));
+  if (subgroup.member == 0 && has_array(kSummarySlot)) {
+    store(buffers.summary, Type::f32, subgroup.row, bits_of(row.summary));
   }
   if (!has_array(kIndicesSlot)) return;
   const Type type = type_at(kLogitsSlot);
-  for (int64_t pick = team.member; pick < p.picks; pick += span) {
-    const int64_t chosen = picked_class(buffers.indices, p, team, int(pick));
-    const int64_t offset = team.offsets.of[kLogitsSlot] + chosen * p.classes.stride[kLogitsSlot];
+  for (int64_t pick = subgroup.member; pick < p.picks; pick += span) {
+    const int64_t chosen = picked_class(buffers.indices, p, subgroup, int(pick));
+    const int64_t offset =
+        subgroup.offsets.of[kLogitsSlot] + chosen * p.classes.stride[kLogitsSlot];
     const float x =
         chosen < 0 ? math::not_a_number() : to_float(load(buffers.logits, type, offset), type);
     const float log_p = math::log_probability(x, row.max, row.log_sum_exp,
-                                              row_scale(buffers.temperatures, p, team));
-    store(buffers.picks, Type::f32, team.row * p.picks + pick,
+                                              row_scale(buffers.temperatures, p, subgroup));
+    store(buffers.picks, Type::f32, subgroup.row * p.picks + pick,
           bits_of(math::as_picked(log_p, spec::negated())));
   }
 }
@@ -111,11 +112,12 @@ AX_FN S without_summary(S state) {
 template <int R, class S>
 AX_FN void read_row(LossBuffers buffers, AX_PARAM LossParams& p, AX_GROUP FoldScratch<S>& scratch,
                     Position at) {
-  const Team team = team_of(p, p.span, p.parts, p.across != 0, at);
-  S state = start_row(S{}, buffers, p, team);
-  if (team.active) {
+  const Subgroup subgroup = subgroup_of(p, p.span, p.parts, p.across != 0, at);
+  S state = start_row(S{}, buffers, p, subgroup);
+  if (subgroup.active) {
     state =
-        along_row<R>(Reading<S>{state}, buffers.logits, buffers.second, p, team, kLogitsSlot).state;
+        along_row<R>(Reading<S>{state}, buffers.logits, buffers.second, p, subgroup, kLogitsSlot)
+            .state;
   }
   if (!has_array(kSummarySlot)) state = without_summary(state);
   // The first SIMD group finishes the row of a whole threadgroup, and lets the others go.
@@ -126,10 +128,10 @@ AX_FN void read_row(LossBuffers buffers, AX_PARAM LossParams& p, AX_GROUP FoldSc
     if (at.member >= kSimdWidth) return;
     state = fold_lanes(state_of_simd_group(scratch, at.member % kSimdGroups), kSimdGroups);
   }
-  if (!team.active) return;
+  if (!subgroup.active) return;
   if (p.parts == 1 && !spec::is_first_pass())
-    return write_row(finish(state), buffers, p, team, lanes);
-  store_state(state, buffers.statistics, team.row * p.parts + team.part, team);
+    return write_row(finish(state), buffers, p, subgroup, lanes);
+  store_state(state, buffers.statistics, subgroup.row * p.parts + subgroup.part, subgroup);
 }
 
 AX_FN void read_rows(LossBuffers buffers, AX_PARAM LossParams& p, AX_GROUP LossScratch& scratch,
@@ -146,15 +148,15 @@ AX_FN void read_rows(LossBuffers buffers, AX_PARAM LossParams& p, AX_GROUP LossS
 // A SIMD group merges the parts of a row.
 template <class S>
 AX_FN void merge_row(LossBuffers buffers, AX_PARAM LossParams& p, Position at) {
-  const Team team = team_of(p, kSimdWidth, 1, false, at);
-  S state = start_row(S{}, buffers, p, team);
-  for (int part = team.member; team.active && part < p.parts; part += kSimdWidth) {
-    state = merge(state, load_state(state, buffers.second, team.row * p.parts + part));
+  const Subgroup subgroup = subgroup_of(p, kSimdWidth, 1, false, at);
+  S state = start_row(S{}, buffers, p, subgroup);
+  for (int part = subgroup.member; subgroup.active && part < p.parts; part += kSimdWidth) {
+    state = merge(state, load_state(state, buffers.second, subgroup.row * p.parts + part));
   }
   state = fold_lanes(state, kSimdWidth);
-  if (!team.active) return;
-  if (spec::is_first_pass()) return store_state(state, buffers.statistics, team.row, team);
-  write_row(finish(state), buffers, p, team, kSimdWidth);
+  if (!subgroup.active) return;
+  if (spec::is_first_pass()) return store_state(state, buffers.statistics, subgroup.row, subgroup);
+  write_row(finish(state), buffers, p, subgroup, kSimdWidth);
 }
 
 AX_FN void merge_rows(LossBuffers buffers, AX_PARAM LossParams& p, Position at) {

@@ -1,4 +1,4 @@
-// How a team of threads goes along its part of a row of logits.
+// How a subgroup of threads goes along its part of a row of logits.
 #pragma once
 
 #include "families/loss/params.h"
@@ -20,15 +20,15 @@ AX_FN float load_float(Input from, int64_t index) {
   return math::from_bits(load(from, Type::f32, index).low);
 }
 
-struct Team {
-  bool active;  // a team past the last row only keeps the others company
+struct Subgroup {
+  bool active;  // a subgroup past the last row only keeps the others company
   int64_t row;
   int part;
   int member;
   Offsets<int64_t> offsets;
 };
 
-AX_FN Team team_of(AX_PARAM LossParams& p, int span, int parts, bool across, Position at) {
+AX_FN Subgroup subgroup_of(AX_PARAM LossParams& p, int span, int parts, bool across, Position at) {
   const int64_t number = int64_t(at.group) * (kThreads / span) + at.member / span;
   const bool active = number < p.rows * parts;
   const int64_t period = across ? p.rows : parts;
@@ -39,8 +39,8 @@ AX_FN Team team_of(AX_PARAM LossParams& p, int span, int parts, bool across, Pos
           offsets_at(p.row_dims, spec::rank(), row)};
 }
 
-AX_FN float row_scale(Input temperatures, AX_PARAM LossParams& p, Team team) {
-  return spec::has_temperatures() ? math::scale_of(load_float(temperatures, team.row))
+AX_FN float row_scale(Input temperatures, AX_PARAM LossParams& p, Subgroup subgroup) {
+  return spec::has_temperatures() ? math::scale_of(load_float(temperatures, subgroup.row))
                                   : float(p.scale);
 }
 
@@ -48,14 +48,14 @@ AX_FN math::Shares<float> shares_of(AX_PARAM LossParams& p) {
   return {p.own_share, p.target_share};
 }
 
-AX_FN Input row_of(Input array, Team team, int slot) {
-  return has_array(slot) ? array + team.offsets.of[slot] * size_of(type_at(slot)) : array;
+AX_FN Input row_of(Input array, Subgroup subgroup, int slot) {
+  return has_array(slot) ? array + subgroup.offsets.of[slot] * size_of(type_at(slot)) : array;
 }
 
 // The class that a row's pick chooses, or -1 if its index is out of range.
-AX_FN int64_t picked_class(Input indices, AX_PARAM LossParams& p, Team team, int pick) {
+AX_FN int64_t picked_class(Input indices, AX_PARAM LossParams& p, Subgroup subgroup, int pick) {
   const Type type = type_at(kIndicesSlot);
-  const int64_t offset = team.offsets.of[kIndicesSlot] + pick * p.classes.stride[kIndicesSlot];
+  const int64_t offset = subgroup.offsets.of[kIndicesSlot] + pick * p.classes.stride[kIndicesSlot];
   const int64_t index = to_integer(load(indices, type, offset), type);
   return uint64_t(index) < p.classes.size.value ? index : -1;
 }
@@ -127,29 +127,29 @@ AX_FN ClassRuns<R> load_classes(Input logits, Input second, AX_PARAM LossParams&
 // Gives `work` this thread's classes, through an overload of `take`. Whole rounds of R runs a
 // thread go without a test; what is left at either end goes a run at a time.
 template <int R, class Work>
-AX_FN Work along_row(Work work, Input logits, Input second, AX_PARAM LossParams& p, Team team,
-                     int lead) {
+AX_FN Work along_row(Work work, Input logits, Input second, AX_PARAM LossParams& p,
+                     Subgroup subgroup, int lead) {
   const int64_t classes = int64_t(p.classes.size.value);
-  const int64_t aligned = -(p.phase + team.offsets.of[lead]) & (p.period - 1);
-  const int64_t begin = aligned + int64_t(team.part) * p.part_length;
+  const int64_t aligned = -(p.phase + subgroup.offsets.of[lead]) & (p.period - 1);
+  const int64_t begin = aligned + int64_t(subgroup.part) * p.part_length;
   const int64_t end = begin + p.part_length < classes ? begin + p.part_length : classes;
-  const Input x = row_of(logits, team, kLogitsSlot);
-  const Input y = row_of(second, team, kSecondSlot);
+  const Input x = row_of(logits, subgroup, kLogitsSlot);
+  const Input y = row_of(second, subgroup, kSecondSlot);
   const int pitch = p.span * kLossRun;
   // A thread's run of float32 is two stores, each of which would fill half of every sector that its
-  // SIMD group touches. Split runs fill them, but then the whole team must take the round.
+  // SIMD group touches. Split runs fill them, but then the whole subgroup must take the round.
   const bool split = lead == kGradientSlot && access_at(lead) == Access::vector &&
                      size_of(type_at(lead)) * kHalfRun == kVectorBytes;
-  const int lag = split ? team.member * kHalfRun : 0;
-  const int reach = (R - 1) * pitch + (split ? p.span - team.member : 1) * kLossRun;
-  int64_t first = begin + team.member * kLossRun;
+  const int lag = split ? subgroup.member * kHalfRun : 0;
+  const int reach = (R - 1) * pitch + (split ? p.span - subgroup.member : 1) * kLossRun;
+  int64_t first = begin + subgroup.member * kLossRun;
   AX_NO_UNROLL
   for (; first + reach <= end; first += R * pitch) {
     const RunPlace place = {first - lag, pitch, kLossRun, split};
     work = take(work, load_classes<R>(x, y, p, place), place);
   }
   // The last member has the least to do, so it takes the classes before the first vector.
-  bool head = aligned > 0 && team.part == 0 && team.member == p.span - 1;
+  bool head = aligned > 0 && subgroup.part == 0 && subgroup.member == p.span - 1;
   AX_NO_UNROLL
   while (head || first < end) {
     const RunPlace place = {

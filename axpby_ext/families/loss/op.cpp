@@ -5,11 +5,10 @@
 
 #include "core/checks.h"
 #include "core/same_shape.h"
-#include "families/loss/op_head.h"
-#include "families/map/op.h"
-#include "families/map/op_arithmetic.h"
-#include "families/reduce/op.h"
-#include "families/reduce/op_shapes.h"
+#include "families/arithmetic/arithmetic.h"
+#include "families/arithmetic/broadcast.h"
+#include "families/arithmetic/reductions.h"
+#include "families/loss/chunked.h"
 #include "math/softmax.h"
 #include "mlx/ops.h"
 

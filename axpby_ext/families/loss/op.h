@@ -5,7 +5,7 @@
 
 #include "core/operand.h"
 #include "core/primitive.h"
-#include "families/loss/plan_chunks.h"
+#include "graph/chunks.h"
 
 namespace ax {
 

@@ -24,7 +24,7 @@ AX_CONST int kSummarySlot = 5;
 AX_CONST int kLossRun = 8;
 AX_CONST int kLossRuns = 4;
 
-// A team of `span` threads takes one part of a row.
+// A subgroup of `span` threads takes one part of a row.
 struct LossParams {
   int64_t rows;
   int32_t span;  // a power of two up to kSimdWidth, or kThreads
@@ -40,7 +40,7 @@ struct LossParams {
   float spread;
   float own_share;
   float target_share;
-  int32_t across;  // whether neighbouring teams take neighbouring rows, and not parts of one
+  int32_t across;  // whether neighbouring subgroups take neighbouring rows, and not parts of one
   WalkDim classes;
   WalkDim row_dims[AX_IN_USE(spec::rank(), kWalkDims)];
 };

@@ -2,7 +2,7 @@
 // back.
 #pragma once
 
-#include "families/map/cpu_program.h"
+#include "families/map/cpu_interpreter.h"
 #include "families/map/plan.h"
 
 namespace ax::cpu {

@@ -3,7 +3,7 @@
 
 #include "core/limits.h"
 #include "core/strides.h"
-#include "families/map/plan_program.h"
+#include "families/map/program.h"
 
 namespace ax {
 

@@ -4,7 +4,7 @@
 
 #include <vector>
 
-#include "families/matmul/cpu_blas.h"
+#include "families/matmul/blas.h"
 #include "families/matmul/loops.h"
 #include "families/matmul/plan.h"
 #include "runtime/cpu/memory.h"

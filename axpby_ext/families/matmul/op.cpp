@@ -5,9 +5,9 @@
 #include "core/axes.h"
 #include "core/checks.h"
 #include "core/dtypes.h"
-#include "core/internals/graph.h"
-#include "families/matmul/cpu_blas.h"
-#include "families/matmul/primitive_quantized.h"
+#include "core/internals/tracing.h"
+#include "families/matmul/blas.h"
+#include "families/matmul/quantized.h"
 #include "mlx/backend/metal/metal.h"
 #include "mlx/ops.h"
 
@@ -62,7 +62,7 @@ mx::array dense(const char* op, const std::optional<mx::array>& c, const mx::arr
   std::optional<mx::array> addend = c;
   if (c) addend = as_float(c->ndim() == 0 ? *c : insert_axes(*c, added, s), dtype, s);
   return drop_axes(
-      product(op, as_float(left, dtype, s), as_float(right, dtype, s), addend, alpha, beta, s),
+      apply_matmul(op, as_float(left, dtype, s), as_float(right, dtype, s), addend, alpha, beta, s),
       added, s);
 }
 

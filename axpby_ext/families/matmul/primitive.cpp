@@ -3,11 +3,11 @@
 #include <algorithm>
 
 #include "core/checks.h"
-#include "core/internals/nodes.h"
-#include "families/map/op.h"
+#include "families/arithmetic/arithmetic.h"
+#include "families/arithmetic/broadcast.h"
 #include "families/matmul/cpu.h"
 #include "families/matmul/gpu.h"
-#include "families/reduce/op_shapes.h"
+#include "graph/nodes.h"
 #include "mlx/ops.h"
 #include "runtime/backend.h"
 
@@ -85,7 +85,7 @@ class Matmul final : public MatmulPrimitive {
     for (size_t k = 0; k < argnums.size() && argnums[k] != kAddendSlot; ++k) {
       Arrays moved = primals;
       moved[argnums[k]] = tangents[k];
-      sum = product(op_, moved[0], moved[1], sum, alpha_, k == 0 ? beta_ : 1, s);
+      sum = apply_matmul(op_, moved[0], moved[1], sum, alpha_, k == 0 ? beta_ : 1, s);
     }
     return {mx::astype(sum.value(), dtype, s)};
   }
@@ -102,7 +102,7 @@ class Matmul final : public MatmulPrimitive {
         found.push_back(pull_back_product(primals[i], beta_, g, s));
       } else if (i == kLeftSlot) {
         found.push_back(product_like(op_, g, transposed(b), alpha_, a, s));
-      } else if (internals::kind_of(b) == internals::Kind::transpose) {
+      } else if (graph::kind_of(b) == graph::Kind::transpose) {
         // b is a weight's transpose, so this lays the weight's gradient out as the weight is.
         found.push_back(transposed(product_like(op_, transposed(g), a, alpha_, transposed(b), s)));
       } else {
@@ -147,9 +147,9 @@ mx::Shape product_shape(const char* op, const char* a_name, const mx::Shape& a, 
   return shape;
 }
 
-mx::array product(const char* op, const mx::array& a, const mx::array& b,
-                  const std::optional<mx::array>& addend, double alpha, double beta,
-                  mx::Stream stream) {
+mx::array apply_matmul(const char* op, const mx::array& a, const mx::array& b,
+                       const std::optional<mx::array>& addend, double alpha, double beta,
+                       mx::Stream stream) {
   if (!addend && alpha == 1) return apply_new<Matmul>({a, b}, stream, op, 1.0, 0.0);
   // MLX, which multiplies for a GPU, takes an alpha only beside an addend.
   return apply_new<Matmul>({a, b, addend.value_or(mx::array(0, a.dtype()))}, stream, op, alpha,
@@ -160,7 +160,7 @@ mx::array product_like(const char* op, const mx::array& a, const mx::array& b, d
                        const mx::array& operand, mx::Stream s) {
   if (!has_fixed_shape(a, s) || !has_fixed_shape(b, s)) {
     const mx::array wide = mx::astype(a, mx::promote_types(a.dtype(), mx::float32), s);
-    return sum_like(product(op, wide, b, {}, alpha, 0, s), operand, s);
+    return sum_like(apply_matmul(op, wide, b, {}, alpha, 0, s), operand, s);
   }
   const mx::Shape batch = mx::broadcast_shapes(batch_of(a.shape()), batch_of(b.shape()));
   Axes summed;
@@ -170,9 +170,9 @@ mx::array product_like(const char* op, const mx::array& a, const mx::array& b, d
   }
   // As a longer depth, the batch is summed in float32 and has no result of its own.
   const mx::array found = summed.empty()
-                              ? product(op, a, b, {}, alpha, 0, s)
-                              : product(op, merge_into(a, -1, batch, summed, s),
-                                        merge_into(b, -2, batch, summed, s), {}, alpha, 0, s);
+                              ? apply_matmul(op, a, b, {}, alpha, 0, s)
+                              : apply_matmul(op, merge_into(a, -1, batch, summed, s),
+                                             merge_into(b, -2, batch, summed, s), {}, alpha, 0, s);
   return mx::astype(mx::reshape(found, operand.shape(), s), operand.dtype(), s);
 }
 

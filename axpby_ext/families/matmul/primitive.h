@@ -12,7 +12,7 @@ class MatmulPrimitive : public Primitive {
  public:
   MatmulPrimitive(mx::Stream stream, const char* op) : Primitive(stream), op_(op) {}
 
-  [[nodiscard]] bool is_product() const final { return true; }
+  [[nodiscard]] bool is_matmul() const final { return true; }
 
  protected:
   // The job, but for its arrays.
@@ -30,9 +30,9 @@ mx::Shape product_shape(const char* op, const char* a_name, const mx::Shape& a, 
                         const mx::Shape& b);
 
 // alpha * a @ b + beta * addend.
-mx::array product(const char* op, const mx::array& a, const mx::array& b,
-                  const std::optional<mx::array>& addend, double alpha, double beta,
-                  mx::Stream stream);
+mx::array apply_matmul(const char* op, const mx::array& a, const mx::array& b,
+                       const std::optional<mx::array>& addend, double alpha, double beta,
+                       mx::Stream stream);
 
 // The gradient of an operand: alpha * a @ b, summed over the batch axes along which `operand` was
 // broadcast, and in its type.

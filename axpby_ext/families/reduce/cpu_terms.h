@@ -1,7 +1,7 @@
 // Reads a reduction's operands as its terms: gathered, converted and mapped, a block at a time.
 #pragma once
 
-#include "families/map/cpu_program.h"
+#include "families/map/cpu_interpreter.h"
 #include "families/reduce/loops.h"
 #include "families/reduce/plan.h"
 #include "runtime/cpu/view.h"

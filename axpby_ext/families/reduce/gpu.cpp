@@ -5,7 +5,7 @@
 #include <bit>
 #include <optional>
 
-#include "families/reduce/gpu_teams.h"
+#include "families/reduce/gpu_subgroups.h"
 
 namespace ax::gpu {
 namespace {
@@ -44,10 +44,10 @@ class ReduceLaunch {
                                                          : units;
     const int64_t item = job_.terms == 0 ? 1 : size_of(type_of(*job_.operands[job_.leader]));
     const int words = state_size(job_.reducer(), job_.accumulator).bytes / 4;
-    const Team team = choose_team({units, neighbours, steps, terms.width * item, words, fold_ > 1},
-                                  queue_.hardware());
-    arrange(terms, team, units, steps);
-    terms.depth = choose_depth(team, params_.part_steps);
+    const Subgroup subgroup = choose_subgroup(
+        {units, neighbours, steps, terms.width * item, words, fold_ > 1}, queue_.hardware());
+    arrange(terms, subgroup, units, steps);
+    terms.depth = choose_depth(subgroup, params_.part_steps);
 
     const EntryPoint& kernel =
         fits_32_bits(all_) ? reduce_kernels::reduce_32 : reduce_kernels::reduce_64;
@@ -117,16 +117,18 @@ class ReduceLaunch {
     return terms;
   }
 
-  void arrange(ReduceConstants& constants, Team team, int64_t units, int64_t steps) {
+  void arrange(ReduceConstants& constants, Subgroup subgroup, int64_t units, int64_t steps) {
     params_.units = units;
     params_.steps = steps;
     params_.part_steps =
-        team.parts == 1 ? steps : round_up(ceil_div(steps, team.parts), team.rows * kStepTerms);
-    params_.parts = team.parts == 1 ? 1 : ceil_div(steps, params_.part_steps);
-    params_.tiles = divisor(team.tiles(units));
-    params_.across_bits = std::countr_zero(static_cast<uint64_t>(team.across));
-    params_.team_bits = std::countr_zero(static_cast<uint64_t>(team.across * team.rows));
-    constants.whole_group = team.is_whole_group();
+        subgroup.parts == 1 ? steps
+                            : round_up(ceil_div(steps, subgroup.parts), subgroup.rows * kStepTerms);
+    params_.parts = subgroup.parts == 1 ? 1 : ceil_div(steps, params_.part_steps);
+    params_.tiles = divisor(subgroup.tiles(units));
+    params_.across_bits = std::countr_zero(static_cast<uint64_t>(subgroup.across));
+    params_.subgroup_bits =
+        std::countr_zero(static_cast<uint64_t>(subgroup.across * subgroup.rows));
+    constants.whole_group = subgroup.is_whole_group();
   }
 
   // What every word of the results starts as, if parts can be combined with 32-bit atomics.
@@ -154,7 +156,7 @@ class ReduceLaunch {
   void merge_partials(const mx::array& partials, int64_t parts) {
     ReduceConstants states = common_;
     states.width = 1;
-    arrange(states, choose_merging_team(results_, parts), results_, parts);
+    arrange(states, choose_merging_subgroup(results_, parts), results_, parts);
     launch(reduce_kernels::reduce_partials, states, Destination::results, std::array{&partials},
            job_.results);
   }

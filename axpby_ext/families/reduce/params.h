@@ -28,9 +28,9 @@ enum class Destination : uint32_t {
 AX_DEFINE_CONSTANTS(AX_REDUCE_CONSTANTS)
 
 // A unit is what one load gives: a result, or kReduceRun neighbours if vectors run across results.
-// Threads form teams of 2^team_bits, in which 2^across_bits neighbours take as many units and the
-// rest take later steps of the same ones. A threadgroup is a tile of teams, for one part of the
-// steps.
+// Threads form subgroups of 2^subgroup_bits, in which 2^across_bits neighbours take as many units
+// and the rest take later steps of the same ones. A threadgroup is a tile of subgroups, for one
+// part of the steps.
 struct ReduceParams {
   int64_t units;
   int64_t steps;
@@ -39,7 +39,7 @@ struct ReduceParams {
   int64_t loose;  // elements in a last row that is not full
   Divisor tiles;
   int32_t across_bits;
-  int32_t team_bits;
+  int32_t subgroup_bits;
   int32_t leader;        // the slot by which ragged rows are aligned
   int32_t misalignment;  // of its first element, in elements
   float divisor;

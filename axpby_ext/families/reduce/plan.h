@@ -3,7 +3,7 @@
 
 #include "core/dims.h"
 #include "core/limits.h"
-#include "families/map/plan_program.h"
+#include "families/map/program.h"
 #include "math/reduction.h"
 
 namespace ax {

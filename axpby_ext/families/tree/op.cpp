@@ -1,11 +1,10 @@
 #include "families/tree/op.h"
 
 #include "core/checks.h"
-#include "families/map/op.h"
-#include "families/map/op_arithmetic.h"
-#include "families/map/op_unary.h"
-#include "families/tree/op_leaves.h"
-#include "families/tree/primitive.h"
+#include "families/arithmetic/arithmetic.h"
+#include "families/arithmetic/unary.h"
+#include "families/tree/leafwise.h"
+#include "families/tree/primitives.h"
 #include "mlx/distributed/ops.h"
 
 namespace ax {
@@ -66,7 +65,7 @@ Arrays tree_axpby(const Leaves& xs, const Leaves& ys, const Operand& alpha, cons
   const auto of_pair = [&](const Arrays& x) {
     const mx::Dtype result = dtype.value_or(x[0].dtype());
     const Type domain = float_domain(mx::promote_types(result, x[0].dtype()), x[1]);
-    return scaled_sum({x[0], x[1], a, b}, domain, result, stream);
+    return apply_map(Map::axpby, {x[0], x[1], a, b}, domain, result, stream);
   };
   return apply_to_leaves(of_pair, {xs.arrays, ys.arrays});
 }

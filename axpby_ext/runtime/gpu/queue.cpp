@@ -4,7 +4,7 @@
 #include <bit>
 
 #include "core/checks.h"
-#include "core/internals/graph.h"
+#include "core/internals/tracing.h"
 #include "core/limits.h"
 #include "runtime/gpu/recorder.h"
 

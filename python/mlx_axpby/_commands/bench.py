@@ -1,4 +1,4 @@
-"""``python -m mlx_axpby bench``: times each op beside MLX's, and beside any other rivals given."""
+"""``python -m mlx_axpby bench``: times each op beside MLX's, and beside any other baseline."""
 
 import argparse
 import functools
@@ -20,7 +20,7 @@ from mlx_axpby._families._case import Case, Shape, Trial
 from mlx_axpby._info import on_gpu
 
 #: More runners for a case, its inputs, and whether the first of those is transposed.
-Rivals = Callable[[Case, list[mx.array], bool], dict[str, Runner]]
+Baselines = Callable[[Case, list[mx.array], bool], dict[str, Runner]]
 
 
 @dataclass
@@ -39,9 +39,9 @@ class Row:
     copy_seconds: float
 
     def speedup(self) -> float:
-        """Against the fastest rival; NaN if there is none."""
-        rivals = [t for name, t in self.seconds.items() if name != "ax"]
-        return min(rivals, default=math.nan) / self.seconds["ax"]
+        """Against the fastest baseline; NaN if there is none."""
+        baselines = [t for name, t in self.seconds.items() if name != "ax"]
+        return min(baselines, default=math.nan) / self.seconds["ax"]
 
     def __str__(self) -> str:
         times = "  ".join(f"{name} {1e3 * t:.4g}" for name, t in self.seconds.items())
@@ -68,7 +68,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--layouts", nargs="+", choices=layouts, default=layouts)
     parser.add_argument("--rows", type=int, help="the rows of the inputs (default: from --sizes)")
     parser.add_argument("--no-compile", action="store_true", help="leave out mx.compile")
-    parser.add_argument("--turns", type=int, default=7, help="the best of so many counts")
+    parser.add_argument("--rounds", type=int, default=7, help="the best of so many counts")
     parser.add_argument("--json", type=Path, metavar="FILE", help="write the rows here too")
 
 
@@ -85,7 +85,7 @@ def measure(
     size: int,
     dtype: str,
     layout: str,
-    rivals: Rivals | None,
+    baselines: Baselines | None,
     args: argparse.Namespace,
 ) -> Row:
     check(case.forward or case, dtype, layout)
@@ -101,26 +101,26 @@ def measure(
             runners[name] = mlx_runner(function, inputs)
         except RuntimeError as error:  # some of MLX's CUDA kernels refuse very tall arrays
             common.say(f"{name} cannot run {case.name} on {shape}: {error}")
-    runners |= rivals(case, inputs, layout == "transposed") if rivals else {}
+    runners |= baselines(case, inputs, layout == "transposed") if baselines else {}
     moved = case.bytes_moved(inputs)
-    seconds = race({**runners, "copy": copy_runner(moved // 2)}, args.turns)
+    seconds = race({**runners, "copy": copy_runner(moved // 2)}, args.rounds)
     copy_seconds = seconds.pop("copy")
     return Row(family, case.name, dtype, layout, size, shape, moved, seconds, copy_seconds)
 
 
-def run(args: argparse.Namespace, rivals: Rivals | None = None) -> int:
+def run(args: argparse.Namespace, baselines: Baselines | None = None) -> int:
     chosen = common.chosen_cases(args, Case.timed_passes)
     if args.device:
         mx.set_default_device(getattr(mx, args.device))
     on_cuda = ax.info()["gpu"] == "cuda" and on_gpu()
     device = mx.device_info().get("device_name", "cpu")
     print(f"{device}, {common.machine()}")
-    print("Our speed, our speedup over the fastest rival, and milliseconds a call:")
+    print("Our speed, our speedup over the fastest baseline, and milliseconds a call:")
     rows = []
     sizes = args.sizes or [27 if on_cuda else 24]
     runs = list(itertools.product(chosen, sizes, args.dtypes, args.layouts))
     for (family, case), size, dtype, layout in common.with_progress(runs, len(runs), "Timing"):
-        rows.append(measure(family, case, size, dtype, layout, rivals, args))
+        rows.append(measure(family, case, size, dtype, layout, baselines, args))
         common.say(str(rows[-1]))
         mx.clear_cache()
     if speedups := [row.speedup() for row in rows if len(row.seconds) > 1]:

@@ -14,6 +14,7 @@ import mlx.core as mx
 
 from mlx_axpby import _patch, lm
 from mlx_axpby._patch.report import Entry, Report
+from mlx_axpby._patch.trial import as_reason
 from mlx_axpby.lm import _internals, _optimizer
 from mlx_axpby.lm._guarded import Guarded
 from mlx_axpby.lm._rehearsal import Loss, Rehearsal, failure_of
@@ -35,7 +36,7 @@ def add_options(parser: argparse.ArgumentParser) -> argparse.ArgumentParser:
         choices=CHANGES,
         metavar="NAME",
         help=f"Leave these as mlx-lm has them: {', '.join(CHANGES)}. "
-        "With 'lora', the adapters' products stay float32 in a bfloat16 model.",
+        "With 'lora', the adapters' matmuls stay float32 in a bfloat16 model.",
     )
     group.add_argument(
         "--unmeasured",
@@ -136,7 +137,7 @@ class Changes:
             for kind in wanted:
                 patch_with([*kept, kind])
                 if failure := failure_of(lambda: rehearsal.layers(loss)):
-                    failures[kind] = _patch.as_reason(failure)
+                    failures[kind] = as_reason(failure)
                 else:
                     kept.append(kind)
             report = patch_with(kept)
@@ -153,7 +154,7 @@ class Changes:
                 loss, _optimizer.twin_of(_optimizer.unused_copy(theirs), **options)
             )
         ):
-            reason = _patch.as_reason(failure)
+            reason = as_reason(failure)
         else:
             ours = _optimizer.twin_of(theirs, **options)
             return ours, Entry("optimizer", "mlx-lm's", True, _optimizer.describe(ours, dtypes))
@@ -166,7 +167,7 @@ class Changes:
             return _patch.SKIPPED
         failure = _internals.try_loss(theirs, *rehearsal.logits())
         failure = failure or failure_of(lambda: rehearsal.losses(lm.loss))
-        return failure and _patch.as_reason(failure)
+        return failure and as_reason(failure)
 
 
 def run_with_changes(lora: ModuleType, argv: list[str]) -> None:

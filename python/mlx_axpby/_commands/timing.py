@@ -1,4 +1,4 @@
-"""Times rival implementations of one call, taking turns so that each sees the same machine."""
+"""Times several implementations of one call, alternately, so that each sees the same machine."""
 
 import time
 from collections.abc import Callable, Mapping
@@ -15,11 +15,11 @@ Runner = Callable[[int], None]
 QUEUED = 10
 #: A queue is cut short if its results and temporaries would take more than this.
 QUEUE_BYTES = 16 << 30
-#: A turn repeats a short call until it has taken about this many seconds.
-MIN_TURN = 0.004
-#: A rival gets no more turns once it has used this many seconds.
+#: A round repeats a short call until it has taken about this many seconds.
+MIN_ROUND = 0.004
+#: An implementation gets no more rounds once it has used this many seconds.
 PATIENCE = 0.4
-#: Idle seconds before a turn on the CPU, for the threads of the previous rival to stop spinning.
+#: Idle seconds before a round on the CPU, for the threads of the previous one to stop spinning.
 PAUSE = 0.005
 
 
@@ -74,19 +74,19 @@ def _turn(runner: Runner, calls: int) -> float:
     return _seconds(runner, calls)
 
 
-def race(runners: Mapping[str, Runner], turns: int = 7) -> dict[str, float]:
-    """The seconds that one call takes in each rival's best turn."""
+def race(runners: Mapping[str, Runner], rounds: int = 7) -> dict[str, float]:
+    """The seconds that one call takes in each one's best round."""
     fewest = QUEUED if on_gpu() else 1
     calls, times = {}, {}
     for name, runner in runners.items():
         runner(1)
         first = _seconds(runner, fewest)
-        calls[name] = fewest * max(1, int(MIN_TURN / first))
+        calls[name] = fewest * max(1, int(MIN_ROUND / first))
         times[name] = [first] if calls[name] == fewest else []
     order = list(runners)
-    for _ in range(turns):
+    for _ in range(rounds):
         for name in order:
             if sum(times[name]) < PATIENCE:
                 times[name].append(_turn(runners[name], calls[name]))
-        order.reverse()  # so that none always follows the same rival
+        order.reverse()  # so that none always follows the same one
     return {name: min(times[name]) / calls[name] for name in runners}

@@ -58,10 +58,10 @@ def _along(formula: Formula, axis: int | None) -> Function:
 PARTS = {"min_thread_terms": 1, "min_lane_terms": 8, "reduce_grain": 16, "thread_grain": 64}
 BUSY = {"reduce_groups": 2, **WIDE}
 
-#: For every reducer: its states are merged within a team, and by a second launch.
+#: For every reducer: its states are merged within a subgroup, and by a second launch.
 MERGES = (*EACH_DTYPE, Trial((700, 12), limits=PARTS))
 
-#: Each shape of team and each way to load, by axis.
+#: Each shape of subgroup and each way to load, by axis.
 PLANS = {
     0: (
         Trial((700, 3), limits=PARTS),
@@ -82,7 +82,7 @@ TERMS = uniform(0.5, 4)
 
 
 def _trials(name: str, axis: int | None) -> tuple[Trial, ...]:
-    """Teams differ between states that are cheap and costly to merge, and not otherwise."""
+    """Subgroups differ between states that are cheap and costly to merge, and not otherwise."""
     return (
         *(MERGES if axis == 0 else EACH_DTYPE),
         *(PLANS[axis] if name in ("sum", "var", "logsumexp") else ()),

@@ -1,27 +1,25 @@
-"""`patch` and `unpatch`. A new kind of layer is a module here, with its record in `SWAPS`."""
+"""`patch` and `unpatch`.
+
+There are two moves, and neither guesses. A method that `table.py` lists is replaced whole. Any
+other method runs its own code, in which the ops that the table lists are ours: see `rebind.py`.
+"""
 
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from functools import cache
 
 from mlx.nn.layers.base import Module
 
 from mlx_axpby import _ext
 from mlx_axpby._arguments import wrong_type
 from mlx_axpby._info import on_gpu
-from mlx_axpby._patch.classes import set_classes, swapped_class, swaps_of
-from mlx_axpby._patch.embedding import EMBEDDING
-from mlx_axpby._patch.linear import LINEAR
-from mlx_axpby._patch.lora import LORA
-from mlx_axpby._patch.mlp import MLP
-from mlx_axpby._patch.norm import NORM
+from mlx_axpby._patch import classes
+from mlx_axpby._patch.rebind import reached_by
 from mlx_axpby._patch.report import Entry, Report
-from mlx_axpby._patch.rope import ROPE
-from mlx_axpby._patch.swap import Swap, original_class
-from mlx_axpby._patch.trial import try_swap
-
-KINDS = ("lora", "norm", "rope", "mlp", "embedding", "linear")
-#: Each method of a layer goes to the first that concerns the layer and does not leave it.
-SWAPS = (LORA, EMBEDDING, MLP, NORM, ROPE, *LINEAR)
+from mlx_axpby._patch.swap import Function, Swap, dtype_of, known_as, width_of
+from mlx_axpby._patch.table import KINDS as KINDS
+from mlx_axpby._patch.table import SWAPS
+from mlx_axpby._patch.trial import as_reason, try_swap
 
 SKIPPED = "skipped"
 UNMEASURED = "not timed on Metal, and not sure to move fewer bytes there"
@@ -32,7 +30,8 @@ def patch(model: Module, *, skip: Iterable[str] = (), unmeasured: bool = False) 
 
     Call it after LoRA layers are added and the rest is frozen, and before the step is compiled.
     Calling it again is harmless. Parameters keep their names, shapes, dtypes and values, and no
-    class is changed. A bfloat16 model's LoRA products become bfloat16: see ``lora``.
+    class is changed. A layer computes what it did before, up to rounding. A bfloat16 model's LoRA
+    matmuls become bfloat16: see ``lora``.
 
     ``skip`` names kinds to leave: ``"lora"``, ``"norm"``, ``"rope"``, ``"mlp"``, ``"embedding"``
     or ``"linear"``. On Metal, only what is sure to move fewer bytes is swapped, unless
@@ -49,38 +48,23 @@ def patch(model: Module, *, skip: Iterable[str] = (), unmeasured: bool = False) 
       linear: left layers.0: skipped
     """
     layers = _layers("patch", model)
-    skipped = _to_kinds(skip)
-    verdicts: dict[tuple[object, ...], str | None] = {}
-
-    def reason_to_leave(swap: Swap, layer: Module) -> str | None:
-        if swap.kind in skipped:
-            return SKIPPED
-        if reason := swap.objection(layer):
-            return reason
-        if on_metal() and not (swap.leaner or unmeasured):
-            return UNMEASURED
-        specimen = swap.specimen(layer)
-        key = (swap, type(layer), swap.describe(layer), specimen.input.shape, specimen.input.dtype)
-        if key not in verdicts:
-            verdicts[key] = after_trial(type(layer).__name__, try_swap(swap, specimen))
-        return verdicts[key]
+    judge = _Judge(_to_kinds(skip), unmeasured)
+    entries, chosen = [], []
+    for path, layer in layers:
+        swaps = list(classes.swaps_of(layer))
+        for swap, reason in judge.verdicts(layer, swaps):
+            entries.append(Entry(swap.kind, path, not reason, reason or swap.note_on(layer)))
+        chosen.append(tuple(sorted(swaps, key=SWAPS.index)))
 
     # Nothing changes until every decision is made.
-    entries, changes = [], []
-    for path, layer in layers:
-        before = swaps_of(layer)
-        chosen = {swap.method: swap for swap in before}
-        for swap in SWAPS:
-            if swap in before:
-                entries.append(Entry(swap.kind, path, True, swap.describe(layer)))
-            elif swap.method not in chosen and swap.concerns(layer):
-                reason = reason_to_leave(swap, layer)
-                entries.append(Entry(swap.kind, path, not reason, reason or swap.describe(layer)))
-                chosen |= {} if reason else {swap.method: swap}
-        if len(chosen) > len(before):
-            swaps = tuple(chosen.values())
-            changes.append((layer, swapped_class(swaps, original_class(layer), on_gpu())))
-    set_classes(changes)
+    changes = []
+    for (path, layer), its_swaps in zip(layers, chosen, strict=True):
+        original = classes.original_class(layer)
+        is_repeated = any(map(str.isdigit, path.split(".")))
+        is_entry = any(chosen) and not is_repeated and classes.takes_cache(original)
+        if its_swaps != classes.swaps_of(layer) or (is_entry and type(layer) is original):
+            changes.append((layer, classes.patched_class(original, its_swaps, is_entry)))
+    classes.set_classes(changes)
     return Report(tuple(entries))
 
 
@@ -90,28 +74,65 @@ def unpatch(model: Module) -> None:
     With the same parameters, the model gives the same bits as before. A function that was
     compiled in the meantime keeps what it traced.
     """
-    layers = _layers("unpatch", model)
-    set_classes([(layer, original_class(layer)) for _, layer in layers if swaps_of(layer)])
+    changes = [(layer, classes.original_class(layer)) for _, layer in _layers("unpatch", model)]
+    classes.set_classes([(layer, cls) for layer, cls in changes if cls is not type(layer)])
 
 
 def on_metal() -> bool:
     return _ext._gpu() == "metal" and on_gpu()
 
 
-def as_reason(failure: str) -> str:
-    return (
-        f"ours fails on this device ({failure}). Please report that, with the output of "
-        "`python -m mlx_axpby check --json`"
-    )
+class _Judge:
+    """The decisions of one call of `patch`. Layers that are alike share a trial."""
+
+    def __init__(self, skipped: list[str], unmeasured: bool) -> None:
+        self.skipped, self.unmeasured = skipped, unmeasured
+        self.known_functions = cache(_known_functions)
+        self.trials: dict[tuple[object, ...], str | None] = {}
+
+    def verdicts(self, layer: Module, chosen: list[Swap]) -> Iterator[tuple[Swap, str | None]]:
+        """Each swap that concerns the layer, with the reason to leave it. Adds to `chosen`."""
+        known = self.known_functions(classes.original_class(layer), tuple(layer))
+        for swap in SWAPS:
+            theirs = [known[name] for name in swap.replaces if name in known]
+            if swap in chosen:
+                yield swap, None
+            elif not swap.is_wanted() or any({*swap.replaces} & {*s.replaces} for s in chosen):
+                continue
+            elif theirs or swap.resembles(layer):
+                reason = self.reason_to_leave(swap, layer, theirs)
+                chosen += [] if reason else [swap]
+                yield swap, reason
+
+    def reason_to_leave(self, swap: Swap, layer: Module, theirs: list[Function]) -> str | None:
+        name = type(layer).__name__
+        if swap.make is None:
+            return swap.note_on(layer)
+        if swap.kind in self.skipped:
+            return SKIPPED
+        if reason := swap.objection(layer):
+            return reason
+        if not theirs:
+            return f"{type(layer).__module__}.{name} runs code that we do not know"
+        if any(held is function for held in vars(layer).values() for function in theirs):
+            return f"{name} holds the function in an attribute too, and may compare the two"
+        if on_metal() and not (swap.saves_memory or self.unmeasured):
+            return UNMEASURED
+        key = (swap, *theirs, swap.note_on(layer), dtype_of(layer), width_of(layer))
+        if key not in self.trials:
+            failure = next(filter(None, (try_swap(swap, each, layer) for each in theirs)), None)
+            self.trials[key] = failure and as_reason(failure)
+            if failure:
+                message = f"[patch] {name} is left as it is: {self.trials[key]}."
+                warnings.warn(message, RuntimeWarning, stacklevel=4)
+        return self.trials[key]
 
 
-def after_trial(name: str, disagreement: str | None) -> str | None:
-    """The reason to keep what was tried, if there is one. That is also a warning."""
-    if disagreement is None:
-        return None
-    reason = as_reason(disagreement)
-    warnings.warn(f"[patch] {name} is left as it is: {reason}.", RuntimeWarning, stacklevel=4)
-    return reason
+def _known_functions(cls: type, children: tuple[str, ...]) -> dict[str | None, Function]:
+    """By name: the methods of a class, and the functions that they may call."""
+    ends = {name for swap in SWAPS if swap.make for name in swap.replaces}
+    methods = classes.methods_of(cls).values()
+    return {known_as(f): f for method in methods for f in reached_by(method, ends, children)}
 
 
 def _layers(op: str, model: object) -> list[tuple[str, Module]]:

@@ -1,59 +1,91 @@
-"""A layer is swapped by giving it a subclass of its class, which has other methods.
+"""A layer is patched by giving it a subclass of its class, which has other methods.
 
 The layer stays the same object with the same contents, so its parameters, what is frozen, and
 every reference to it are untouched, and `isinstance` says what it said.
 """
 
-from collections.abc import Callable
-from functools import cache
+import inspect
+from functools import cache, wraps
+from types import FunctionType
 from typing import Any
 
 from mlx.nn.layers.base import Module
 
-from mlx_axpby._patch.swap import Swap
+from mlx_axpby import _ext
+from mlx_axpby._info import on_gpu
+from mlx_axpby._patch.rebind import View
+from mlx_axpby._patch.swap import Function, Swap
+from mlx_axpby._patch.table import SWAPS
 
 
-def _unless_generating(ours: Callable[..., Any], original: type) -> Callable[..., Any]:
-    """On a GPU a token of generation is bound by the host, where MLX's ops cost less than ours.
-
-    Its axis of positions has length 1, and comes before or after that of the heads. This runs
-    hundreds of times for a token, so it calls no helper and packs no arguments that it need not.
-    """
-
-    def plain(layer: Module, x: Any) -> Any:
-        generates = not layer._training and 1 in getattr(x, "shape", ())[1:-1]
-        return (original.__call__ if generates else ours)(layer, x)
-
-    def with_options(layer: Module, *args: Any, **kwargs: Any) -> Any:
-        generates = not layer._training and args and 1 in args[0].shape[1:-1]
-        return (original.__call__ if generates else ours)(layer, *args, **kwargs)
-
-    return plain if ours.__code__.co_argcount == 2 else with_options
-
-
-@cache
-def swapped_class(swaps: tuple[Swap, ...], original: type, for_gpu: bool = False) -> type:
-    def reduce(layer: Module, protocol: int) -> tuple[Any, ...]:
-        # For pickle, which would look for this class by its name, and find the original.
-        return (_new_layer, (swaps, original, for_gpu), *object.__reduce_ex__(layer, protocol)[2:])
-
-    members: dict[str, Any] = {"__reduce_ex__": reduce, "_axpby_swaps": swaps}
-    for swap in swaps:
-        wraps = for_gpu and not swap.handles_generation
-        members[swap.method] = _unless_generating(swap.call, original) if wraps else swap.call
-    # Generation is bound by the host, so a `call` reads these and calls no helper.
-    members |= {"_axpby_original": original, "_axpby_for_gpu": for_gpu}
-    return type(original.__name__, (original,), {"__module__": __name__, **members})
-
-
-def _new_layer(swaps: tuple[Swap, ...], original: type, for_gpu: bool = False) -> Module:
-    layer: Module = dict.__new__(swapped_class(swaps, original, for_gpu))
-    return layer
+def original_class(layer: Module) -> type:
+    original: type = vars(type(layer)).get("_axpby_original", type(layer))
+    return original
 
 
 def swaps_of(layer: Module) -> tuple[Swap, ...]:
     swaps: tuple[Swap, ...] = vars(type(layer)).get("_axpby_swaps", ())
     return swaps
+
+
+def methods_of(cls: type) -> dict[str, Function]:
+    """Those that a forward pass may call."""
+    members = {name: m for base in reversed(cls.__mro__) for name, m in vars(base).items()}
+    return {
+        name: member
+        for name, member in members.items()
+        if isinstance(member, FunctionType) and name not in vars(Module)
+    }
+
+
+def takes_cache(cls: type) -> bool:
+    call = methods_of(cls).get("__call__")
+    return call is not None and "cache" in inspect.signature(call).parameters
+
+
+def _stock_when_generating(ours: Function, theirs: Function) -> Function:
+    """On a GPU, generation is bound by the host, where MLX's ops cost less than ours."""
+    place = list(inspect.signature(theirs).parameters).index("cache")
+
+    @wraps(theirs)
+    def call(*args: Any, **keywords: Any) -> Any:
+        given = args[place] if place < len(args) else keywords.get("cache")
+        caches = given if isinstance(given, list) else [given]
+        if all(each is None for each in caches) or not on_gpu():
+            return ours(*args, **keywords)
+        before = _ext._run_stock_methods(True)
+        try:
+            return theirs(*args, **keywords)
+        finally:
+            _ext._run_stock_methods(before)
+
+    return call
+
+
+@cache
+def patched_class(original: type, swaps: tuple[Swap, ...], is_entry: bool) -> type:
+    """With `is_entry`, a call with a cache is taken for generation."""
+
+    def reduce(layer: Module, protocol: int) -> tuple[Any, ...]:
+        # For pickle, which would look for this class by its name, and find the original.
+        recipe = (original, tuple(map(SWAPS.index, swaps)), is_entry)
+        return (_new_layer, recipe, *object.__reduce_ex__(layer, protocol)[2:])
+
+    view = View({name: swap for swap in swaps for name in swap.replaces})
+    members: dict[str, Any] = {"_axpby_original": original, "_axpby_swaps": swaps}
+    members |= {"__reduce_ex__": reduce, "__module__": original.__module__}
+    for name, theirs in methods_of(original).items():
+        ours = view(theirs)
+        if is_entry and name == "__call__":
+            ours = _stock_when_generating(ours, theirs)
+        if ours is not theirs:
+            members[name] = _ext._patched_method(original, name, theirs, ours)
+    return type(original.__name__, (original,), members)
+
+
+def _new_layer(original: type, places: tuple[int, ...], is_entry: bool) -> Module:
+    layer: Module = dict.__new__(patched_class(original, tuple(SWAPS[i] for i in places), is_entry))
+    return layer
 
 
 def set_classes(changes: list[tuple[Module, type]]) -> None:

@@ -1,14 +1,7 @@
 """Layers whose time is in matmuls: dense and quantized linear layers, tied heads, and attention.
 
-On a GPU MLX's dense matmul is the fastest, and on Metal so is its quantized one. Those layers are
-then no concern of ours, and the report does not list them.
+On a GPU MLX's dense matmul is the fastest, and on Metal so is its quantized one.
 """
-
-import copy
-from collections.abc import Callable
-from functools import cache, partial
-from types import FunctionType
-from typing import Any
 
 import mlx.core as mx
 from mlx.nn.layers.base import Module
@@ -20,91 +13,30 @@ from mlx_axpby import _blas, _ext
 from mlx_axpby._attention import attention
 from mlx_axpby._ext import addmm, matmul, quantized_matmul
 from mlx_axpby._info import on_gpu
-from mlx_axpby._patch import lora
-from mlx_axpby._patch.swap import (
-    Specimen,
-    Swap,
-    foreign_call,
-    mx_with_fast,
-    names_in,
-    noise,
-    with_globals,
-)
+from mlx_axpby._patch.swap import Function, Sample, Swap, dtype_of, noise, specimen
 
 #: With fewer rows, a GPU is left to MLX's quantized kernels.
 FEW_ROWS = _ext._limit("min_rows_to_dequantize")
-#: The most elements that a token of generation is taken to have. Reading a shape costs more.
-TOKEN_SIZE = 1 << 15
-ATTENTION = "scaled_dot_product_attention"
-WITH_OUR_ATTENTION = mx_with_fast(ATTENTION, attention)
+BY_THE_BLAS = "matmuls by the BLAS, with float32 sums"
 
 
-def dense(layer: Module, x: mx.array) -> mx.array:
-    weight = layer["weight"].T
-    return addmm(layer["bias"], x, weight) if "bias" in layer else matmul(x, weight)
+def dense(self: Module, x: mx.array) -> mx.array:
+    weight = self["weight"].T  # [in, out]
+    return addmm(self["bias"], x, weight) if "bias" in self else matmul(x, weight)
 
 
-def dense_head(layer: Module, x: mx.array) -> mx.array:
-    return matmul(x, layer["weight"].T)
+def dense_head(self: Module, x: mx.array) -> mx.array:
+    return matmul(x, self.weight.T)
 
 
-def quantized(layer: Module, x: mx.array, adds_bias: bool = True) -> mx.array:
-    """Generation on a GPU is bound by the host, where MLX's call is the cheaper way to its kernels.
-
-    Passing no keywords pays for the choice.
-    """
-    generates = not layer._training and x.size <= TOKEN_SIZE and layer._axpby_for_gpu
-    multiply: Callable[..., mx.array] = mx.quantized_matmul if generates else quantized_matmul
-    y = multiply(
-        x,
-        layer["weight"],
-        layer["scales"],
-        layer.get("biases"),
-        True,
-        layer.group_size,
-        layer.bits,
-        layer.mode,
-    )
-    return y + layer["bias"] if "bias" in layer and adds_bias else y
+def quantized_head(self: Module, x: mx.array) -> mx.array:
+    tables = self["weight"], self["scales"], self.get("biases")
+    return quantized_matmul(x, *tables, True, self.group_size, self.bits, self.mode)
 
 
-def quantized_head(layer: Module, x: mx.array) -> mx.array:
-    return quantized(layer, x, adds_bias=False)
-
-
-def adapted(layer: Module, x: mx.array) -> Any:
-    """`LoRALinear` in mlx-lm's own arithmetic, for a layer that the "lora" kind has left."""
-    base = layer.linear(x)
-    update = matmul(matmul(layer.dropout(x), layer.lora_a), layer.lora_b)
-    return base + (layer.scale * update).astype(x.dtype)
-
-
-@cache
-def with_our_attention(function: Any) -> Callable[..., Any] | None:
-    """None unless it calls MLX's attention, itself or through mlx-lm's function of that name."""
-    if ATTENTION not in names_in(function):
-        return None
-    replaced: dict[str, Any] = {}
-    if "fast" in names_in(function) and function.__globals__.get("mx") is mx:
-        replaced["mx"] = WITH_OUR_ATTENTION
-    helper = function.__globals__.get(ATTENTION)
-    if isinstance(helper, FunctionType) and helper is not function:
-        replaced |= {ATTENTION: ours} if (ours := with_our_attention(helper)) else {}
-    return with_globals(function, replaced) if replaced else None
-
-
-def attend(layer: Module, *args: Any, **kwargs: Any) -> Any:
-    function = layer._axpby_original.__call__
-    return (with_our_attention(function) or function)(layer, *args, **kwargs)
-
-
-class Attention(Module):
-    """Stands in for any layer of attention in the trial, since only the op in it changes."""
-
-    def __call__(self, x: mx.array) -> mx.array:
-        return mx.fast.scaled_dot_product_attention(
-            x, x[:, :2], x[:, 2:], scale=0.25, mask="causal"
-        )
+def quantized(self: Module, x: mx.array) -> mx.array:
+    y = quantized_head(self, x)
+    return y + self["bias"] if "bias" in self else y
 
 
 def on_cpu() -> bool:
@@ -122,92 +54,57 @@ def missing_blas(layer: Module) -> str | None:
     return _blas.load() or None
 
 
-def dense_specimen(layer: Module) -> Specimen:
-    small, dtype = copy.copy(layer), layer.weight.dtype
-    small.weight = noise(1, 24, 32, dtype=dtype)
-    if "bias" in layer:
-        small.bias = noise(2, 24, dtype=layer.bias.dtype)
-    return Specimen(small, noise(3, 2, 8, 32, dtype=dtype))
+def dense_sample(layer: Module) -> Sample:
+    shapes = [(2, 8, 32), (24, 32), (24,)]
+    inputs = [noise(seed, *shape, dtype=dtype_of(layer)) for seed, shape in enumerate(shapes, 1)]
+    return lambda f, x, weight, bias: f(specimen(weight=weight, bias=bias), x), inputs
 
 
-def quantized_specimen(layer: Module) -> Specimen:
-    """With enough rows to dequantize. Its gradient is that of the input alone."""
-    small, dtype = copy.copy(layer), lora.dtype_of(layer)
-    tables = mx.quantize(noise(1, 128, 256, dtype=dtype), layer.group_size, layer.bits, layer.mode)
-    dict.update(small, zip(["weight", "scales", "biases"], tables, strict=False))
-    if "bias" in layer:
-        small.bias = noise(2, 128, dtype=layer.bias.dtype)
-    return Specimen(small, noise(3, 1, FEW_ROWS, 256, dtype=dtype), trains=False)
+def quantized_sample(layer: Module) -> Sample:
+    """With enough rows to dequantize."""
+    dtype = dtype_of(layer)
+    options = {name: getattr(layer, name) for name in ("group_size", "bits", "mode")}
+    tables = mx.quantize(noise(1, 128, 256, dtype=dtype), **options)
+    small = specimen(**options, **dict(zip(["weight", "scales", "biases"], tables, strict=False)))
+    return lambda f, x: f(small, x), [noise(2, 1, FEW_ROWS, 256, dtype=dtype)]
 
 
-def describe_quantized(layer: Module) -> str:
+def quantized_note(layer: Module) -> str:
     way = "a tile at a time for the BLAS" if on_cpu() else "one at a time for a dense matmul"
-    return f"{layer.bits}-bit {layer.mode} weights, dequantized {way}"
+    weights = f"{layer.bits}-bit {layer.mode} weights in groups of {layer.group_size}"
+    return f"{weights}, dequantized {way}"
 
 
-def of_class(cls: type, method: str, call: Callable[..., mx.array], is_dense: bool) -> Swap:
+def attention_sample(layer: Module) -> Sample:
+    x = noise(1, 2, 4, 8, 16, dtype=dtype_of(layer))  # [B, H, T, D]
+    return lambda f, x: f(x, x[:, :2], x[:, 2:], scale=0.25, mask="causal"), [x]
+
+
+def method_swap(cls: type, method: str, ours: Function, is_dense: bool) -> Swap:
     return Swap(
         kind="linear",
-        method=method,
-        concerns=partial(is_concerned, cls, on_cpu if is_dense else dequantizing_gains),
-        objection=partial(objection, f"{cls.__module__}.{cls.__name__}", method),
-        call=call,
-        specimen=dense_specimen if is_dense else quantized_specimen,
-        describe=describe_dense if is_dense else describe_quantized,
-        leaner=False,
-        handles_generation=True,
+        replaces=(f"{cls.__module__}.{cls.__name__}.{method}",),
+        note=BY_THE_BLAS if is_dense else quantized_note,
+        make=lambda _: ours,
+        sample=dense_sample if is_dense else quantized_sample,
+        is_wanted=on_cpu if is_dense else dequantizing_gains,
+        objection=missing_blas,
+        resembles=lambda layer: isinstance(layer, cls),
     )
 
 
-def is_concerned(cls: type, gains: Callable[[], bool], layer: Module) -> bool:
-    return isinstance(layer, cls) and gains()
-
-
-def objection(known: str, method: str, layer: Module) -> str | None:
-    return foreign_call(layer, known, method) or missing_blas(layer)
-
-
-def describe_dense(layer: Module) -> str:
-    return "matmuls by the BLAS, with float32 sums"
-
-
-def has_adapters(layer: Module) -> bool:
-    return on_cpu() and lora.concerns(layer)
-
-
-def attends(layer: Module) -> bool:
-    return on_cpu() and with_our_attention(type(layer).__call__) is not None
-
-
-def attention_specimen(layer: Module) -> Specimen:
-    return Specimen(Attention(), noise(1, 2, 4, 8, 16))  # type: ignore[no-untyped-call]
-
-
-def describe_attention(layer: Module) -> str:
-    return "attention's matmuls by the BLAS"
-
-
-LINEAR = (
-    of_class(Linear, "__call__", dense, True),
-    of_class(Embedding, "as_linear", dense_head, True),
-    of_class(QuantizedLinear, "__call__", quantized, False),
-    of_class(QuantizedEmbedding, "as_linear", quantized_head, False),
+SWAPS = (
+    method_swap(Linear, "__call__", dense, True),
+    method_swap(Embedding, "as_linear", dense_head, True),
+    method_swap(QuantizedLinear, "__call__", quantized, False),
+    method_swap(QuantizedEmbedding, "as_linear", quantized_head, False),
     Swap(
         kind="linear",
-        concerns=has_adapters,
-        objection=partial(objection, lora.KNOWN, "__call__"),
-        call=adapted,
-        specimen=lora.specimen,
-        describe=describe_dense,
-        leaner=False,
-    ),
-    Swap(
-        kind="linear",
-        concerns=attends,
+        replaces=("mlx.core.fast.scaled_dot_product_attention",),
+        note="attention's matmuls by the BLAS",
+        make=lambda _: attention,
+        sample=attention_sample,
+        is_wanted=on_cpu,
         objection=missing_blas,
-        call=attend,
-        specimen=attention_specimen,
-        describe=describe_attention,
-        leaner=False,
     ),
 )

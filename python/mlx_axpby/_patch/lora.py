@@ -1,86 +1,123 @@
-"""mlx-lm's `LoRALinear`, on dense or quantized weights."""
+"""The LoRA layers of mlx-lm, which mlx-lm-lora uses too, and of mlx-vlm."""
 
-import copy
+from collections.abc import Iterator
+from functools import partial
+from operator import attrgetter
 from typing import Any
 
 import mlx.core as mx
 from mlx.nn.layers.base import Module
+from mlx.nn.layers.dropout import Dropout
+from mlx.nn.layers.linear import Linear
+from mlx.nn.layers.quantized import QuantizedLinear
 
 from mlx_axpby import _ext
 from mlx_axpby._info import on_gpu
 from mlx_axpby._lora import factors, lora
-from mlx_axpby._patch.swap import Specimen, Swap, foreign_call, noise
+from mlx_axpby._patch.linear import BY_THE_BLAS, missing_blas, on_cpu
+from mlx_axpby._patch.swap import Function, Sample, Swap, dtype_of, known_as, noise, specimen
 
-KNOWN = "mlx_lm.tuner.lora.LoRALinear"
-#: Base layers that are known to treat each row alone.
-ROW_WISE = ["mlx.nn.layers.linear.Linear", "mlx.nn.layers.quantized.QuantizedLinear"]
+#: For the attributes that hold the base layer, A and B: the classes that call them so.
+CLASSES = {
+    ("linear", "lora_a", "lora_b"): (
+        "mlx_lm.tuner.lora.LoRALinear",
+        "mlx_vlm.trainer.peft.lora_layers.LoRALinear",
+    ),
+    ("original_layer", "A", "B"): ("mlx_vlm.trainer.peft.lora.LoRaLayer",),
+}
+ROW_WISE = {f"{c.__module__}.{c.__name__}.__call__" for c in (Linear, QuantizedLinear, Dropout)}
 
 
-def call(layer: Module, x: mx.array) -> mx.array:
-    """`ax.lora`, with the sum made inside the second product.
+def is_row_wise(layer: object) -> bool:
+    cls = getattr(layer, "_axpby_original", type(layer))
+    return known_as(cls.__call__) in ROW_WISE
 
-    MLX would reshape around each product, and short steps are bound by the number of primitives.
+
+def in_bfloat16(parts: Function, theirs: Function) -> Function:
+    """`ax.lora`, with the sum made inside the second matmul.
+
+    MLX would reshape around each matmul, and short steps are bound by the number of primitives.
     Each branch has its own reshape of `x`. Then the gradients of all that read it meet in one chain
     of sums, which `mx.compile` makes one pass.
     """
-    if not _ext._has_fixed_shape(x):  # a reshape would keep the first shape that it saw
-        return lora(layer.dropout(x), layer.linear(x), layer.lora_a, layer.lora_b, layer.scale)
-    # On a GPU ours run MLX's kernels too, so MLX's calls spare the host a step.
-    ops: Any = mx if on_gpu() else _ext
-    base = layer.linear(x.reshape(-1, x.shape[-1]))
-    rows = layer.dropout(x.reshape(-1, x.shape[-1]))
-    down, up = factors(rows, layer.lora_a, layer.lora_b, layer.scale, base.dtype, ops.matmul)
-    result: mx.array = ops.addmm(base, down, up)
-    return result.astype(base.dtype).reshape(*x.shape[:-1], base.shape[-1])
+
+    def on_rows(layer: Any, x: mx.array) -> Any:
+        if is_row_wise(layer):
+            return layer(x.reshape(-1, x.shape[-1]))
+        y = layer(x)
+        return y.reshape(-1, y.shape[-1])
+
+    def call(self: Module, x: mx.array) -> Any:
+        linear, a, b = parts(self)  # a: [in, r], b: [r, out]
+        if not _ext._has_fixed_shape(x):  # a reshape would keep the first shape that it saw
+            base = linear(x)
+            return lora(self.dropout(x), base, a, b, self.scale)
+        # On a GPU ours run MLX's kernels too, so MLX's calls spare the host a step.
+        ops: Any = mx if on_gpu() else _ext
+        base = on_rows(linear, x)  # [rows, out]
+        down, up = factors(on_rows(self.dropout, x), a, b, self.scale, base.dtype, ops.matmul)
+        result = ops.addmm(base, down, up).astype(mx.result_type(base, x))
+        return result.reshape(*x.shape[:-1], base.shape[-1])
+
+    return call
 
 
-def dtype_of(linear: Module) -> mx.Dtype:
-    """That of a linear layer, which its input is likely to have.
+def in_float32(parts: Function, theirs: Function) -> Function:
+    """Their arithmetic with our matmuls, for a layer that the "lora" kind has left."""
 
-    The block-scaled formats have no float array. Their models are bfloat16 as a rule.
-    """
-    dtypes = (linear[key].dtype for key in ("weight", "scales") if key in linear)
-    return next((dtype for dtype in dtypes if mx.issubdtype(dtype, mx.floating)), mx.bfloat16)
+    def call(self: Module, x: mx.array) -> Any:
+        linear, a, b = parts(self)
+        base = linear(x)
+        update = _ext.matmul(_ext.matmul(self.dropout(x), a), b)
+        return base + (self.scale * update).astype(x.dtype)
 
-
-def concerns(layer: Module) -> bool:
-    return "lora_a" in layer
-
-
-def objection(layer: Module) -> str | None:
-    if reason := foreign_call(layer, KNOWN):
-        return reason
-    if all(foreign_call(layer.linear, known) for known in ROW_WISE):
-        return f"its base layer, {type(layer.linear).__name__}, has a __call__ of its own"
-    if dtype_of(layer.linear) == mx.float16:
-        return "float16 keeps float32 products, which leaves nothing to save"
-    return None
+    return call
 
 
-def describe(layer: Module) -> str:
-    if dtype_of(layer.linear) == mx.bfloat16:
-        return 'bfloat16 products with float32 sums, not float32 products (skip "lora" for those)'
-    return "the same products, in fewer passes"
+def swaps_for(names: tuple[str, str, str], classes: tuple[str, ...]) -> Iterator[Swap]:
+    parts = attrgetter(*names)
+
+    def base_dtype(layer: Module) -> mx.Dtype:
+        base = layer.get(names[0])
+        return dtype_of(base if isinstance(base, Module) else layer)
+
+    def note(layer: Module) -> str:
+        if base_dtype(layer) == mx.bfloat16:
+            return 'bfloat16 matmuls with float32 sums, not float32 matmuls (skip "lora" for those)'
+        return "the same matmuls, in fewer passes"
+
+    def objection(layer: Module) -> str | None:
+        is_half = base_dtype(layer) == mx.float16
+        return "float16 keeps float32 matmuls, which leaves nothing to save" if is_half else None
+
+    def sample(layer: Module) -> Sample:
+        """With a dropout that is the same at each call, and a B that is not zero."""
+        dtype, adapters = base_dtype(layer), parts(layer)[1].dtype
+        weight, kept = noise(1, 32, 16, dtype=dtype), noise(2, 32) > 0
+
+        def call(f: Function, x: mx.array, *factors: mx.array) -> Any:
+            held = dict(zip(names, [lambda x: x @ weight, *factors], strict=True))
+            return f(specimen(dropout=lambda x: x * kept, scale=0.25, **held), x)
+
+        x = noise(3, 2, 8, 32, dtype=dtype)
+        return call, [x, noise(4, 32, 8, dtype=adapters), noise(5, 8, 16, dtype=adapters)]
+
+    swap = partial(Swap, replaces=tuple(f"{name}.__call__" for name in classes), sample=sample)
+    yield swap(
+        kind="lora",
+        note=note,
+        make=partial(in_bfloat16, parts),
+        saves_memory=True,
+        objection=objection,
+        resembles=lambda layer: {*names[1:]} <= layer.keys() and hasattr(layer, "scale"),
+    )
+    yield swap(
+        kind="linear",
+        note=BY_THE_BLAS,
+        make=partial(in_float32, parts),
+        is_wanted=on_cpu,
+        objection=missing_blas,
+    )
 
 
-def specimen(layer: Module) -> Specimen:
-    """With a dropout that is the same at each call, and a `lora_b` that is not zero."""
-    dtype = dtype_of(layer.linear)
-    weight, mask = noise(1, 32, 16, dtype=dtype), noise(2, 32) > 0
-    small = copy.copy(layer)
-    small.linear = lambda x: x @ weight
-    small.dropout = lambda x: x * mask
-    small.lora_a = noise(3, 32, 8, dtype=layer.lora_a.dtype)
-    small.lora_b = noise(4, 8, 16, dtype=layer.lora_b.dtype) / 64
-    return Specimen(small, noise(5, 2, 8, 32, dtype=dtype))
-
-
-LORA = Swap(
-    kind="lora",
-    concerns=concerns,
-    objection=objection,
-    call=call,
-    specimen=specimen,
-    describe=describe,
-    leaner=True,
-)
+SWAPS = tuple(swap for entry in CLASSES.items() for swap in swaps_for(*entry))

@@ -22,9 +22,8 @@ class Report:
     def swapped(self) -> dict[str, list[str]]:
         """For each kind that was swapped, the paths of its layers."""
         paths = defaultdict(list)
-        for entry in self.entries:
-            if entry.swapped:
-                paths[entry.kind].append(entry.path)
+        for kind, path in dict.fromkeys((e.kind, e.path) for e in self.entries if e.swapped):
+            paths[kind].append(path)
         return dict(paths)
 
     @property

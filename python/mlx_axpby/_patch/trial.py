@@ -2,13 +2,14 @@
 
 import re
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import mlx.core as mx
+from mlx.nn.layers.base import Module
 from mlx.utils import tree_flatten
 
-from mlx_axpby._patch.classes import swapped_class
-from mlx_axpby._patch.swap import Specimen, Swap, noise, original_class
+from mlx_axpby._patch.swap import Function, Swap, noise
 
 #: The error allowed, as a share of the norm and in epsilons of the narrowest type at hand. Both
 #: sides round a few times.
@@ -43,22 +44,25 @@ def disagreement(theirs: Callable[[], Any], ours: Callable[[], Any]) -> str | No
     return None
 
 
-def try_swap(swap: Swap, specimen: Specimen) -> str | None:
-    """Compares the result and every gradient."""
-    layer = specimen.layer
-    inputs = {"parameters": layer.parameters() if specimen.trains else {}}
-    if mx.issubdtype(specimen.input.dtype, mx.floating):
-        inputs["input"] = specimen.input
+def try_swap(swap: Swap, theirs: Function, layer: Module) -> str | None:
+    """Compares the result and every gradient, on a sample. No code of the user's runs."""
+    assert swap.make
+    assert swap.sample
+    call, inputs = swap.sample(layer)
 
-    def project(inputs: dict[str, Any]) -> tuple[mx.array, mx.array]:
-        method = getattr(layer.update(inputs["parameters"]), swap.method)
-        result = method(inputs.get("input", specimen.input))
-        return (result * noise(0, *result.shape)).sum(), result
+    def run(function: Function) -> dict[str, Any]:
+        def project(inputs: list[mx.array]) -> tuple[mx.array, mx.array]:
+            result = call(function, *inputs)
+            return (result * noise(0, *result.shape)).sum(), result
 
-    def run(cls: type) -> dict[str, Any]:
-        object.__setattr__(layer, "__class__", cls)
         (_, result), gradients = mx.value_and_grad(project)(inputs)
         return {"the result": result, "the gradient": gradients}
 
-    original = original_class(layer)
-    return disagreement(lambda: run(original), lambda: run(swapped_class((swap,), original)))
+    return disagreement(partial(run, theirs), partial(run, swap.make(theirs)))
+
+
+def as_reason(failure: str) -> str:
+    return (
+        f"ours fails on this device ({failure}). Please report that, with the output of "
+        "`python -m mlx_axpby check --json`"
+    )

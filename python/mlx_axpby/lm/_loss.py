@@ -1,14 +1,18 @@
 """The next-token loss of mlx-lm's trainer."""
 
+import warnings
 from collections.abc import Callable
-from functools import partial
+from functools import cache
+from typing import Any
 
 import mlx.core as mx
 
 from mlx_axpby._arguments import to_array
-from mlx_axpby._ext import cross_entropy
+from mlx_axpby._ext import _chunking_blocker, cross_entropy
 
 IGNORED = -100
+#: Logits of fewer bytes would be a single chunk on most GPUs.
+LARGE = 128 << 20
 
 
 def loss(
@@ -18,8 +22,8 @@ def loss(
 
     It replaces ``mlx_lm.tuner.trainer.default_loss``. ``batch`` holds rows of tokens. ``lengths``
     holds for each row the first and the last position that counts, both included. A batch in
-    which none counts gives 0. Large logits are made and used a chunk at a time, if the model's
-    head can be cut.
+    which none counts gives 0. Large logits are made and used a chunk at a time. If
+    ``chunking_blocker`` finds that they cannot be, a ``RuntimeWarning`` says so once.
 
     >>> uniform = lambda tokens: mx.zeros((*tokens.shape, 4))
     >>> ax.lm.loss(uniform, mx.array([[1, 2, 3, 0, 0]]), mx.array([[0, 2]]))
@@ -42,14 +46,30 @@ def loss_in_chunks(
     positions = mx.arange(1, batch.shape[1])
     counted = (positions >= lengths[:, :1]) & (positions <= lengths[:, 1:])
     targets = mx.where(counted, batch[:, 1:].astype(mx.int32), IGNORED)
-    mean = partial(
-        cross_entropy, model(batch[:, :-1]), targets, reduction="mean", ignore_index=IGNORED
-    )
-    try:
-        return mean(chunked=chunked), counted.sum()
-    except ValueError:  # The head cannot be cut. Any other fault raises again.
-        pass
-    return mean(), counted.sum()
+    logits = model(batch[:, :-1])  # [B, T, V], still lazy
+    blocker = chunking_blocker(logits)
+    if blocker and logits.nbytes >= LARGE:
+        _warn_once(f"[lm.loss] {blocker} prevents chunking, so the whole logits are held.")
+    options: Any = {"ignore_index": IGNORED, "chunked": blocker is None and chunked}
+    return cross_entropy(logits, targets, reduction="mean", **options), counted.sum()
+
+
+def chunking_blocker(logits: mx.array) -> str | None:
+    """What keeps a loss from taking these lazy logits with ``chunked``, or ``None``.
+
+    That is the name of an op between the LM head's matmul and the logits that mixes rows or is
+    unknown. Nothing is evaluated.
+
+    >>> logits = mx.ones((4, 8)) @ mx.ones((8, 100))
+    >>> ax.lm.chunking_blocker(mx.tanh(logits)), ax.lm.chunking_blocker(mx.cumsum(logits, 0))
+    (None, 'CumSum')
+    """
+    return _chunking_blocker(to_array("lm.chunking_blocker", "logits", logits))
+
+
+@cache
+def _warn_once(message: str) -> None:
+    warnings.warn(message, RuntimeWarning, stacklevel=4)
 
 
 def _to_integers(name: str, value: object) -> mx.array:

@@ -72,6 +72,7 @@ class Rehearsal:
             ): layer
             for layer in self.model.modules()
             if {swap.kind for swap in swaps_of(layer)} & {"norm", "embedding"}
+            and len(layer.modules()) == 1
             and "weight" in layer.trainable_parameters()
         }
         for layer in trained.values() if self.trains else ():

@@ -102,7 +102,7 @@ def test_equal_to_numpy(backend, set_limits, limits):
 
 #: The shapes of a table and its indices, and the axis. They reach every loop and kernel.
 PLANS = {
-    "slabs in a tile": ((37, 100), (37, 60), 1),
+    "slices in a tile": ((37, 100), (37, 60), 1),
     "few picks of long lanes": ((5, 301), (5, 3), 1),
     "many picks of long lanes": ((3, 300), (3, 1100), 1),
     "histogram": ((70,), (33000,), 0),

@@ -128,6 +128,7 @@ def test_types_are_promoted_as_in_mlx(backend, types):
         found, expected = ours(x, *vectors, EPS), theirs(x, *vectors, EPS)
         assert found.dtype == expected.dtype
         assert mx.allclose(found, expected, atol=1e-5)
+    assert ax.layer_norm(x, None, w, EPS).dtype == mx.fast.layer_norm(x, None, w, EPS).dtype
     gradients = mx.grad(lambda x, w: ax.rms_norm(x, w, EPS).sum(), (0, 1))(x, w)
     assert tuple(a.dtype for a in gradients) == types
 

@@ -110,8 +110,16 @@ def test_vmap_over_the_cotangent_alone(backend, out_axis):
         assert_close(found, expected)
 
 
+@pytest.mark.parametrize(("width", "copies"), [(4, 0), (3, 3)])
+def test_a_chunk_that_starts_off_16_bytes_is_copied(width, copies):
+    """MLX's matmul on CUDA can fail on it."""
+    hidden, weight = mx.random.normal((5, width)), mx.random.normal((width, 7))
+    mx.eval(hidden, weight)
+    assert primitives(ax.entropy(hidden @ weight, chunked=1))["Multiply"] == copies
+
+
 def test_shapeless_compilation_is_refused(backend):
-    with pytest.raises(ValueError, match=r"^\[entropy\] chunked cannot follow the new shapes"):
+    with pytest.raises(ValueError, match=r"^\[entropy\] .* chunked: shapeless compilation is in"):
         mx.compile(lambda h, w: ax.entropy(h @ w.T, chunked=4), shapeless=True)(*arguments())
     of_logits = mx.compile(lambda x: ax.entropy(x, chunked=4), shapeless=True)
     for logits in arguments():

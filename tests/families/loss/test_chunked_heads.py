@@ -216,9 +216,13 @@ OBSTACLES = {
 
 @pytest.mark.parametrize("name", OBSTACLES)
 @pytest.mark.parametrize("rows", [2, True])
-def test_what_cannot_be_cut_is_named(name, rows):
-    with pytest.raises(ValueError, match=rf"^\[entropy\] chunked cannot .*: {name} is in the way"):
-        ax.entropy(OBSTACLES[name](dense(parameters())), chunked=rows)
+def test_what_blocks_chunking_is_named(name, rows):
+    logits = OBSTACLES[name](dense(parameters()))
+    assert ax.lm.chunking_blocker(logits) == name
+    with pytest.raises(ValueError, match=rf"^\[entropy\] The logits cannot be chunked: {name} is"):
+        ax.entropy(logits, chunked=rows)
+    mx.eval(logits)
+    assert ax.lm.chunking_blocker(logits) is None
 
 
 @pytest.mark.parametrize("loss", LOSSES.values(), ids=LOSSES)
