@@ -87,7 +87,7 @@ def make_step(model: nn.Module, workload: Workload, ours: bool) -> Callable[[], 
     optimizer = ax.optimizers.AdamW(RATE, max_norm=max_norm) if ours else optim.AdamW(RATE)
     optimizer.init(model.trainable_parameters())
     batch = mx.random.randint(0, model.args.vocab_size, (workload.batch, workload.tokens + 1))
-    lengths = mx.array([[0, workload.tokens]] * workload.batch)
+    lengths = mx.array([[0, workload.tokens + 1]] * workload.batch)
     state = [model.state, optimizer.state, mx.random.state]
     mx.eval(state, batch)
 

@@ -63,7 +63,7 @@ def fine_tune(ours: bool, steps: int, tokens: int) -> None:
 
     @partial(mx.compile, inputs=state, outputs=state)
     def step(batch: mx.array) -> mx.array:
-        spans = mx.array([[0, tokens]] * BATCH)
+        spans = mx.array([[0, tokens + 1]] * BATCH)
         (value, _), grads = nn.value_and_grad(model, loss)(model, batch, spans)
         optimizer.update(model, grads)
         return value

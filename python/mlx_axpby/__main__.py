@@ -9,7 +9,7 @@ from mlx_axpby._commands import bench, check
 
 
 def main() -> int:
-    if sys.argv[1:2] == ["lora"]:  # its arguments are mlx-lm's to parse
+    if sys.argv[1:2] == ["lora"]:  # its parser needs mlx-lm
         from mlx_axpby._commands import lora
 
         return lora.main(sys.argv[2:])
@@ -25,7 +25,7 @@ def main() -> int:
         ("bench", bench, "time every op beside MLX's"),
     ]:
         command.add_arguments(commands.add_parser(name, parents=[shared], help=summary))
-    commands.add_parser("lora", help="mlx_lm.lora, with our ops")
+    commands.add_parser("lora", help="fine-tune a language model")
     args = parser.parse_args()
     return check.run(args) if args.command == "check" else bench.run(args)
 

@@ -10,8 +10,8 @@ import mlx_axpby as ax
 
 pytest.importorskip("mlx_lm")
 
-from mlx_lm.tuner.trainer import default_loss
 
+from lm.runs import plain_loss
 from tools.lm import models
 
 WORDS = 24
@@ -26,11 +26,11 @@ def sentences(rng, count):
     words = [rng.integers(WORDS, size=count)]
     for _ in range(8):
         words.append((5 * words[-1] + np.where(rng.random(count) < 0.75, 1, 8)) % WORDS)
-    return mx.array(np.stack(words, 1)), mx.array([[0, 8]] * count)
+    return mx.array(np.stack(words, 1)), mx.array([[0, 9]] * count)
 
 
 def held_out_loss(model):
-    return default_loss(model, *sentences(np.random.default_rng(100), 128))[0].item()
+    return plain_loss(model, *sentences(np.random.default_rng(100), 128))[0].item()
 
 
 def build(dtype):
@@ -52,7 +52,7 @@ def final_loss(seed, dtype, patched=False):
             "norm",
             "rope",
         ]
-    step = nn.value_and_grad(model, ax.lm.loss if patched else default_loss)
+    step = nn.value_and_grad(model, ax.lm.loss if patched else plain_loss)
     optimizer = optim.Adam(optim.cosine_decay(1e-2, STEPS))
     rng = np.random.default_rng(seed)
     for _ in range(STEPS):

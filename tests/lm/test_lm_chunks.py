@@ -9,12 +9,11 @@ from mlx.utils import tree_flatten
 
 import mlx_axpby as ax
 from families.loss.heads import assert_close, primitives
-from mlx_axpby.lm._loss import loss_in_chunks
+from mlx_axpby.lm._loss import between, in_mlx_ops, next_token
 
 pytest.importorskip("mlx_lm")
 
 from mlx_lm.tuner import dora, lora
-from mlx_lm.tuner.trainer import default_loss
 
 WIDTH, CLASSES = 32, 64
 BATCH = mx.random.randint(0, CLASSES, (3, 8), key=mx.random.key(0))
@@ -60,6 +59,10 @@ class Model(nn.Module):
         return getattr(self.head, "as_linear", self.head)(hidden)
 
 
+def with_lengths(objective):
+    return lambda model, batch, lengths: objective(model, batch, between(lengths, batch.shape[1]))
+
+
 def results(model, loss):
     (mean, _), gradients = nn.value_and_grad(model, loss)(model, BATCH, LENGTHS)
     return [mean, *(a for _, a in tree_flatten(gradients))]
@@ -67,7 +70,7 @@ def results(model, loss):
 
 def compare(model, loss=ax.lm.loss):
     """Returns the number of chunks."""
-    expected = results(model, default_loss)
+    expected = results(model, with_lengths(in_mlx_ops))
     mx.eval(expected)
     ax.patch(model, unmeasured=True)
     found = results(model, loss)
@@ -84,7 +87,7 @@ def small_chunks(set_limits):
 
 @pytest.mark.parametrize("head", HEADS)
 def test_each_head_is_chunked(backend, head):
-    assert compare(Model(HEADS[head]), partial(loss_in_chunks, chunked=4)) == 6
+    assert compare(Model(HEADS[head]), with_lengths(partial(next_token, chunked=4))) == 6
 
 
 def test_large_logits_are_chunked(backend, small_chunks):

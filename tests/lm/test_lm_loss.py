@@ -1,6 +1,7 @@
-"""`ax.lm.loss` beside mlx-lm's."""
+"""`ax.lm.loss` beside a loop over unpadded rows."""
 
 import mlx.core as mx
+import mlx.nn as nn
 import numpy as np
 import pytest
 
@@ -20,14 +21,27 @@ def value_and_grad(loss, table, lengths, batch=BATCH):
 
 @pytest.mark.parametrize("dtype", FLOATS, ids=name_of)
 @pytest.mark.parametrize(
-    "lengths", [[[0, 9]] * 3, [[0, 4], [3, 8], [5, 5]], [[7, 2], [0, 0], [8, 30]]]
+    "lengths", [[[0, 9]] * 3, [[0, 4], [3, 8], [5, 5]], [[7, 2], [0, 0], [6, 30]]]
 )
-def test_it_is_the_default_loss(backend, dtype, lengths):
-    default_loss = pytest.importorskip("mlx_lm.tuner.trainer").default_loss
+def test_it_is_the_mean_over_the_real_tokens(backend, dtype, lengths):
+    def row_by_row(model, batch, lengths):
+        rows = [
+            (row[:length], max(first, 1))
+            for row, (first, length) in zip(batch, lengths.tolist(), strict=True)
+        ]
+        losses = mx.concatenate(
+            [
+                nn.losses.cross_entropy(model(row[first - 1 : -1]), row[first:])
+                for row, first in rows
+                if first < len(row)
+            ]
+        )
+        return losses.mean(), losses.size
+
     table, lengths = TABLE.astype(dtype), mx.array(lengths)
     (mean, count), gradient = value_and_grad(ax.lm.loss, table, lengths)
-    (exact, tokens), slope = value_and_grad(default_loss, table.astype(mx.float32), lengths)
-    assert (mean.dtype, count.dtype, count.item()) == (mx.float32, tokens.dtype, tokens.item())
+    (exact, tokens), slope = value_and_grad(row_by_row, table.astype(mx.float32), lengths)
+    assert (mean.dtype, count.dtype, count.item()) == (mx.float32, mx.int32, tokens)
     assert mean.item() == pytest.approx(exact.item(), rel=1e-6)
     allowed = 4 * mx.finfo(dtype).eps * mx.abs(slope).max().item()
     np.testing.assert_allclose(to_numpy(gradient), to_numpy(slope), rtol=0, atol=allowed)
@@ -41,7 +55,7 @@ def test_no_counted_token_gives_zero(backend, batch):
 
 def test_padding_does_not_leak(backend):
     logits = mx.array([[[0.0, 0.0], [mx.nan, mx.inf]]])
-    batch, lengths = mx.array([[0, 1, 7]], mx.uint8), mx.array([[0, 1]])
+    batch, lengths = mx.array([[0, 1, 7]], mx.uint8), mx.array([[0, 2]])
     (mean, _), gradient = mx.value_and_grad(lambda a: ax.lm.loss(lambda _: a, batch, lengths))(
         logits
     )
@@ -68,7 +82,7 @@ def test_mlx_lm_is_not_imported():
 import sys, mlx.core as mx, mlx.nn as nn, mlx_axpby as ax
 model = nn.Embedding(4, 4)
 assert ax.patch(model, unmeasured=True).swapped
-assert ax.lm.loss(model, mx.array([[1, 2]]), mx.array([[0, 1]]))[0].item() > 0
+assert ax.lm.loss(model, mx.array([[1, 2]]), mx.array([[0, 2]]))[0].item() > 0
 print("mlx_lm" in sys.modules)
 """
     assert python("-c", script).stdout == "False\n"

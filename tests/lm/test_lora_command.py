@@ -1,21 +1,25 @@
-"""`python -m mlx_axpby lora` beside `mlx_lm.lora`, on a tiny model of random weights."""
+"""The `lora` command: its flags, its output, its dealings with mlx-lm, and kernels that fail."""
 
 import json
+import math
+import os
+import pty
 import re
 import shutil
-import socket
+import subprocess
 import sys
-from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from importlib.metadata import entry_points
 from pathlib import Path
+from types import SimpleNamespace
 
 import mlx.core as mx
+import mlx.optimizers as optim
 import numpy as np
 import pytest
-from mlx.utils import tree_flatten
 
 import mlx_axpby as ax
 from arrays import to_numpy
-from families.loss.heads import primitives
 from mlx_axpby._commands import lora as command
 from mlx_axpby.lm import _loss
 from processes import python
@@ -24,260 +28,287 @@ pytest.importorskip("mlx_lm")
 
 import mlx_lm
 from mlx_lm import fuse, lora
-from mlx_lm.models import qwen3
-from mlx_lm.tuner import trainer
-from tokenizers import Tokenizer, pre_tokenizers
-from tokenizers.models import WordLevel
-from transformers import PreTrainedTokenizerFast
 
+from lm.runs import (
+    FLAGS,
+    ROWS,
+    TRAIN,
+    WORDS,
+    Reference,
+    assert_same_bits,
+    assert_same_changes,
+    losses,
+    metrics,
+    weights,
+    write_rows,
+)
+from mlx_axpby.lm._data.dataset import Dataset
+from mlx_axpby.lm._data.tokenizing import Row
+from mlx_axpby.lm._display import Display, plot
+from mlx_axpby.lm._settings import CHANGES
 from tools.families import FAMILIES
-from tools.lm import models
-from tools.lm.configs import tiny_config
 from tools.metal import emulator
 
-WORDS = ["<end>", *(f"w{i}" for i in range(31))]
-SHAPE = {"num_hidden_layers": 1, "vocab_size": len(WORDS)}
-TEMPLATE = "{% for message in messages %}{{ message.content }} {% endfor %}"
-FLAGS = "--data data --num-layers 1 --batch-size 2 --max-seq-length 9 --learning-rate 2e-4"
-TRAIN = "--train --iters 4 --steps-per-report 1"
-
-
-@pytest.fixture(scope="module")
-def folder(tmp_path_factory):
-    """Holds data, and the same model in float32, in bfloat16 and in 4 bits."""
-    root = tmp_path_factory.mktemp("lora")
-    words = Tokenizer(WordLevel({word: i for i, word in enumerate(WORDS)}, "<end>"))
-    words.pre_tokenizer = pre_tokenizers.Whitespace()
-    tokenizer = PreTrainedTokenizerFast(
-        tokenizer_object=words, eos_token="<end>", chat_template=TEMPLATE
-    )
-    for name in ["float32", "bfloat16", "4bit"]:
-        with mx.stream(mx.cpu):
-            model = models.build("qwen3", getattr(mx, name, mx.bfloat16), **SHAPE)
-            config = tiny_config("qwen3") | SHAPE
-            if name == "4bit":
-                model, config = mlx_lm.utils.quantize_model(model, config, 32, 4)
-            tokenizer.save_pretrained(root / name)
-            (root / name / "config.json").write_text(json.dumps(config))
-            model.save_weights(str(root / name / "model.safetensors"))
-    rows = [
-        {"prompt": " ".join(WORDS[i : i + 3]), "completion": " ".join(WORDS[i + 3 : i + 5 + i % 3])}
-        for i in range(1, 9)
-    ]
-    (root / "data").mkdir()
-    for name, part in [("train", rows), ("valid", rows[:2]), ("test", rows[2:6])]:
-        (root / "data" / f"{name}.jsonl").write_text("\n".join(map(json.dumps, part)))
-    return root
-
-
-@pytest.fixture(autouse=True)
-def _contained(folder, tmp_path, monkeypatch, uncompiled):
-    """Runs in a folder of its own, and undoes what mlx-lm changes for the whole process."""
-    for path in folder.iterdir():
-        (tmp_path / path.name).symlink_to(path)
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setenv("TOKENIZERS_PARALLELISM", "false")
-    monkeypatch.setattr(qwen3.TransformerBlock, "__call__", qwen3.TransformerBlock.__call__)
+SKIP_ALL = f"--skip {' '.join(CHANGES)}"
 
 
 @pytest.fixture
-def run(monkeypatch, capsys):
-    """Runs either command, with adapters in a folder named after it, and returns its output."""
+def stock(run, monkeypatch, capsys):
+    """Runs mlx-lm's command."""
 
-    def run(side, flags, model="bfloat16"):
-        argv = f"--model {model} --adapter-path {side} {FLAGS} {flags}".split()
-        if side == "stock":
-            monkeypatch.setattr(sys, "argv", ["mlx_lm.lora", *argv])
-            lora.main()
-        else:
-            assert command.main(argv) == 0
+    def stock(flags, model="float32"):
+        argv = f"mlx_lm.lora --model {model} --adapter-path stock {FLAGS} {flags}"
+        monkeypatch.setattr(sys, "argv", argv.split())
+        lora.main()
         return re.sub(r"\x1b\[[\d;]*m", "", capsys.readouterr().out)
 
-    return run
+    return stock
 
 
-def losses(output):
-    """In the order printed: validation comes before the first step and before the last."""
-    found = re.findall(r"(?:val|Test loss) (\d+\.\d+)|(\d+\.\d+) [▲▼]", output)
-    assert found, output
-    return np.array([float(a or b) for a, b in found])
-
-
-def weights(side):
-    return {name: to_numpy(a) for name, a in mx.load(f"{side}/adapters.safetensors").items()}
-
-
-@pytest.fixture
-def assert_same_files(run):
-    """Compares what training changed in each array: most of an adapter is its random start."""
-
-    def compare(allowed, flags="", model="float32"):
-        run("stock", f"{TRAIN} {flags} --iters 0 --adapter-path start", model)
-        start, ours, stock = map(weights, ["start", "ours", "stock"])
-        assert ours.keys() == stock.keys()
-        for name, first in start.items():
-            change = np.linalg.norm(stock[name] - first)
-            assert np.linalg.norm(ours[name] - stock[name]) <= allowed * change, name
-            assert change > 0, name
-        assert_same_configs()
-
-    return compare
-
-
-def assert_same_configs(sides=("ours", "stock")):
-    ours, stock = (json.loads(Path(side, "adapter_config.json").read_text()) for side in sides)
-    assert ours | {"adapter_path": ""} == stock | {"adapter_path": ""}
-
-
-@pytest.mark.parametrize(
-    "flags",
-    [
-        "--test --mask-prompt --save-every 2",
-        "--fine-tune-type dora --optimizer adamw",
-        "--fine-tune-type full --optimizer sgd",
-        "--optimizer muon --grad-checkpoint",
-        "--optimizer adafactor --grad-accumulation-steps 2",
-        "-c options.yaml",
-    ],
-)
-def test_float32_runs_are_the_same(run, assert_same_files, flags):
+def test_the_files_and_the_lines_are_mlx_lms(run, stock):
     Path("options.yaml").write_text(
-        "seed: 3\n"
-        "lora_parameters: {rank: 4, scale: 3.3, dropout: 0.3}\n"
-        "lr_schedule: {name: cosine_decay, warmup: 1, arguments: [1e-3, 4]}\n"
+        "seed: 3\nskip: loss\nlora_parameters: {rank: 4, scale: 3.3, dropout: 0.3}"
     )
-    ours, stock = (run(side, f"{TRAIN} {flags}", "float32") for side in ["ours", "stock"])
-    assert ours.count("mlx-axpby\n") == ours.count("loss: swapped") == 1
-    assert ("lora: swapped 7 layers" in ours) == ("--fine-tune-type" not in flags)
-    assert ("optimizer: swapped" in ours) == (not re.search("muon|adafactor", flags))
-    assert "stochastic" not in ours
-    np.testing.assert_allclose(losses(ours), losses(stock), rtol=0, atol=1.1e-3)  # the last digit
-    assert_same_files(1e-3, flags)
-    assert sorted(p.name for p in Path("ours").iterdir()) == sorted(
-        p.name for p in Path("stock").iterdir()
-    )
+    flags = f"{TRAIN} --test --mask-prompt --save-every 2 -c options.yaml"
+    ours, theirs = run(flags), stock(flags)
+    assert "loss: left" in ours
+    assert set(os.listdir("ours")) == {
+        *os.listdir("stock"),
+        "checkpoint.safetensors",
+        "metrics.jsonl",
+    }
+    own, their = (json.loads(Path(p, "adapter_config.json").read_text()) for p in ("ours", "stock"))
+    assert own | {"adapter_path": "stock", "skip": "loss"} == their
+
+    def forms(output):
+        lines = (re.sub(r"\s*\d[\d,]*|[▲▼]", "#", line) for line in output.splitlines())
+        return {line for line in lines if re.match(r"#|  iter|  save|Test loss|Trainable", line)}
+
+    assert forms(ours) == forms(theirs)
+    run(f"{flags} --iters 0"), stock(f"{flags} --iters 0")
+    assert_same_bits("ours", "stock")
 
 
-@pytest.mark.parametrize("model", ["bfloat16", "4bit"])
-def test_bfloat16_runs_are_the_same_up_to_rounding(run, assert_same_files, model):
-    ours, stock = (run(side, f"{TRAIN} --test", model) for side in ["ours", "stock"])
-    assert "bfloat16 matmuls" in ours
-    np.testing.assert_allclose(losses(ours), losses(stock), rtol=mx.finfo(mx.bfloat16).eps)
-    assert losses(ours)[-3] < losses(ours)[0] - 0.1
-    assert_same_files(0.25, model=model)  # Adam gives a gradient that is all rounding a full step
-
-
-def test_adapters_pass_between_the_two(run, monkeypatch):
-    last_validation = {side: losses(run(side, TRAIN))[-2] for side in ["ours", "stock"]}
-    for tester, trained in [("ours", "stock"), ("stock", "ours")]:
-        tested, expected = (
-            losses(run(side, f"--test --adapter-path {trained}")) for side in (tester, trained)
+@pytest.mark.parametrize("kind", ["lora", "dora", "full"])
+def test_adapters_pass_between_the_two(run, stock, monkeypatch, kind):
+    flags = f"{TRAIN} --fine-tune-type {kind} --learning-rate 1e-3"
+    run(flags), stock(flags)
+    reference = Reference()
+    for side in ("ours", "stock"):
+        reference.model, tokenizer = mlx_lm.load("float32", adapter_path=side)
+        tested = run(f"--test --adapter-path {side}")
+        assert "norm: swapped" in tested
+        assert losses(tested) == pytest.approx([reference.loss(ROWS[3:6]).item()], abs=6e-4)
+        start = f"--resume-adapter-file {side}/adapters.safetensors"
+        run(f"{flags} --iters 1 --adapter-path next {start}")
+        assert metrics("val_loss", "next")[0] == pytest.approx(
+            reference.loss(ROWS[:3]).item(), rel=1e-4
         )
-        assert tested == pytest.approx(expected, rel=1e-2)
-        resume = f"--resume-adapter-file {trained}/adapters.safetensors --adapter-path resumed"
-        assert losses(run(tester, f"{TRAIN} --iters 1 {resume}"))[0] < last_validation[trained]
+    stock(f"{flags} --iters 0 --resume-adapter-file ours/adapters.safetensors")
+    assert_same_bits("ours", "stock")
 
-    monkeypatch.setattr(sys, "argv", ["fuse", "--model", "bfloat16", "--adapter-path", "ours"])
+    monkeypatch.setattr(sys, "argv", ["fuse", "--model", "float32", "--adapter-path", "ours"])
     fuse.main()
-    (base, _), (fused, _) = mlx_lm.load("bfloat16"), mlx_lm.load("fused_model")
-    adapted, tokenizer = mlx_lm.load("bfloat16", adapter_path="ours")
-    tokens = mx.array([[1, 2, 3, 4]])
-    near, far = (mx.linalg.norm(model(tokens) - adapted(tokens)) for model in (fused, base))
-    assert near < far / 10
-    assert set(mlx_lm.generate(adapted, tokenizer, "w1 w2", max_tokens=3).split()) <= set(WORDS)
-    assert weights("ours").keys() <= dict(tree_flatten(adapted.parameters())).keys()
+    reference.model, _ = mlx_lm.load("fused_model")
+    assert reference.loss(ROWS[:3]).item() == pytest.approx(metrics("val_loss")[4], rel=1e-4)
+    assert set(mlx_lm.generate(reference.model, tokenizer, "w3 w4", max_tokens=3).split()) <= {
+        *WORDS
+    }
 
 
-def test_testing_alone_is_patched_too(run):
-    run("stock", f"{TRAIN} --iters 1")
-    assert run("ours", "--test --adapter-path stock").count("lora: swapped 7 layers") == 1
-
-
-def test_skipping_everything_gives_the_same_bits(run, assert_same_files):
-    run("stock", TRAIN)
-    assert "swapped" not in run(
-        "ours", f"{TRAIN} --skip lora norm rope --skip mlp embedding linear loss optimizer"
-    )
-    assert_same_files(0, model="bfloat16")
-    output = run("ours", f"{TRAIN} --skip lora")
-    assert "lora: left 7 layers: skipped" in output
-    assert "loss: swapped" in output
+@pytest.mark.parametrize("model", ["bfloat16", "float16", "4bit"])
+def test_half_runs_are_the_same_as_in_mlxs_ops_up_to_rounding(run, model):
+    flags = f"{TRAIN} --optimizer sgd --learning-rate 2e-3"
+    ours, plain = run(flags, model), run(f"{flags} {SKIP_ALL} --adapter-path plain", model)
+    assert ("lora: swapped 7 layers: bfloat16 matmuls" in ours) == (model != "float16")
+    assert "swapped" not in plain
+    np.testing.assert_allclose(losses(ours), losses(plain), rtol=mx.finfo(mx.bfloat16).eps)
+    assert losses(ours)[-1] < losses(ours)[0] - 0.1
+    assert_same_changes(weights(), weights("plain"), Reference().start, 0.1)
 
 
 def test_stochastic_rounding_is_said_once_and_moves_the_weights(run):
     flags = f"{TRAIN} --fine-tune-type full --learning-rate 1e-5"
-    assert run("ours", flags).count("stochastically") == 1
-    run("stock", flags)
+    assert run(flags, "bfloat16").count("stochastically") == 1
+    run(f"{flags} --skip optimizer --adapter-path nearest", "bfloat16")
     start = {name: to_numpy(a) for name, a in mx.load("bfloat16/model.safetensors").items()}
-    ours, stock = (
+    ours, nearest = (
         sum((a != start[name]).sum() for name, a in weights(side).items() if "norm" in name)
-        for side in ["ours", "stock"]
+        for side in ["ours", "nearest"]
     )
-    assert ours > stock == 0
+    assert ours > nearest == 0
 
 
 @pytest.mark.parametrize("skip", ["", "--skip optimizer"])
-def test_clipping_and_skipping(run, monkeypatch, skip):
-    sgd = f"{TRAIN} --optimizer sgd --learning-rate 1 {skip}"
-    output = run("ours", f"{sgd} --clip-grad-norm 1e-3 --skip-nonfinite", "float32")
-    assert re.search("norm of 0.001; it skips.*skipped 0 steps", output, re.S)
-    moved = np.linalg.norm([np.linalg.norm(a) for k, a in weights("ours").items() if "lora_b" in k])
-    assert 1e-3 < moved <= 4e-3
-
-    loss = command.lm.loss
-    monkeypatch.setattr(command.lm, "loss", lambda *a: (loss(*a)[0] * mx.nan, loss(*a)[1]))
-    assert "skipped 4 steps" in run("ours", f"{sgd} --skip-nonfinite", "float32")
-    assert not any(a.any() for name, a in weights("ours").items() if "lora_b" in name)
-
-
-@pytest.mark.parametrize("optimizer", ["muon", "adafactor"])
-def test_guards_that_never_act_leave_mlxs_optimizer_as_it_is(run, assert_same_files, optimizer):
-    flags = f"--optimizer {optimizer}"
-    output = run("ours", f"{TRAIN} {flags} --clip-grad-norm 1e9 --skip-nonfinite", "float32")
-    assert re.search("we have no .*; it clips .*; it skips.*skipped 0 steps", output, re.S)
-    run("stock", f"{TRAIN} {flags}", "float32")
-    assert_same_files(1e-3, flags)
+def test_clipping_a_schedule_and_the_optimizers_options(run, skip):
+    Path("options.yaml").write_text(
+        "optimizer: SGD\noptimizer_config: {sgd: {momentum: 0.5}}\n"
+        "lr_schedule: {name: linear_schedule, arguments: [1, 0, 4]}\n"
+    )
+    output = run(f"{TRAIN} --batch-size 8 -c options.yaml --clip-grad-norm 1e-2 {skip}")
+    assert "it clips the gradients to a norm of 0.01" in output
+    assert metrics("learning_rate") == {1: 1, 2: 0.75, 3: 0.5, 4: 0.25}
+    sgd, reference = optim.SGD(optim.linear_schedule(1, 0, 4), 0.5), Reference()
+    clipped = SimpleNamespace(update=lambda m, g: sgd.update(m, optim.clip_grad_norm(g, 1e-2)[0]))
+    reference.train(clipped, *[ROWS] * 4)
+    reference.assert_reached_by()
 
 
-def test_our_options_in_yaml(run):
-    Path("options.yaml").write_text("skip: [loss]")
-    assert "loss: left" in run("ours", f"{TRAIN} --iters 1 -c options.yaml")
-    assert "skip" not in json.loads(Path("ours/adapter_config.json").read_text())
-    Path("options.yaml").write_text("skip: lara")
-    with pytest.raises(ValueError, match=r"unknown name 'lara'.* lora, .* loss"):
-        run("ours", f"{TRAIN} -c options.yaml")
+def test_a_flag_overrides_its_counterpart_in_the_yaml_file(run):
+    Path("options.yaml").write_text("iters: 9\nmask_prompt: true\nlearning-rate: 1")
+    output = run("--train -c options.yaml --epochs 0.5 --train-on all")
+    assert "'learning-rate' (did you mean 'learning_rate'?)" in output
+    config = json.loads(Path("ours/adapter_config.json").read_text())
+    assert (config["iters"], config["mask_prompt"]) == (2, False)
+    assert metrics("counted")[2] == metrics("tokens")[2] - 4
+
+
+@pytest.mark.parametrize(
+    ("flags", "yaml", "message"),
+    [
+        ("", "", "Give at least one of --train and --test"),
+        ("--train --iters 1 --epochs 1", "", "Give iters or epochs, not both"),
+        ("--train --mask-prompt --train-on all", "", "mask_prompt means train_on last"),
+        ("--train --batch-size 0", "", "batch_size must be a whole number of at least 1, got 0"),
+        ("--train --learning-rate nan", "", "learning_rate must be a number"),
+        ("--train --num-layers 9", "", "num_layers is 9, but the model has 2 layers"),
+        (
+            "--train --model ./no/such",
+            "",
+            "Cannot load the model ./no/such .there is no such folder",
+        ),
+        ("--train --adapter-path data/train.jsonl", "", "Cannot write to data/train.jsonl"),
+        ("--train --resume-adapter-file none", "", "Cannot read none: No such file"),
+        ("--train --report-to nobody", "", "Cannot report to nobody"),
+        (
+            "--test --adapter-path nowhere",
+            "",
+            "adapters in nowhere: there is no adapter_config.json",
+        ),
+        ("--train -c nowhere.yaml", "", "Cannot read nowhere.yaml: No such file"),
+        ("--train", "iters: [", r"(?s)Cannot read options.yaml: .*line 1"),
+        ("--train", "- iters", "must have lines of the form"),
+        ("--train", "iters: many", "iters must be a whole number of at least 0, got 'many'"),
+        ("--train", "skip: lara", "skip must be a list of names among lora, .* loss"),
+        ("--train", "lr_schedule: {name: cosine}", "lr_schedule needs the name"),
+        (
+            "--train",
+            "optimizer_config: {adam: {beta: 1}}",
+            "optimizer_config.adam is wrong: .*beta",
+        ),
+        (
+            "--train",
+            "lora_parameters: {rank: 8, alpha: 16}",
+            "scale must be .*alpha.* it is missing",
+        ),
+        (
+            "--train",
+            "lora_parameters: {rank: 8, scale: 1, keys: [q_proj]}",
+            "keys match no layer that is trained: 'q_proj'",
+        ),
+        (
+            "--train",
+            "lora_parameters: {rank: 8, scale: 1, keys: [self_attn.q_proj, self_attn.v_prj]}",
+            r"trained: 'self_attn.v_prj' \(did you mean 'self_attn.v_proj'\?\)\.",
+        ),
+    ],
+)
+def test_a_wrong_setting_is_named(run, flags, yaml, message):
+    Path("options.yaml").write_text(yaml)
+    assert re.search(message, run(f"-c options.yaml {flags}", status=1))
+    assert not Path("ours").exists()
+
+
+def test_the_metrics_the_callbacks_and_the_summary(run, capsys):
+    reports = []
+    callback = SimpleNamespace(
+        on_train_loss_report=reports.append, on_val_loss_report=reports.append
+    )
+    settings = {"num_layers": 1, "epochs": 3, "steps_per_report": 2, "steps_per_eval": 2}
+    schedule = {"name": "exponential_decay", "arguments": [1e-4, 10]}  # too fast in the end
+    result = ax.lm.train(
+        model="float32", data="data", lr_schedule=schedule, callback=callback, **settings
+    )
+    lines = list(map(json.loads, Path("adapters/metrics.jsonl").read_text().splitlines()))
+    assert lines == result.metrics
+    assert [line["step"] for line in lines] == [report["iteration"] for report in reports]
+    assert lines[0] == {"step": 0, "val_loss": reports[0]["val_loss"]}
+    tokens = sum(4 + len(" ".join(row.values()).split()) for row in ROWS)
+    assert lines[1] == {
+        "step": 2,
+        "loss": reports[1]["train_loss"],
+        "learning_rate": pytest.approx(1e-3),
+        "peak_memory": pytest.approx(1e9 * reports[1]["peak_memory"]),
+        "seconds": lines[1]["seconds"],
+        "tokens": tokens,
+        "counted": tokens - 8,
+        "positions": 8 * 32,
+    }
+    validated = metrics("val_loss", "adapters")
+    best = min(validated, key=validated.get)
+    assert 0 < best < 6
+    summary = f"{validated[best]:.3f}, at step {best}: (.*)"
+    reference = Reference()
+    reference.model.load_weights(re.search(summary, capsys.readouterr().out)[1], strict=False)
+    assert reference.loss(ROWS[:3]).item() == pytest.approx(validated[best], rel=1e-4)
+    pytest.importorskip("matplotlib")
+    assert plot([*lines, {"step": 7, "loss": None}]).startswith(b"\x89PNG")
+
+
+def test_a_dry_run_shows_a_row_and_writes_nothing(run):
+    before = sorted(os.listdir())
+    output = run("--dry-run --mask-prompt --epochs 2")
+    assert "user w3 <end> assistant[[w10 <end>]]" in output
+    assert re.search(r"train: 8 rows.*8 steps of 2 rows are 2 epochs.* take about", output, re.S)
+    assert sorted(os.listdir()) == before
+
+
+def test_a_rows_text_is_no_markup(capsys):
+    data = Dataset.of([Row([0, 1], [(1, 2)])], 9)
+    tokenizer = SimpleNamespace(decode=lambda t: ["[INST]:smile:\x1b[2J[/INST]", "[/]"][t[0]])
+    Display(True).example(data, tokenizer)
+    assert capsys.readouterr().out.endswith("\n[INST]:smile:\\x1b[2J[/INST][[[/]]]\n")
+
+
+def test_a_terminal_gets_a_bar_and_ctrl_c_saves_though_it_has_gone(run):
+    write_rows("train_only", train=ROWS)
+    flags = f"--model float32 {FLAGS} {TRAIN} --data train_only --iters 100000 --save-every 100000"
+    ours, theirs = pty.openpty()
+    environment = os.environ | {"TERM": "xterm", "MLX_DISABLE_COMPILE": "1"}
+    command_line = [sys.executable, "-m", "mlx_axpby", "lora", *flags.split()]
+    with subprocess.Popen(
+        command_line, stdout=theirs, stderr=subprocess.PIPE, env=environment
+    ) as process:
+        os.close(theirs)
+        try:
+            shown = b""
+            while not re.search(rb"\d:\d\d:\d\d\S* left", shown[-5000:]):
+                shown += os.read(ours, 1000)
+        finally:
+            os.close(ours)
+            process.send_signal(2)
+        with suppress(subprocess.TimeoutExpired):
+            process.wait(60)
+        process.kill()
+        assert b"Traceback" not in process.stderr.read()
+    assert process.returncode == 130
+    assert all(math.isfinite(a.sum()) for a in weights("adapters").values())
 
 
 def test_metal_gets_what_holds_less_memory(run, as_on_metal):
-    assert re.search("lora: swapped.*\n.*loss: swapped", run("ours", f"{TRAIN} --iters 1"))
+    output = run(f"{TRAIN} --iters 1")
+    assert re.search("lora: swapped.*\n.*loss: swapped.*rope: left", output, re.S)
 
 
-def test_the_run_is_the_same_in_chunks(run, assert_same_files, set_limits, monkeypatch):
-    set_limits(chunk_bytes=1, min_chunk_rows=5)
-    chunks, loss = [], command.lm.loss
-
-    def counting(*arguments):
-        mean, count = loss(*arguments)
-        chunks.append(primitives(mean)["After"])
-        return mean, count
-
-    monkeypatch.setattr(command.lm, "loss", counting)
-    for side in ["ours", "stock"]:
-        run(side, TRAIN, "float32")
-    assert min(chunks[-4:]) == 4  # of 16 rows
-    assert_same_files(1e-3)
-
-
-def test_a_loss_that_disagrees_on_the_device_is_left(run, assert_same_files, monkeypatch):
+def test_a_loss_that_disagrees_on_the_device_is_left(run, monkeypatch):
+    run(f"{TRAIN} --skip loss --adapter-path plain")
     exact = _loss.cross_entropy
     monkeypatch.setattr(_loss, "cross_entropy", lambda *a, **named: 1.09 * exact(*a, **named))
-    output = run("ours", f"{TRAIN} --skip lora linear mlp norm rope optimizer")
-    assert re.search("loss: left .*the mean is off by 9.0%.* Please report", output)
-    run("stock", TRAIN)
-    assert_same_files(0, model="bfloat16")
+    assert re.search("loss: left .*the mean is off by 9.0%.* Please report", run(TRAIN))
+    assert_same_bits("ours", "plain")
 
 
-#: The changes that need each family's kernels. mlx-lm never trains the table of embeddings.
+#: The changes that need each family's kernels. The table of embeddings is never trained.
 LEFT_OUT = {
     "map": {"mlp", "loss", "optimizer", "linear"},
     "reduce": {"norm", "loss", "optimizer", "linear"},
@@ -295,16 +326,14 @@ def test_no_family_that_fails_to_compile_ends_a_run(run, tmp_path, family):
     """On the Metal emulator, beside the run with none of our changes."""
     package = shutil.copytree(emulator.build(metallib="").parent, tmp_path / "package")
     (package / f"embedded_{family}.so").unlink()
-    # A class is recognised once, on the CPU's stream, which the emulator is about to take over.
-    ax.patch(models.build("qwen3", mx.float32, **SHAPE))
     left = set()
     # Full training has the norms' gradients, and adapters on 4 bits have the rest.
     for more, model in [("--fine-tune-type full", "float32"), ("", "4bit")]:
-        command_line = f"{TRAIN} {more} --clip-grad-norm 1 --skip-nonfinite"
-        plain = run("ours", f"{command_line} --skip {' '.join(command.CHANGES)}", model)
+        command_line = f"{TRAIN} {more} --clip-grad-norm 1 --max-seq-length 9"
+        plain = run(f"{command_line} {SKIP_ALL}", model)
         ax._ext._emulate_gpu(str(package / "emulator.so"))
         try:
-            output = run("ours", command_line, model)
+            output = run(command_line, model)
         finally:
             ax._ext._emulate_gpu("")
         np.testing.assert_allclose(
@@ -315,112 +344,26 @@ def test_no_family_that_fails_to_compile_ends_a_run(run, tmp_path, family):
 
 
 def test_help_has_both_sets_of_flags(capsys):
+    (script,) = entry_points(group="console_scripts", name="mlx_axpby.lora")
     with pytest.raises(SystemExit, match="0"):
-        command.main(["--help"])
+        script.load()(["--help"])
     assert re.search(
         f"usage: {command.PROGRAM}.*--mask-prompt.*--skip", capsys.readouterr().out, re.S
     )
 
 
 @pytest.mark.parametrize(
-    "flags",
+    ("hide", "advice"),
     [
-        "--train --no-such-flag",
-        "--train --optimizer lion",
-        "--train --model ./no/such/model",
-        "--train --data broken",
-        "--train --batch-size 64",
-        "--train --num-layers 9",
-        "--test --adapter-path nowhere",
-        "-c nowhere.yaml",
-        "",
+        ("sys.modules['mlx_lm'] = None", 'run: pip install ".[lm]"'),
+        (
+            "import mlx_lm.lora; del mlx_lm.lora.CONFIG_DEFAULTS",
+            'Run: pip install "mlx-lm==0.32.2"',
+        ),
     ],
 )
-def test_errors_are_those_of_mlx_lm(run, capsys, flags):
-    Path("broken").mkdir()
-    Path("broken/train.jsonl").write_text('{"text": ')
-    before, outcomes = dict(vars(lora)), []
-    for side in ["ours", "stock"]:
-        with pytest.raises((Exception, SystemExit)) as caught:
-            run(side, flags)
-        outcomes.append(
-            (caught.type, str(caught.value), capsys.readouterr().err.partition("error:")[2])
-        )
-    assert outcomes[0] == outcomes[1]
-    assert vars(lora) == before
-
-
-def calls_through_the_module(args, model, train_set, valid_set, training_callback=None):
-    trainer.train(model, None, train_set)
-
-
-def excludes_the_last_position(model, batch, lengths):
-    return trainer.default_loss(model, batch, lengths - mx.array([0, 1]))
-
-
-def sums_the_losses(model, batch, lengths):
-    mean, count = trainer.default_loss(model, batch, lengths)
-    return mean * count, count
-
-
-def train_with(default):
-    def train(model, loss=default, **others):
-        raise AssertionError("it must not start")
-
-    return train
-
-
-@pytest.mark.parametrize(
-    ("name", "replacement"),
-    [
-        ("build_parser", None),
-        ("evaluate_model", None),
-        ("train", None),
-        ("train_model", calls_through_the_module),
-        ("train", lambda model, objective=None, **others: None),
-        ("train", train_with(excludes_the_last_position)),
-        ("train", train_with(sums_the_losses)),
-        ("train", train_with(lambda model, batch, lengths, weights: None)),
-    ],
-)
-def test_moved_internals_are_refused(monkeypatch, capsys, name, replacement):
-    monkeypatch.setattr(lora, name, replacement) if replacement else monkeypatch.delattr(lora, name)
-    assert command.main(f"--model float32 {FLAGS} {TRAIN}".split()) == 1
-    assert "known to work with mlx-lm 0.32.2" in capsys.readouterr().err
-    assert not Path("adapters/adapters.safetensors").exists()
-
-
-def test_another_loss_for_testing_is_refused(monkeypatch, capsys):
-    monkeypatch.setattr(lora, "evaluate", train_with(sums_the_losses))
-    assert command.main(f"--model float32 {FLAGS} {TRAIN} --iters 1 --test".split()) == 1
-    assert "its loss is not the one" in capsys.readouterr().err
-
-
-def test_without_mlx_lm():
-    hide = "import sys, runpy; sys.modules['mlx_lm'] = None; "
-    start = "runpy.run_module('mlx_axpby', run_name='__main__')"
-    done = python("-c", hide + start, "lora", "--train", check=False)
-    assert done.returncode == 1
-    assert done.stderr.endswith('run: pip install ".[lm]"\n')
-
-
-def test_two_processes(run, assert_same_files):
-    """Each takes half of a batch of whole rows, so together they train as one process does.
-
-    They get the environment that `mlx.launch` would give them. That program spins while it waits.
-    """
-    flags = f"{TRAIN} --max-seq-length 5"
-    run("stock", flags, "float32")
-    with socket.create_server(("127.0.0.1", 0)) as a, socket.create_server(("127.0.0.1", 0)) as b:
-        ring = [["{}:{}".format(*listener.getsockname())] for listener in (a, b)]
-    Path("ring.json").write_text(json.dumps(ring))
-    arguments = f"-m mlx_axpby lora --model float32 --adapter-path ours {FLAGS} {flags}".split()
-
-    def output_of(rank):
-        return python(
-            *arguments, MLX_HOSTFILE="ring.json", MLX_RANK=rank, MLX_DISABLE_COMPILE="1"
-        ).stdout
-
-    with ThreadPoolExecutor(2) as threads:
-        assert [text.count("lora: swapped") for text in threads.map(output_of, "01")] == [1, 0]
-    assert_same_files(1e-3)
+def test_without_the_mlx_lm_that_we_know(hide, advice):
+    start = f"import sys, runpy; {hide}; runpy.run_module('mlx_axpby', run_name='__main__')"
+    done = python("-c", start, "lora", "--train", check=False)
+    assert (done.returncode, done.stderr.count("\n")) == (1, 1)
+    assert done.stderr.endswith(f"{advice}\n")

@@ -16,14 +16,14 @@ from families.loss.heads import primitives
 
 pytest.importorskip("mlx_lm")
 
-from mlx_lm.tuner.trainer import default_loss
 
+from lm.runs import plain_loss
 from tools.lm import models
 from tools.lm.configs import VOCABULARY
 
 STEPS, RATE, MAX_NORM = 3, 0.05, 0.5
 #: Enough tokens that chunks gain even beside the float32 sum of a trained head's gradient.
-LENGTHS = [[0, 128], [9, 31]]
+LENGTHS = [[0, 129], [9, 32]]
 #: Of each array's change. bfloat16 has 8 bits, and a gradient passes through dozens of roundings.
 ALLOWED = {mx.float32: 1e-3, mx.bfloat16: 0.06}
 
@@ -56,7 +56,7 @@ def reference(tuning):
     model, optimizer = make(tuning, mx.float32), optim.SGD(RATE, momentum=0.5)
 
     def update(*batch):
-        (mean, _), gradients = nn.value_and_grad(model, default_loss)(model, *batch)
+        (mean, _), gradients = nn.value_and_grad(model, plain_loss)(model, *batch)
         optimizer.update(model, optim.clip_grad_norm(gradients, MAX_NORM)[0])
         return mean
 

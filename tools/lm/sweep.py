@@ -22,10 +22,9 @@ import mlx.nn as nn
 import mlx_lm.models
 from mlx.utils import tree_flatten
 from mlx_lm.models.cache import make_prompt_cache
-from mlx_lm.tuner.trainer import default_loss
 
 import mlx_axpby as ax
-from mlx_axpby.lm._loss import loss_in_chunks
+from mlx_axpby.lm import _loss
 from tools.lm import models
 from tools.lm.configs import LORA_KEYS, VOCABULARY
 
@@ -37,7 +36,7 @@ BFLOAT16_RATIO = 2
 #: then sends a token to another expert, whereas a fault shows in every batch.
 BATCHES = 3
 #: Of a batch's 16 rows, so that the last chunk is ragged.
-CHUNKED_LOSS = partial(loss_in_chunks, chunked=6)
+CHUNKED_LOSS = partial(_loss.next_token, chunked=6)
 
 GRADIENT, ALL_GRADIENTS = "the gradient of ", "the norm of all gradients"
 #: Of that norm. A smaller gradient is mostly the rounding of terms that cancel.
@@ -66,8 +65,8 @@ def norm_of(a: mx.array) -> mx.array:
 
 def outputs(model: nn.Module, loss: Callable, seed: int) -> Outputs:
     batch = mx.random.randint(0, VOCABULARY, (2, 9), key=mx.random.key(seed))
-    lengths = mx.array([[0, 9], [3, 6]])
-    (mean, _), gradients = nn.value_and_grad(model.train(), loss)(model, batch, lengths)
+    counted = _loss.between(mx.array([[0, 9], [3, 7]]), 9)
+    (mean, _), gradients = nn.value_and_grad(model.train(), loss)(model, batch, counted)
     cache = make_prompt_cache(model.eval())
     prompt_and_tokens = mx.split(batch[:1], [6, 7, 8], axis=1)
     logits = mx.concatenate([model(piece, cache=cache) for piece in prompt_and_tokens], axis=1)
@@ -97,7 +96,7 @@ def stock_model(name: str, dtype: mx.Dtype) -> tuple[nn.Module, list[Outputs]]:
         for layer in model.modules():
             if isinstance(layer, nn.Embedding):
                 layer.unfreeze()
-        return model, [outputs(model, default_loss, seed) for seed in range(BATCHES)]
+        return model, [outputs(model, _loss.in_mlx_ops, seed) for seed in range(BATCHES)]
     except (Exception, SystemExit) as failure:
         raise StockError(f"{type(failure).__name__}: {failure}") from failure
 
@@ -134,7 +133,7 @@ def compare(name: str) -> Outcome:
             if not found <= allowed:
                 faults.append(f"{key} in {dtype}: off by {found:.2g}, of {allowed:.2g} allowed")
         ax.unpatch(model)
-        again = outputs(model, default_loss, 0)
+        again = outputs(model, _loss.in_mlx_ops, 0)
         if not mx.array_equal(again["generation"], stock[0]["generation"]):
             faults.append(f"unpatch does not give the same bits in {dtype}")
     return Outcome(sorted(report.swapped), set(report.left.values()), faults, blocker_in(model))

@@ -1,4 +1,4 @@
-"""The next-token loss of mlx-lm's trainer."""
+"""The next-token loss."""
 
 import warnings
 from collections.abc import Callable
@@ -10,48 +10,63 @@ import mlx.core as mx
 from mlx_axpby._arguments import to_array
 from mlx_axpby._ext import _chunking_blocker, cross_entropy
 
+Model = Callable[[mx.array], mx.array]
+#: From a model, tokens [B, T] and whether each is a target: a mean, and the count of its terms.
+Objective = Callable[..., tuple[mx.array, mx.array]]
+
 IGNORED = -100
 #: Logits of fewer bytes would be a single chunk on most GPUs.
 LARGE = 128 << 20
 
 
-def loss(
-    model: Callable[[mx.array], mx.array], batch: mx.array, lengths: mx.array
-) -> tuple[mx.array, mx.array]:
+def loss(model: Model, batch: mx.array, lengths: mx.array) -> tuple[mx.array, mx.array]:
     """The mean cross entropy of each next token, as float32, and the number of tokens counted.
 
-    It replaces ``mlx_lm.tuner.trainer.default_loss``. ``batch`` holds rows of tokens. ``lengths``
-    holds for each row the first and the last position that counts, both included. A batch in
-    which none counts gives 0. Large logits are made and used a chunk at a time. If
-    ``chunking_blocker`` finds that they cannot be, a ``RuntimeWarning`` says so once.
+    It takes the place of ``mlx_lm.tuner.trainer.default_loss``. ``batch`` holds rows of tokens.
+    ``lengths`` holds for each row the first position that counts, and the row's length. Padding is
+    never a target. A batch in which no token counts gives 0. Large logits are made and used a chunk
+    at a time. If ``chunking_blocker`` finds that they cannot be, a ``RuntimeWarning`` says so once.
 
     >>> uniform = lambda tokens: mx.zeros((*tokens.shape, 4))
-    >>> ax.lm.loss(uniform, mx.array([[1, 2, 3, 0, 0]]), mx.array([[0, 2]]))
+    >>> ax.lm.loss(uniform, mx.array([[1, 2, 3, 0, 0]]), mx.array([[0, 3]]))
     (array(1.38629, dtype=float32), array(2, dtype=int32))
     """
-    return loss_in_chunks(model, batch, lengths, chunked=True)
-
-
-def loss_in_chunks(
-    model: Callable[[mx.array], mx.array], batch: mx.array, lengths: mx.array, chunked: int
-) -> tuple[mx.array, mx.array]:
     batch, lengths = _to_integers("batch", batch), _to_integers("lengths", lengths)
     if batch.ndim != 2:
         raise ValueError(f"[lm.loss] batch must be rows of tokens, got shape {batch.shape}.")
     if lengths.shape != (batch.shape[0], 2):
         raise ValueError(
-            f"[lm.loss] lengths must have the shape {(batch.shape[0], 2)}, a first and a last "
-            f"position for each row of batch, got {lengths.shape}."
+            f"[lm.loss] lengths must have the shape {(batch.shape[0], 2)}, a first position and a "
+            f"length for each row of batch, got {lengths.shape}."
         )
-    positions = mx.arange(1, batch.shape[1])
-    counted = (positions >= lengths[:, :1]) & (positions <= lengths[:, 1:])
-    targets = mx.where(counted, batch[:, 1:].astype(mx.int32), IGNORED)
-    logits = model(batch[:, :-1])  # [B, T, V], still lazy
+    return next_token(model, batch, between(lengths, batch.shape[1]))
+
+
+def between(bounds: mx.array, length: int) -> mx.array:
+    """A mask [B, length], from the first position [B, 0] up to but without [B, 1]."""
+    positions = mx.arange(length)
+    return (positions >= bounds[:, :1]) & (positions < bounds[:, 1:])
+
+
+def next_token(
+    model: Model, tokens: mx.array, counted: mx.array, chunked: int = True
+) -> tuple[mx.array, mx.array]:
+    """The default objective."""
+    targets = mx.where(counted, tokens.astype(mx.int32), IGNORED)[:, 1:]  # [B, T - 1]
+    logits = model(tokens[:, :-1])  # [B, T - 1, V], still lazy
     blocker = chunking_blocker(logits)
     if blocker and logits.nbytes >= LARGE:
         _warn_once(f"[lm.loss] {blocker} prevents chunking, so the whole logits are held.")
     options: Any = {"ignore_index": IGNORED, "chunked": blocker is None and chunked}
-    return cross_entropy(logits, targets, reduction="mean", **options), counted.sum()
+    return cross_entropy(logits, targets, reduction="mean", **options), counted[:, 1:].sum()
+
+
+def in_mlx_ops(model: Model, tokens: mx.array, counted: mx.array) -> tuple[mx.array, mx.array]:
+    """The same with no kernel of ours."""
+    logits, counted = model(tokens[:, :-1]).astype(mx.float32), counted[:, 1:]
+    picked = mx.take_along_axis(logits, tokens[:, 1:, None], -1).squeeze(-1)
+    losses = mx.where(counted, mx.logsumexp(logits, -1) - picked, 0)
+    return losses.sum() / mx.maximum(counted.sum(), 1), counted.sum()
 
 
 def chunking_blocker(logits: mx.array) -> str | None:

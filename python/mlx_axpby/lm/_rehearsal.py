@@ -19,10 +19,9 @@ from mlx_axpby import _ext
 from mlx_axpby._info import on_gpu
 from mlx_axpby._patch.classes import swaps_of
 from mlx_axpby._patch.trial import headline
+from mlx_axpby.lm._loss import Objective
 
-Loss = Callable[..., tuple[mx.array, mx.array]]
-
-#: mlx-lm pads a batch to a multiple of this.
+#: A batch is padded to a multiple of this.
 SHORTEST = 32
 #: Of the hidden states of the model that stands in for the real one. Its matmul costs little.
 NARROW = 8
@@ -43,27 +42,25 @@ def failure_of(work: Callable[[], object]) -> str | None:
 
 @dataclass(frozen=True)
 class Rehearsal:
-    """Each method's result is for `failure_of`. None changes the model or the random state."""
+    """Each method's result is for `failure_of`. None changes the model."""
 
     model: Module
     rows: int
     longest: int
     trains: bool
 
-    def step(self, loss: Loss) -> Any:
+    def step(self, loss: Objective) -> Any:
         """The loss of a short batch, and its gradients if the run trains."""
+        mx.random.seed(0)  # an evaluation that failed may have spoilt the state
         mx.eval(self.model.state)  # an evaluation that fails leaves its other arrays unusable
-        state: Any = mx.random.state
-        key = state[0].tolist()
         parameters = self.model.trainable_parameters()
         function = value_and_grad(self.model, loss) if self.trains else loss
         try:
             return function(self.model, *self._batch(min(SHORTEST, self.longest)))
         finally:
-            mx.random.seed(key[0] << 32 | key[1])  # a key is the two halves of its seed
             self.model.update(parameters)
 
-    def layers(self, loss: Loss) -> Any:
+    def layers(self, loss: Objective) -> Any:
         """A step, and at each length the gradients of the weights that are summed over tokens."""
         trained = {
             (
@@ -80,7 +77,7 @@ class Rehearsal:
                 mx.eval(self._gradient(layer, length))
         return self.step(loss)
 
-    def losses(self, loss: Loss) -> Any:
+    def losses(self, loss: Objective) -> Any:
         """A step, and at each length the loss of logits that are like the model's."""
         classes, dtype = self.logits()
         head = mx.zeros((NARROW, classes), dtype)
@@ -93,7 +90,7 @@ class Rehearsal:
             mx.eval(function(mx.zeros((self.rows, length, NARROW), dtype), length))
         return self.step(loss)
 
-    def update(self, loss: Loss, optimizer: Any) -> Any:
+    def update(self, loss: Objective, optimizer: Any) -> Any:
         """An update by an optimizer that is then thrown away."""
         return optimizer.apply_gradients(self.step(loss)[1], self.model), optimizer.state
 
@@ -115,7 +112,9 @@ class Rehearsal:
         yield self.longest
 
     def _batch(self, length: int) -> tuple[mx.array, mx.array]:
-        return mx.zeros((self.rows, length + 1), mx.int32), mx.array([[0, length]] * self.rows)
+        return mx.zeros((self.rows, length + 1), mx.int32), mx.ones(
+            (self.rows, length + 1), mx.bool_
+        )
 
     def _gradient(self, layer: Module, length: int) -> Any:
         parameters, weight = layer.trainable_parameters(), layer["weight"]

@@ -1,0 +1,47 @@
+"""Gradient checkpointing that draws the same random numbers when it recomputes a layer."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from copy import copy
+from functools import cache
+from typing import Any
+
+import mlx.core as mx
+from mlx.nn.layers.base import Module
+
+from mlx_axpby._ext import _assign_array
+from mlx_axpby._patch.classes import set_classes
+
+
+@contextmanager
+def recomputing(layers: Sequence[Module]) -> Iterator[None]:
+    """Meanwhile, these layers keep only their inputs for the backward pass."""
+    before = [(layer, type(layer)) for layer in layers]
+    set_classes([(layer, _checkpointed(cls)) for layer, cls in before])
+    try:
+        yield
+    finally:
+        set_classes(before)
+
+
+@cache
+def _checkpointed(cls: Any) -> type:
+    def call(layer: Module, *args: Any, **keywords: Any) -> Any:
+        random_state: Any = mx.random.state
+        is_first_pass = True
+
+        def of_inputs(parameters: Any, key: mx.array, args: Any, keywords: Any) -> Any:
+            nonlocal is_first_pass
+            outer_key, outer_parameters = copy(random_state[0]), layer.trainable_parameters()
+            _assign_array(random_state[0], mx.stop_gradient(key))
+            result = cls.__call__(layer.update(parameters), *args, **keywords)
+            layer.update(outer_parameters)
+            if not is_first_pass:  # the first moves the state on, as a plain call would
+                _assign_array(random_state[0], outer_key)
+            is_first_pass = False
+            return result
+
+        key = mx.stop_gradient(random_state[0])
+        return mx.checkpoint(of_inputs)(layer.trainable_parameters(), key, args, keywords)
+
+    return type(cls.__name__, (cls,), {"__call__": call})

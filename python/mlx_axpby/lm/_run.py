@@ -1,0 +1,203 @@
+"""A whole run, in order: what can fail cheaply fails before the weights are loaded."""
+
+import math
+import os
+import time
+from contextlib import ExitStack
+from dataclasses import replace
+from datetime import datetime
+from itertools import chain
+from pathlib import Path
+from typing import Any
+
+import mlx.core as mx
+from mlx.nn.layers.base import Module
+from mlx_lm.tuner.callbacks import get_reporting_callbacks
+from mlx_lm.tuner.utils import print_trainable_parameters
+from mlx_lm.utils import maybe_set_recommended_wired_limit
+
+from mlx_axpby.lm import _folder, _model, _optimizer
+from mlx_axpby.lm._api import Result
+from mlx_axpby.lm._checkpoint import Checkpoint, Identity, Progress, decisive_settings
+from mlx_axpby.lm._data import formats, sources
+from mlx_axpby.lm._data.dataset import Dataset
+from mlx_axpby.lm._data.tokenizing import Tokenizing
+from mlx_axpby.lm._display import Display, duration
+from mlx_axpby.lm._errors import TrainingError, failing_as
+from mlx_axpby.lm._folder import Folder
+from mlx_axpby.lm._loop import Training, evaluate, rows_wanted
+from mlx_axpby.lm._loss import Objective
+from mlx_axpby.lm._ranks import Ranks
+from mlx_axpby.lm._recompute import recomputing
+from mlx_axpby.lm._settings import DEFAULTS, Settings, with_hint
+from mlx_axpby.lm._speedups import speed_up
+from mlx_axpby.lm._step import Stepper
+
+#: The steps whose lengths a dry run averages.
+SAMPLED_STEPS = 200
+
+
+def run(settings: Settings, objective: Objective | None = None, callback: Any = None) -> Result:
+    os.environ.setdefault("TOKENIZERS_PARALLELISM", "true")
+    ranks = Ranks()
+    display = Display(is_shown=ranks.rank == 0)
+    for key in settings.unknown:
+        display.say(f"{settings.config} has a key that nothing reads: {with_hint(key, DEFAULTS)}.")
+    trains = settings.train or (settings.dry_run and not settings.test)
+    optimizer = _optimizer.from_settings(settings) if trains else None
+    found = sources.find(settings, ["train", "valid"] * trains + ["test"] * settings.test)
+
+    with ExitStack() as stack:
+        folder = None
+        if trains and ranks.rank == 0 and not settings.dry_run:
+            folder = Folder(Path(settings.adapter_path))
+            stack.enter_context(folder.claimed())
+        checkpoint = _checkpoint(settings, ranks, display) if trains and settings.resume else None
+        began = checkpoint.identity.began if checkpoint else datetime.now().isoformat()
+
+        display.say("Loading datasets")
+        tokenizer = _model.load_tokenizer(settings)
+        today = datetime.fromisoformat(began)
+        tokenize = Tokenizing(tokenizer, settings.train_on, settings.max_seq_length, today)
+        data = {split: _read(split, its, tokenize, display) for split, its in found.items()}
+        identity = Identity(
+            decisive_settings(settings), began, data["train"].digest() if trains else "", ""
+        )
+        if checkpoint and checkpoint.identity.data != identity.data:
+            raise checkpoint.refuse("the training data, or the tokenizer, is not the same")
+        if settings.dry_run:
+            display.example(next(iter(data.values())), tokenizer)
+
+        display.say("Loading pretrained model")
+        model, tokenizer = _model.load(settings)
+        if trains:
+            _model.choose_trained(model, settings)
+            identity = replace(identity, model=_model.digest(model))
+            if checkpoint and checkpoint.identity.model != identity.model:
+                raise checkpoint.refuse("the model is not the same")
+            if settings.resume_adapter_file and not checkpoint:
+                _model.start_from(model, settings, display.say)
+            print_trainable_parameters(model)
+        elif settings.adapter_path:
+            _model.load_trained(model, settings.adapter_path)
+
+        maybe_set_recommended_wired_limit()
+        longest = max(each.padded_length(range(len(each))) for each in data.values() if each)
+        rows = -(-settings.batch_size // ranks.size)
+        objective, optimizer, report = speed_up(
+            model, objective, optimizer, settings, rows, longest
+        )
+        display.say(str(report))
+        stepper = Stepper(model, objective, optimizer, ranks)
+
+        metrics: list[dict[str, Any]] = []
+        with recomputing(model.layers if trains and settings.grad_checkpoint else []):
+            if trains and settings.dry_run:
+                _estimate(stepper, data["train"], settings, display)
+            elif trains:
+                if checkpoint:
+                    checkpoint.restore(model, optimizer)
+                    if folder:
+                        folder.take_up(checkpoint.progress.step)
+                progress = checkpoint.progress if checkpoint else Progress()
+                callbacks = _callbacks(settings, callback) if folder else []
+                metrics = list(folder.metrics) if folder else []
+                Training(
+                    settings, data["train"], data["valid"], stepper, identity, progress, display,
+                    folder, callbacks, metrics,
+                ).run()  # fmt: skip
+
+    tests = settings.test and not settings.dry_run
+    test_loss = _test(stepper, data["test"], settings, display) if tests else None
+    return Result(model.eval(), tokenizer, metrics, test_loss)
+
+
+def _checkpoint(settings: Settings, ranks: Ranks, display: Display) -> Checkpoint | None:
+    """None for a run that was stopped before its first save, which starts again."""
+    ranks.sum(0)  # the first rank has put the last save in place
+    folder = Path(settings.adapter_path)
+    path = folder / _folder.CHECKPOINT
+    checkpoint = Checkpoint.read(path) if path.exists() else None
+    step = checkpoint.progress.step if checkpoint else -1
+    if ranks.sum(ranks.from_first(step) != step)[0]:
+        raise TrainingError(f"The ranks do not see the same {path}. Copy the first host's to all.")
+    if checkpoint:
+        checkpoint.check_settings(settings)
+        display.say(f"Resuming after step {step}.")
+    elif (folder / _folder.ADAPTERS).exists():
+        raise TrainingError(
+            f"{folder} has adapters, but no {_folder.CHECKPOINT} to resume from. To start a new "
+            f"run from them, give --resume-adapter-file {folder / _folder.ADAPTERS} in place of "
+            "--resume."
+        )
+    else:
+        display.say(f"There is no save in {folder}, so the run starts from the beginning.")
+    return checkpoint
+
+
+def _read(
+    split: str, found: list[sources.Source], tokenize: Tokenizing, display: Display
+) -> Dataset:
+    rows = (tokenize(formats.read(source, tokenize.train_on != "all")) for source in found)
+    data = Dataset.of(chain.from_iterable(rows), tokenize.longest)
+    names = ", ".join(source.name for source in found)
+    if not data and data.dropped:
+        raise TrainingError(
+            f"None of the {data.dropped:,} rows of {names} has a token to train on within "
+            f"--max-seq-length {data.longest}. Raise that, or check that the rows have answers."
+        )
+    if not data and split != "valid":
+        raise TrainingError(f"{names} has no rows.")
+    if data:
+        display.statistics(split, data)
+    else:
+        display.say("  valid: no rows, so the run is not validated")
+    return data
+
+
+def _callbacks(settings: Settings, own: Any) -> list[Any]:
+    with failing_as(f"Cannot report to {settings.report_to}"):
+        services = get_reporting_callbacks(
+            settings.report_to,
+            settings.project_name,
+            settings.adapter_path,
+            settings.for_mlx_lm(),  # type: ignore[arg-type]
+        )
+    return [callback for callback in (services, own) if callback is not None]
+
+
+def _estimate(stepper: Stepper, data: Dataset, settings: Settings, display: Display) -> None:
+    """Times the gradient of a typical batch, and scales that by the positions of the run."""
+    size, rows = settings.batch_size, rows_wanted(settings, data)
+    steps = -(-rows // size)
+    starts = range(0, size * min(max(steps, 1), SAMPLED_STEPS), size)
+    batches = [data.in_order(settings.seed, start, start + size) for start in starts]
+    batches.sort(key=data.padded_length)
+    typical = batches[len(batches) // 2]
+    batch = data.batch(typical[:: stepper.ranks.size])
+    model: Module = stepper.model.train()
+    gradient = mx.compile(stepper.gradient, model.state, [model.state, mx.random.state])
+    for _ in range(2):  # the first compiles
+        began = time.perf_counter()
+        mx.eval(gradient(batch.tokens, batch.counted))
+    scale = sum(map(data.padded_length, batches)) / len(batches) / data.padded_length(typical)
+    seconds = (time.perf_counter() - began) * scale
+    display.say(
+        f"{steps:,} steps of {size} rows are {rows / len(data):.3g} epochs. At {seconds:.2g} s a "
+        f"step, they take about {duration(steps * seconds)}, without compiling and validation."
+    )
+    largest = batch.tokens.shape[0] * (data.padded_length(range(len(data))) - 1)
+    display.say(
+        f"A typical batch has {batch.positions:,} positions, and its gradient takes "
+        f"{mx.get_peak_memory() / 1e9:.2f} GB. The largest batch has {largest:,}."
+    )
+    display.say("This was a dry run: nothing was trained or written.")
+
+
+def _test(stepper: Stepper, data: Dataset, settings: Settings, display: Display) -> float:
+    batches = data.sample(settings.batch_size, settings.test_batches)
+    loss = evaluate(stepper, data, batches, display, "test")
+    if loss is None or not math.isfinite(loss):
+        raise TrainingError(f"The test loss is {loss}: the model or its adapters overflow.")
+    display.say(f"Test loss {loss:.3f}, Test ppl {math.exp(min(loss, 700)):.3f}.")
+    return loss
