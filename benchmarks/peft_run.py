@@ -42,7 +42,7 @@ def main() -> None:
     for step, arrays in zip(range(1, args.iters + 1), batches, strict=False):
         tokens, lengths = (torch.tensor(np.array(a), device=device).long() for a in arrays)
         positions = torch.arange(1, tokens.shape[1], device=device)
-        counts = (positions >= lengths[:, :1]) & (positions <= lengths[:, 1:])
+        counts = (positions >= lengths[:, :1]) & (positions < lengths[:, 1:])
         logits = model(tokens[:, :-1], use_cache=False).logits.flatten(0, 1).float()
         targets = torch.where(counts, tokens[:, 1:], IGNORED).flatten()
         loss = torch.nn.functional.cross_entropy(logits, targets, ignore_index=IGNORED)

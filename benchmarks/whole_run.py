@@ -1,7 +1,7 @@
 """Whole runs of the `lora` command on real chat rows: mlx-lm's, ours, and PyTorch's with PEFT.
 
-Each side has a process of its own, and all get the same batches. A run is timed from its first loss
-to its last, so loading and the first step are left out.
+Each side has a process of its own. A run is timed from its first loss to its last, so loading and
+the first step are left out.
 """
 
 import argparse

@@ -79,7 +79,7 @@ mx::array rows_of(const mx::array& a, int row_axes, int begin, int end, mx::Stre
         mx::reshape(mx::slice(a, start, stop, s), shape_of_rows(a, row_axes, count * inner), s));
     row += count * inner;
   }
-  const mx::array rows = mx::concatenate(std::move(boxes), 0, s);
+  mx::array rows = mx::concatenate(std::move(boxes), 0, s);
   const bool aligned = begin * (rows.nbytes() / (end - begin)) % kAlignment == 0;
   if (aligned || rows.ndim() == 1 || !is_inexact(rows)) return rows;
   return mx::multiply(rows, mx::array(1, a.dtype()), s);  // a copy, where mx::copy is a view

@@ -77,6 +77,6 @@ def test_the_lora_command_runs_from_the_wheel(built, tmp_path):
     for name in ["train", "valid"]:
         (tmp_path / f"{name}.jsonl").write_text('{"text": "The ferry to Ash leaves at six."}\n' * 4)
     flags = ["--model", save_tiny_model(tmp_path / "model", 0), "--data", ".", "--num-layers", 1]
-    output = run(python, "-m", "mlx_axpby", "lora", *flags, "--train", "--iters", 2, cwd=tmp_path)
+    output = run(python.with_name("mlx_axpby.lora"), *flags, "--train", "--iters", 2, cwd=tmp_path)
     assert "lora: swapped 7 layers" in output
     assert (tmp_path / "adapters/adapters.safetensors").exists()

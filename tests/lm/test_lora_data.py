@@ -97,7 +97,9 @@ def test_a_bad_row_is_named_before_the_weights_are_loaded(run, no_weights, line,
         ),
         ('{"text": "w3"}', "--mask-prompt", "a text has no turns"),
         ('{"messages": []}', "", "'messages' must be a list of messages, but it is empty"),
-        ('{"messages": [{"role": "user"}]}', "", "in message 1, 'content' must be a string"),
+        ('{"messages": [{"role": "user"}]}', "", "in message 1, 'content' must be .* missing"),
+        ('{"instruction": null, "output": "w3"}', "", "'instruction' must be a string"),
+        ('{"output": "w3"}', "", "the row has no 'instruction'"),
         ('{"messages": [{"role": "user", "content": [{"type": "image"}]}]}', "", "type 'image'"),
         (
             '{"messages": [{"role": "user", "content": "w3"}]}',
@@ -127,7 +129,7 @@ def chat_of(row, keys=("role", "content"), roles=("user", "assistant"), wrap=str
 FORMATS = {
     "messages": lambda row: {"messages": chat_of(row)},
     "parts": lambda row: {"messages": chat_of(row, wrap=lambda t: [{"type": "text", "text": t}])},
-    "ShareGPT": lambda row: {"conversations": chat_of(row, ("from", "value"), ("human", "gpt"))},
+    "ShareGPT": lambda row: {"conversations": chat_of(row, ("from", "value"), ("human", "GPT "))},
     "TRL": lambda row: {"prompt": chat_of(row)[:1], "completion": chat_of(row)[1:]},
     "Alpaca": lambda row: {
         "instruction": row["prompt"].partition(" ")[0],

@@ -69,7 +69,7 @@ def test_padding_is_no_target(run, kind, name, optimizer, mask_prompt):
         "--batch-size 1 --epochs 2 --grad-accumulation-steps 8 --skip loss optimizer",
     ],
 )
-def test_every_split_of_the_rows_gives_one_update(run, flags, compiled):
+def test_every_split_of_the_rows_gives_one_update(run, backend, flags, compiled):
     if compiled:
         mx.enable_compile()
     run(f"{SGD} {flags}")
@@ -124,7 +124,7 @@ def test_many_bfloat16_gradients_are_added_in_float32(run):
 
 
 @pytest.mark.parametrize("compiled", [False, True])
-def test_a_recomputed_layer_has_the_same_dropout(run, compiled):
+def test_a_recomputed_layer_has_the_same_dropout(run, backend, compiled):
     if compiled:
         mx.enable_compile()
     Path("dropout.yaml").write_text("lora_parameters: {rank: 8, scale: 20, dropout: 0.3}")

@@ -5,7 +5,8 @@ KERNEL_LOG := $(abspath build/metal/kernels-run.txt)
 # start a process that imports the ordinary extension, or weigh memory that the sanitizer holds back.
 SANITIZED_TESTS ?= -m "not toolchain and not large" -k "not accuracy and not instruction_sets and not test_train \
   and not test_runtime and not test_check and not test_reliability and not torch \
-  and not test_lora_command and not test_the_example and not is_given_back $(ALSO_LEFT_OUT)"
+  and not test_lora_command and not test_lora_data and not test_lora_objective and not test_lora_saves \
+  and not test_the_example and not is_given_back $(ALSO_LEFT_OUT)"
 # `make sanitize` runs these too. They reach the same loops by other graphs.
 ALSO_LEFT_OUT ?= and not test_calculus and not test_transforms and not test_same_bits and not test_docs \
   and not test_fuzz and not test_convergence and not test_model_files and not for_100_steps \

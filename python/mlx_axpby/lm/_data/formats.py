@@ -57,7 +57,7 @@ def _format_of(row: dict[str, Any], options: Mapping[str, Any], wants_turns: boo
     ]
     formats.insert(len(formats) if wants_turns else 2, text)  # Alpaca's rows have a text too
     found = [each for each in formats if row.keys() >= {*each[0]}]
-    found += [each for each in formats if each[0][0] in row]  # to name the key that it lacks
+    found += [each for each in formats if row.keys() & {*each[0]}]  # to name the key that it lacks
     if not found:
         known = "; ".join(" and ".join(keys) for keys, _ in formats)
         raise BadRowError(f"the row has the keys {list(row)}, but needs one of: {known}.")
@@ -77,7 +77,8 @@ def _string(holder: dict[str, Any], key: str) -> str:
     if type(value) is int:  # a label, or the answer to a sum
         return str(value)
     if not isinstance(value, str):
-        raise BadRowError(f"{key!r} must be a string, but it is {_kind(value)}.")
+        found = _kind(value) if key in holder else "missing"
+        raise BadRowError(f"{key!r} must be a string, but it is {found}.")
     return value
 
 
@@ -102,8 +103,12 @@ def _alpaca(row: dict[str, Any], instruction: str, output: str) -> Chat:
         if not (isinstance(pair, list) and list(map(type, pair)) == [str, str]):
             raise BadRowError("'history' must be a list of pairs of a request and an answer.")
         messages += _exchange(*pair)
-    parts = [_string(row, key) for key in (instruction, "input") if row.get(key) not in (None, "")]
-    return Chat(messages + _exchange("\n\n".join(parts), _string(row, output)), row.get("tools"))
+    parts = [
+        _string(row, instruction),
+        _string(row, "input") if row.get("input") is not None else "",
+    ]
+    request = "\n\n".join(filter(None, parts))
+    return Chat(messages + _exchange(request, _string(row, output)), row.get("tools"))
 
 
 def _messages(row: dict[str, Any], key: str) -> Chat:
@@ -125,7 +130,8 @@ def _message(given: Any) -> Message:
     is_sharegpt = "from" in given and "role" not in given
     role_key, content_key = ("from", "value") if is_sharegpt else ("role", "content")
     role = _string(given, role_key)
-    if (usual := SHAREGPT_ROLES.get(role.lower(), role.lower())) in ROLES:
+    plain = role.strip().lower()
+    if (usual := SHAREGPT_ROLES.get(plain, plain)) in ROLES:
         role = usual
     content = given.get(content_key)
     if isinstance(content, list) and all(isinstance(p, dict) and "type" in p for p in content):
