@@ -24,12 +24,33 @@ def config(model_type: str, *sizes: int, **more: Any) -> dict[str, Any]:
     return {"model_type": model_type, "tie_word_embeddings": True, **usual, **named, **more}
 
 
-#: Qwen3-0.6B, Qwen3-4B, Llama-3.2-1B, Gemma-3-1B, and a Qwen3 for a CPU.
+QWEN3_MOE = {
+    "num_experts": 128,
+    "num_experts_per_tok": 8,
+    "moe_intermediate_size": 768,
+    "decoder_sparse_step": 1,
+    "mlp_only_layers": [],
+    "norm_topk_prob": True,
+    "tie_word_embeddings": False,
+}
+QWEN3_5 = {
+    "linear_num_key_heads": 16,
+    "linear_num_value_heads": 16,
+    "linear_key_head_dim": 128,
+    "linear_value_head_dim": 128,
+}
+GPT_OSS = {"num_local_experts": 32, "num_experts_per_tok": 4, "sliding_window": 128}
+
+#: Qwen3-0.6B, Qwen3-4B, Llama-3.2-1B, Gemma-3-1B, Qwen3.5-0.8B, 8 layers of Qwen3-30B-A3B, 4 of
+#: gpt-oss-20b, and a Qwen3 for a CPU.
 SHAPES = {
     "0.6b": config("qwen3", 28, 1024, 3072, 16, 8, 128, 151936),
     "4b": config("qwen3", 36, 2560, 9728, 32, 8, 128, 151936),
     "llama-1b": config("llama", 16, 2048, 8192, 32, 8, 64, 128256, rope_scaling=LLAMA_ROPE),
     "gemma-1b": config("gemma3_text", 26, 1152, 6912, 4, 1, 256, 262144),
+    "qwen3.5-0.8b": config("qwen3_5", 24, 1024, 3584, 8, 2, 256, 248320, **QWEN3_5),
+    "30b-a3b": config("qwen3_moe", 8, 2048, 6144, 32, 4, 128, 151936, **QWEN3_MOE),
+    "gpt-oss": config("gpt_oss", 4, 2880, 2880, 64, 8, 64, 201088, **GPT_OSS),
     "small": config("qwen3", 2, 64, 192, 4, 2, 32, 4096),
 }
 

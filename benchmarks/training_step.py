@@ -50,6 +50,8 @@ WORKLOADS = {
     "lora-short": Workload(256, (1.6, 0.85)),
     "lora-4bit": Workload(2048, (1.45, 0.55), bits=4),
     "lora-4bit-4b": Workload(512, (2.2, 0.7), bits=4, model="4b"),
+    "lora-2016": Workload(2016, (2.0, 0.55)),
+    "lora-gemma": Workload(8192, (1.85, 0.3), batch=1, model="gemma-1b"),
     "full": Workload(2048, (1.25, 0.8), full=True),
     "full-short": Workload(512, (1.4, 0.95), full=True),
 }

@@ -1,6 +1,7 @@
 """Every test that takes `backend` runs once on each back end."""
 
 import os
+from concurrent.futures import ThreadPoolExecutor
 
 import mlx.core as mx
 import pytest
@@ -112,6 +113,13 @@ def on_cpu(request, backend):
         return result
 
     return evaluate
+
+
+@pytest.fixture(scope="module")
+def foreign_stream():
+    """One of another thread, on which MLX refuses to evaluate."""
+    with ThreadPoolExecutor(1) as pool:
+        yield pool.submit(mx.new_stream, mx.cpu).result()
 
 
 @pytest.fixture

@@ -3,8 +3,6 @@
 MLX refuses to evaluate on a stream of another thread, which shows where each node was put.
 """
 
-from concurrent.futures import ThreadPoolExecutor
-
 import mlx.core as mx
 import pytest
 from mlx.utils import tree_flatten
@@ -50,12 +48,6 @@ COMPILED = [n for n in dir(_ext) if n[0] != "_" and "stream:" in getattr(_ext, n
 NAMES = ["fuse", "geglu", "lora", "stochastic_round", "swiglu", *COMPILED]
 
 
-@pytest.fixture(scope="module")
-def foreign():
-    with ThreadPoolExecutor(1) as pool:
-        yield pool.submit(mx.new_stream, mx.cpu).result()
-
-
 def outputs(name, x, stream):
     if name == "fuse":
         return [ax.fuse(lambda a: (mx.exp(a) * 2).mean(0), stream=stream)(x)]
@@ -74,16 +66,16 @@ def test_every_op_is_here():
 
 
 @pytest.mark.parametrize("name", NAMES)
-def test_the_op_runs_on_the_given_stream(name, foreign):
+def test_the_op_runs_on_the_given_stream(name, foreign_stream):
     with pytest.raises(RuntimeError, match="There is no Stream"):
-        mx.eval(outputs(name, sample(name), foreign))
+        mx.eval(outputs(name, sample(name), foreign_stream))
 
 
 @pytest.mark.parametrize("name", NAMES)
-def test_nothing_runs_on_the_default_stream(name, foreign):
+def test_nothing_runs_on_the_default_stream(name, foreign_stream):
     x, own = sample(name), mx.default_stream(mx.cpu)
     values = outputs(name, x, own)
-    with mx.stream(foreign):
+    with mx.stream(foreign_stream):
         results = outputs(name, x, own)
         if values[0].dtype == x.dtype:
             results += mx.vjp(lambda a: outputs(name, a, own), [x], values)[1]

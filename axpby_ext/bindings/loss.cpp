@@ -1,6 +1,5 @@
 #include "bindings/module.h"
 #include "families/loss/op.h"
-#include "graph/head.h"
 
 namespace ax::bindings {
 namespace {
@@ -188,14 +187,6 @@ not count in the mean; that is 0 if none counts. Any other target outside
 
 >>> ax.cross_entropy(mx.zeros((2, 4)), mx.array([3, -100]), ignore_index=-100)
 array([1.38629, 0], dtype=float32))");
-
-  m.def(
-      "_chunking_blocker",
-      [](const mx::array& logits) -> nb::object {
-        const Head head = find_head(logits, mx::to_stream({}));
-        return head.blocker ? nb::cast(head.blocker->c_str()) : nb::none();
-      },
-      nb::arg("logits"), nb::sig("def _chunking_blocker(logits: array) -> str | None"));
 }
 
 }  // namespace ax::bindings

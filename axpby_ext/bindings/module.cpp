@@ -24,6 +24,7 @@ NB_MODULE(_ext, m) {
   bind_tree(m);
   bind_layer(m);
   bind_matmul(m);
+  bind_graph(m);
   bind_patch(m);
   bind_runtime(m);
 }

@@ -14,6 +14,7 @@ void bind_fuse(nb::module_& m);
 void bind_tree(nb::module_& m);
 void bind_layer(nb::module_& m);
 void bind_matmul(nb::module_& m);
+void bind_graph(nb::module_& m);
 void bind_patch(nb::module_& m);
 void bind_runtime(nb::module_& m);
 

@@ -1,7 +1,7 @@
 #include "graph/barrier.h"
 
-#include "core/checks.h"
 #include "core/internals/tracing.h"
+#include "mlx/ops.h"
 #include "runtime/backend.h"
 
 namespace ax {
@@ -42,14 +42,21 @@ class After final : public Primitive {
     if (wait_ != Wait::nothing) backend.catch_up(wait_ == Wait::all_but_the_last);
   }
 
-  Arrays output_tangents(const Arrays& /*primals*/, const Arrays& /*tangents*/,
-                         const std::vector<int>& /*argnums*/) override {
-    fail<std::logic_error>(name(), "It has no jvp.");
+  Arrays output_tangents(const Arrays& primals, const Arrays& tangents,
+                         const std::vector<int>& argnums) override {
+    Arrays moved;
+    for (size_t i = 0; i < count_; ++i)
+      moved.push_back(mx::zeros_like(primals[first_ + i], stream()));
+    for (size_t k = 0; k < argnums.size(); ++k) moved.at(argnums[k] - first_) = tangents[k];
+    return moved;
   }
 
-  Arrays gradients(const Arrays& /*primals*/, const Cotangents& /*cotangents*/,
-                   const std::vector<int>& /*argnums*/, const Arrays& /*outputs*/) override {
-    fail<std::logic_error>(name(), "It has no vjp.");
+  Arrays gradients(const Arrays& primals, const Cotangents& cotangents,
+                   const std::vector<int>& argnums, const Arrays& /*outputs*/) override {
+    Arrays found;
+    for (const int i : argnums)
+      found.push_back(cotangents.at(i - first_).value_or(mx::zeros_like(primals[i], stream())));
+    return found;
   }
 
   [[nodiscard]] int core_rank(size_t /*input*/, int rank) const override { return rank; }
@@ -71,7 +78,8 @@ class After final : public Primitive {
 Arrays after(const Arrays& arrays, const Arrays& earlier, Earlier kind, Wait wait,
              mx::Stream stream) {
   Arrays inputs = arrays;
-  inputs.insert(inputs.end(), earlier.begin(), earlier.end());
+  for (const mx::array& a : earlier)
+    inputs.push_back(kind == Earlier::held ? without_gradient(a, stream) : a);
   return std::make_shared<After>(stream, "After", 0, arrays.size(), kind, wait)
       ->apply(std::move(inputs));
 }

@@ -13,7 +13,7 @@ enum class Wait { nothing, all_but_the_last, all };
 // evaluated later must read them.
 enum class Earlier { held, donatable };
 
-// `arrays`, once `earlier` have been queued. No derivative may be taken through it.
+// `arrays`, once `earlier` have been queued. Derivatives may pass only if those are held.
 Arrays after(const Arrays& arrays, const Arrays& earlier, Earlier kind, Wait wait,
              mx::Stream stream);
 

@@ -22,6 +22,7 @@ MODELS = {
 }
 #: By kind of swap, the models that have no such layer.
 WITHOUT = {
+    "attention": {"mamba"},
     "embedding": set(),
     "linear": set(),
     "lora": set(),

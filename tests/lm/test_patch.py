@@ -69,15 +69,16 @@ def test_the_report():
     model = adapted()
     block = model.layers[0]
     block.mlp.up_proj = DoRALinear.from_base(block.mlp.up_proj.linear)
-    report = ax.patch(model, skip=["embedding", "norm", "rope", "mlp", "linear"])
+    report = ax.patch(model, skip=["embedding", "norm", "rope", "mlp", "linear", "attention"])
     assert (list(report.swapped), len(report.swapped["lora"])) == (["lora"], 13)
     assert report.swapped["lora"][0] == "model.layers.0.self_attn.q_proj"
     norms = [path for path in report.left if path.endswith(("tokens", "norm"))]
     assert norms[:2] == ["model.embed_tokens", "model.layers.0.self_attn.q_norm"]
     assert str(report).splitlines() == [
         "mlx-axpby",
+        "  attention: left 3 layers: skipped",
         "  embedding: left model.embed_tokens: skipped",
-        "  linear: left 18 layers: skipped",
+        "  linear: left 16 layers: skipped",
         "  lora: swapped 13 layers: bfloat16 matmuls with float32 sums, not float32 matmuls "
         '(skip "lora" for those)',
         "  lora: left model.layers.0.mlp.up_proj: mlx_lm.tuner.dora.DoRALinear runs code "
@@ -97,6 +98,7 @@ def test_only_that_model_changes_and_unpatch_undoes_it(backend):
 
     report = ax.patch(model, unmeasured=True)
     assert sorted(report.swapped.keys() - {"linear"}) == [
+        "attention",
         "embedding",
         "lora",
         "mlp",
@@ -121,7 +123,14 @@ def test_only_that_model_changes_and_unpatch_undoes_it(backend):
 
 def test_a_second_call_takes_new_layers():
     model = models.build("qwen3")
-    assert sorted(ax.patch(model).swapped) == ["embedding", "linear", "mlp", "norm", "rope"]
+    assert sorted(ax.patch(model).swapped) == [
+        "attention",
+        "embedding",
+        "linear",
+        "mlp",
+        "norm",
+        "rope",
+    ]
     assert len(ax.patch(models.add_adapters(model)).swapped["lora"]) == 14
 
 
@@ -298,7 +307,7 @@ def test_checkpointing_in_either_order(monkeypatch, patched_first, checkpointed)
 def test_metal_gets_only_what_moves_fewer_bytes(as_on_metal):
     model = adapted()
     report = ax.patch(model)
-    assert sorted(report.swapped) == ["lora", "mlp", "norm"]
+    assert sorted(report.swapped) == ["attention", "lora", "mlp", "norm"]
     assert "Metal" in report.left["model.embed_tokens"]
     assert not ax.patch(model, unmeasured=True).left
 
@@ -392,7 +401,7 @@ def test_a_failure_while_swapping_changes_nothing():
 def test_skip():
     model = adapted()
     before = classes(model)
-    names = "lora, norm, rope, mlp, embedding, linear"
+    names = "lora, norm, rope, mlp, embedding, linear, attention"
     with pytest.raises(ValueError, match=rf"^\[patch\] skip has the unknown name 'lara'.*{names}"):
         ax.patch(model, skip=["norm", "lara"])
     with pytest.raises(TypeError, match=r"^\[patch\] skip must be"):

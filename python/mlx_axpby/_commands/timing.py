@@ -66,7 +66,7 @@ def _seconds(runner: Runner, calls: int) -> float:
     return time.perf_counter() - start
 
 
-def _turn(runner: Runner, calls: int) -> float:
+def _round(runner: Runner, calls: int) -> float:
     if not on_gpu():
         time.sleep(PAUSE)
         if calls > 1:
@@ -87,6 +87,6 @@ def race(runners: Mapping[str, Runner], rounds: int = 7) -> dict[str, float]:
     for _ in range(rounds):
         for name in order:
             if sum(times[name]) < PATIENCE:
-                times[name].append(_turn(runners[name], calls[name]))
+                times[name].append(_round(runners[name], calls[name]))
         order.reverse()  # so that none always follows the same one
     return {name: min(times[name]) / calls[name] for name in runners}

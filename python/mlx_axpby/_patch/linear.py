@@ -1,4 +1,4 @@
-"""Layers whose time is in matmuls: dense and quantized linear layers, tied heads, and attention.
+"""Layers whose time is in matmuls: dense and quantized linear layers, and tied heads.
 
 On a GPU MLX's dense matmul is the fastest, and on Metal so is its quantized one.
 """
@@ -10,7 +10,6 @@ from mlx.nn.layers.linear import Linear
 from mlx.nn.layers.quantized import QuantizedEmbedding, QuantizedLinear
 
 from mlx_axpby import _blas, _ext
-from mlx_axpby._attention import attention
 from mlx_axpby._ext import addmm, matmul, quantized_matmul
 from mlx_axpby._info import on_gpu
 from mlx_axpby._patch.swap import Function, Sample, Swap, dtype_of, noise, specimen
@@ -75,11 +74,6 @@ def quantized_note(layer: Module) -> str:
     return f"{weights}, dequantized {way}"
 
 
-def attention_sample(layer: Module) -> Sample:
-    x = noise(1, 2, 4, 8, 16, dtype=dtype_of(layer))  # [B, H, T, D]
-    return lambda f, x: f(x, x[:, :2], x[:, 2:], scale=0.25, mask="causal"), [x]
-
-
 def method_swap(cls: type, method: str, ours: Function, is_dense: bool) -> Swap:
     return Swap(
         kind="linear",
@@ -98,13 +92,4 @@ SWAPS = (
     method_swap(Embedding, "as_linear", dense_head, True),
     method_swap(QuantizedLinear, "__call__", quantized, False),
     method_swap(QuantizedEmbedding, "as_linear", quantized_head, False),
-    Swap(
-        kind="linear",
-        replaces=("mlx.core.fast.scaled_dot_product_attention",),
-        note="attention's matmuls by the BLAS",
-        make=lambda _: attention,
-        sample=attention_sample,
-        is_wanted=on_cpu,
-        objection=missing_blas,
-    ),
 )

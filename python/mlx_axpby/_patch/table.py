@@ -1,9 +1,9 @@
 """Which function of ours stands in for which. The first swap that takes a function keeps it."""
 
-from mlx_axpby._patch import activations, embedding, layers, linear, lora
+from mlx_axpby._patch import activations, attention, embedding, layers, linear, lora
 from mlx_axpby._patch.swap import Swap
 
-KINDS = ("lora", "norm", "rope", "mlp", "embedding", "linear")
+KINDS = ("lora", "norm", "rope", "mlp", "embedding", "linear", "attention")
 
 #: We have nothing for these, and the report says so.
 SLOW = (
@@ -28,4 +28,12 @@ SLOW = (
     ),
 )
 
-SWAPS = (*lora.SWAPS, embedding.SWAP, *activations.SWAPS, *layers.SWAPS, *linear.SWAPS, *SLOW)
+SWAPS = (
+    *lora.SWAPS,
+    embedding.SWAP,
+    *activations.SWAPS,
+    *layers.SWAPS,
+    *linear.SWAPS,
+    *attention.SWAPS,
+    *SLOW,
+)

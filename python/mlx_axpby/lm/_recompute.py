@@ -9,7 +9,7 @@ from typing import Any
 import mlx.core as mx
 from mlx.nn.layers.base import Module
 
-from mlx_axpby._ext import _assign_array
+from mlx_axpby._ext import _assign_array, _label_of
 from mlx_axpby._patch.classes import set_classes
 
 
@@ -29,12 +29,17 @@ def _checkpointed(cls: Any) -> type:
     def call(layer: Module, *args: Any, **keywords: Any) -> Any:
         random_state: Any = mx.random.state
         is_first_pass = True
+        # As an argument of the checkpoint, an [L, L] mask would be computed, though never read.
+        given: dict[Any, Any] = dict(enumerate(args)) | keywords
+        masks = {k: a for k, a in given.items() if isinstance(a, mx.array) and _label_of(a)}
 
-        def of_inputs(parameters: Any, key: mx.array, args: Any, keywords: Any) -> Any:
+        def of_inputs(parameters: Any, key: mx.array, values: list[Any]) -> Any:
             nonlocal is_first_pass
             outer_key, outer_parameters = copy(random_state[0]), layer.trainable_parameters()
             _assign_array(random_state[0], mx.stop_gradient(key))
-            result = cls.__call__(layer.update(parameters), *args, **keywords)
+            own = dict(zip(given, values, strict=True)) | masks
+            positional = [own.pop(i) for i in range(len(args))]
+            result = cls.__call__(layer.update(parameters), *positional, **own)
             layer.update(outer_parameters)
             if not is_first_pass:  # the first moves the state on, as a plain call would
                 _assign_array(random_state[0], outer_key)
@@ -42,6 +47,7 @@ def _checkpointed(cls: Any) -> type:
             return result
 
         key = mx.stop_gradient(random_state[0])
-        return mx.checkpoint(of_inputs)(layer.trainable_parameters(), key, args, keywords)
+        values = [None if name in masks else value for name, value in given.items()]
+        return mx.checkpoint(of_inputs)(layer.trainable_parameters(), key, values)
 
     return type(cls.__name__, (cls,), {"__call__": call})
