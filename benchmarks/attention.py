@@ -87,9 +87,7 @@ def main() -> None:
     parser.add_argument("--baselines", nargs="*", choices=["mlx", "torch"], default=usual)
     args = parser.parse_args()
     print(mx.device_info().get("device_name"), ax.info())
-    print(
-        f"| {args.length} tokens | ms | MLX | PyTorch | MiB | at {GROWTH}x the length: time | memory |"
-    )
+    print(f"| {args.length} tokens | ms | MLX | PyTorch | MiB | {GROWTH}x as long: time | memory |")
     print("|---|--:|--:|--:|--:|--:|--:|")
     for name in args.cases:
         seconds, peak = measure(name, args.length, args.baselines)

@@ -5,6 +5,7 @@
 #include "core/internals/arrays.h"
 #include "core/internals/tracing.h"
 #include "core/strides.h"
+#include "mlx/memory.h"
 #include "runtime/cpu/alignment.h"
 #include "runtime/cpu/memory.h"
 #include "runtime/gpu/loader.h"
@@ -43,7 +44,8 @@ bool Backend::allocate_or_reuse(mx::array& out, const mx::Strides& strides,
 }
 
 bool Backend::catch_up(bool overlap) const {
-  return launcher_ != nullptr ? launcher_->catch_up(stream_, overlap) : internals::drain(stream_);
+  if (launcher_ == nullptr) return internals::drain(stream_);
+  return launcher_->catch_up(stream_, overlap && mx::get_active_memory() <= mx::get_memory_limit());
 }
 
 void Primitive::eval_cpu(const Arrays& inputs, Arrays& outputs) {

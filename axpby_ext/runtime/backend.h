@@ -34,7 +34,7 @@ class Backend {
 
   // Waits until what is queued has run and freed its memory: MLX allocates as it queues, and would
   // run far ahead of the device. With `overlap`, a GPU stays busy with what was queued since the
-  // previous call. False if the back end cannot wait.
+  // previous call, unless MLX is over its memory limit. False if the back end cannot wait.
   bool catch_up(bool overlap) const;
 
   // Each family declares a `run` for its job in namespace cpu and another in namespace gpu.

@@ -1,15 +1,15 @@
 import pytest
 
-from mlx_axpby._attention import blocks, ways
+from mlx_axpby._attention import tiling, ways
 
 
 @pytest.fixture
 def small_blocks(monkeypatch):
     """Of 16 queries, and of one row."""
-    monkeypatch.setattr(blocks, "UNIT", 8)
-    monkeypatch.setattr(blocks, "MOST_QUERIES", dict.fromkeys(blocks.MOST_QUERIES, 16))
-    monkeypatch.setattr(blocks, "CPU_BYTES", 20_000)
-    monkeypatch.setattr(blocks, "_gpu_bytes", lambda: 20_000)
+    monkeypatch.setattr(tiling, "UNIT", 8)
+    monkeypatch.setattr(tiling, "MOST_QUERIES", dict.fromkeys(tiling.MOST_QUERIES, 16))
+    monkeypatch.setattr(tiling, "CPU_BYTES", 20_000)
+    monkeypatch.setattr(tiling, "_gpu_bytes", lambda: 20_000)
 
 
 @pytest.fixture

@@ -174,7 +174,7 @@ X = mx.ones((2, 4, 3, 8))
         ({"mask": mx.ones((3, 2))}, ValueError, r"mask of shape \(3, 2\) does not broadcast"),
         ({"mask": mx.ones((1,) * 5)}, ValueError, "mask of shape"),
         ({"mask": "window"}, ValueError, "mask must be 'causal'"),
-        ({"mask": mx.ones(3, mx.float64)}, TypeError, "mask must be bool, or promote"),
+        ({"mask": mx.ones(3, mx.complex64)}, TypeError, "mask must be bool, or promote"),
         ({"q": X[0]}, ValueError, "q must have the axes"),
         ({"q": X.astype(mx.int32)}, TypeError, "q must have a real float type"),
         ({"k": X[..., :4]}, ValueError, "k must have the batch and the features"),

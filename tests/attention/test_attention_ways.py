@@ -8,7 +8,7 @@ from attention.reference import assert_exact, both_passes, make
 from families.loss.heads import primitives
 from memory import peak_bytes_of
 from mlx_axpby import _ext
-from mlx_axpby._attention import blocks, ways
+from mlx_axpby._attention import tiling, ways
 
 FUSED = "ScaledDotProductAttentionVJP"
 USUAL = {"queries": 128, "dtype": mx.bfloat16, "sizes": (64, 64), "rows": 1, "mask": "causal"}
@@ -111,16 +111,21 @@ GROWING = {
 @pytest.mark.parametrize("name", GROWING)
 @pytest.mark.parametrize("compiled", [False, True])
 def test_memory_is_linear_in_the_length(backend, name, compiled):
-    def peak_at(length):
+    def peak_at(length, limit):
         arrays, options = make(**USUAL | {"queries": length, "sizes": (16, 16)} | GROWING[name])
         step = mx.grad(lambda a: ax.sum(ax.scaled_dot_product_attention(**a, **options)))
         mx.clear_cache()
-        return peak_bytes_of(lambda: (mx.compile(step) if compiled else step)(arrays))
+        usual = mx.set_memory_limit(limit)
+        try:
+            return peak_bytes_of(lambda: (mx.compile(step) if compiled else step)(arrays))
+        finally:
+            mx.set_memory_limit(usual)
 
-    length = 4 * blocks.MOST_QUERIES[ways.backend_of(mx.default_device())]
-    larger = peak_at(4 * length)
-    assert larger <= 4.4 * peak_at(length)
-    assert larger < 4 * (4 * length) ** 2 * 4 / 2  # half of four heads' whole scores
+    # Over its limit, MLX holds only what it needs. Under it, a GPU may be a block behind the host.
+    length = 4 * tiling.MOST_QUERIES[ways.backend_of(mx.default_device())]
+    assert peak_at(4 * length, 1 << 20) <= 4.4 * peak_at(length, 1 << 20)
+    whole_scores = 4 * (8 * length) ** 2 * 4  # of four heads, in float32
+    assert peak_at(8 * length, 1 << 40) < whole_scores / 2
 
 
 @pytest.mark.parametrize("way", ["cpu", "metal"])

@@ -45,6 +45,7 @@ def final_loss(seed, dtype, patched=False):
     model.model.embed_tokens.unfreeze()
     if patched:
         assert sorted(ax.patch(model).swapped) == [
+            "attention",
             "embedding",
             "linear",
             "lora",

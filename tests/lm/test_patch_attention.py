@@ -106,6 +106,7 @@ def test_any_layer_that_calls_mlxs_attention(backend):
 def test_one_query_and_shapeless_compilation_stay_mlxs(calls):
     layer, x = nn.MultiHeadAttention(16, 2), mx.random.normal((2, 12, 16))
     ax.patch(layer)
+    mx.eval(x, layer.parameters())
     calls.clear()
     layer(x[:, :1], x, x)
     mx.enable_compile()

@@ -5,52 +5,26 @@ recomputes a block's scores from those, as in Dao et al., "FlashAttention". A bl
 keys that its queries can see, and waits for the block before it, so few are alive at once.
 
 Shapes: B rows, G key heads, each shared by R query heads; L queries and S keys, of which a block
-has l and s; D features.
+has l and s; D features. With L before R, a block of queries is one matrix, and is not copied.
 """
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from functools import cache
-from typing import Any, NamedTuple
+from typing import Any
 
 import mlx.core as mx
 
 from mlx_axpby import _ext
-from mlx_axpby._attention.call import Call, Scoring, padded, round_up
+from mlx_axpby._attention.call import Call, Scoring, padded
+from mlx_axpby._attention.tiling import Band, Block, in_band, plan_blocks, window_tile
 from mlx_axpby._fuse import fuse
-from mlx_axpby._info import on_gpu
-
-#: The most queries in a block. Half of a causal block's last square is wasted, but each block costs
-#: the host some forty primitives, and a CUDA step waits for the host.
-MOST_QUERIES = {"cpu": 128, "metal": 512, "cuda": 1024}
-#: Blocks start at multiples of this, which keeps the operands of matmuls aligned.
-UNIT = 64
-#: Of a block's scores. On the CPU they should stay in the last cache.
-CPU_BYTES = 16 << 20
-MOST_GPU_BYTES = 512 << 20
-BLOCKS_IN_GPU_MEMORY = 128
 
 Arrays = dict[str, mx.array]
 
 
-class Block(NamedTuple):
-    rows: slice
-    queries: slice
-    keys: slice
-
-
 def attend(call: Call, backend: str) -> mx.array:
-    window = call.scoring.window
-    tile = round_up(window or 0, UNIT)
-    is_plain = call.scoring.causal and call.mask is None and call.queries == call.keys
-    if (
-        is_plain
-        and backend != "cpu"
-        and 0 < tile <= MOST_QUERIES[backend]
-        and call.queries > 2 * tile
-    ):
-        return _by_tiles(call, tile, backend)
-    return _by_blocks(call, backend)
+    tile = window_tile(call, backend)
+    return _by_tiles(call, tile, backend) if tile else _by_blocks(call, backend)
 
 
 def _by_tiles(call: Call, tile: int, backend: str) -> mx.array:
@@ -79,10 +53,10 @@ def _by_tiles(call: Call, tile: int, backend: str) -> mx.array:
 def _by_blocks(call: Call, backend: str) -> mx.array:
     groups = call.k.shape[1]
 
-    def grouped(a: mx.array) -> mx.array:  # [B, H, ...] to [B, G, R, ...]
-        return mx.unflatten(a, 1, (groups, -1) if a.shape[1] > 1 else (1, 1))
+    def grouped(a: mx.array) -> mx.array:  # [B, H, L, n] to [B, G, L, R, n]
+        return mx.unflatten(a, 1, (groups, -1) if a.shape[1] > 1 else (1, 1)).swapaxes(2, 3)
 
-    arrays = {"q": grouped(call.q), "k": call.k, "v": call.v}
+    arrays = {"q": mx.contiguous(grouped(call.q)), "k": call.k, "v": call.v}
     if call.mask is not None:
         arrays["seen" if call.mask.dtype == mx.bool_ else "bias"] = grouped(call.mask)
     if call.sinks is not None:
@@ -91,49 +65,21 @@ def _by_blocks(call: Call, backend: str) -> mx.array:
     # The weights and their gradient. float16 would overflow, and a CPU's BLAS has only float32.
     narrow = mx.bfloat16 if call.q.dtype == mx.bfloat16 and backend != "cpu" else wide
     stream = mx.default_stream(mx.default_device())
-    in_matmul = backend == "cpu" and call.scoring.softcap is None and call.scoring.scale > 0
-    passes = Passes(call.scoring, _plan(call, backend), wide, narrow, in_matmul, stream)
+    plan, scoring = plan_blocks(call, backend), call.scoring
+    in_matmul = backend == "cpu" and scoring.softcap is None and scoring.scale > 0
+    band = Band(call, plan[0], wide, in_matmul) if scoring.causal or scoring.window else None
+    passes = Passes(scoring, plan, wide, narrow, band, stream)
     function: Any = mx.custom_function(passes.forward)
     function.vjp(passes.backward)
     result: mx.array = function(arrays)[0]
-    return result.flatten(1, 2)
-
-
-@cache
-def _gpu_bytes() -> int:
-    info: Any = mx.device_info(mx.gpu)
-    memory: int = info.get("total_memory") or info["memory_size"]  # CUDA, Metal
-    return min(memory // BLOCKS_IN_GPU_MEMORY, MOST_GPU_BYTES)
-
-
-def _plan(call: Call, backend: str) -> list[list[Block]]:
-    """For each range of rows, its blocks. Their ranges of keys move on, and leave no gap."""
-    (rows, heads, queries, _), keys, scoring = call.q.shape, call.keys, call.scoring
-
-    def keys_of(start: int, stop: int) -> slice:
-        first, last = start + keys - queries, stop + keys - queries  # the queries' positions
-        low = 0 if scoring.window is None else max(first - scoring.window + 1, 0) // UNIT * UNIT
-        high = last if scoring.causal else last + (scoring.window or keys + queries) - 1
-        return slice(low, min(max(high, low + 1), keys))
-
-    most = MOST_QUERIES[backend]
-    widest = min(keys, most + (scoring.window or keys) * (1 if scoring.causal else 2))
-    fitting = (_gpu_bytes() if on_gpu() else CPU_BYTES) // (4 * heads * widest)
-    most = max(min(most, fitting) // UNIT, 1) * UNIT
-    size = min(round_up(-(-queries // -(-queries // most)), UNIT), queries)  # of even blocks
-    together = max(fitting // size, 1)
-    spans = [(start, min(start + size, queries)) for start in range(0, queries, size)]
-    return [
-        [Block(slice(row, row + together), slice(*span), keys_of(*span)) for span in spans]
-        for row in range(0, rows, together)
-    ]
+    return result.swapaxes(1, 2).flatten(2, 3).swapaxes(1, 2)  # laid out as [B, L, H, Dv]
 
 
 def _part(a: mx.array | None, block: Block) -> mx.array | None:
-    """Of an array that broadcasts to [B, G, R, L, S]."""
+    """Of an array that broadcasts to [B, G, L, R, S]."""
     if a is None:
         return None
-    spans = (block.rows, slice(None), slice(None), block.queries, block.keys)
+    spans = (block.rows, slice(None), block.queries, slice(None), block.keys)
     return a[tuple(span if n > 1 else slice(None) for span, n in zip(spans, a.shape, strict=True))]
 
 
@@ -152,7 +98,7 @@ class _SumOverQueries:
         self.keys = slice(0, 0)
 
     def add(self, a: mx.array, b: mx.array, keys: slice) -> list[mx.array]:
-        """Of [b, G, R, l, s] and [b, G, R, l, D], over R and l. Returns the arrays it makes."""
+        """Of [b, G, l, R, s] and [b, G, l, R, D], over l and R. Returns the arrays it makes."""
         a, b = a.flatten(2, 3).swapaxes(2, 3), b.flatten(2, 3)
         if self.open is None:
             self.open, self.keys = _ext.matmul(a, b), keys
@@ -181,13 +127,12 @@ class Passes:
     #: The type of the scores, and that of what is multiplied by v, q and k after the softmax.
     wide: mx.Dtype
     narrow: mx.Dtype
-    #: The BLAS first fills its result, and may as well fill it with the mask. That spares the CPU's
-    #: elementwise passes a read and a select.
-    masks_in_matmul: bool
+    #: None if neither a causal mask nor a window hides a key.
+    band: Band | None
     stream: mx.Stream
 
     def forward(self, a: Arrays) -> tuple[mx.array, mx.array, mx.array]:
-        """The result [B, G, R, L, Dv]; the largest score, and 1 over the sum, [B, G, R, L, 1]."""
+        """The result [B, G, L, R, Dv]; the largest score, and 1 over the sum, [B, G, L, R, 1]."""
         with mx.stream(self.stream):
             k, v = a["k"].astype(self.wide), a["v"].astype(self.narrow)
             earlier: list[mx.array] = []
@@ -196,30 +141,27 @@ class Passes:
                 parts.append([])
                 for block in blocks:
                     _, *scores = self._scores(a, k, block, earlier)
-                    sinks = a.get("sinks")
                     top = fuse(lambda *s: self._logits(*s).max(-1, keepdims=True))(*scores)
-                    top = mx.stop_gradient(fuse(self._top)(top, sinks))
-                    powers = fuse(self._powers)(top, *scores)  # [b, G, R, l, s]
+                    top = mx.stop_gradient(top)
+                    powers = fuse(self._powers)(top, *scores)  # [b, G, l, R, s]
                     total = _ext.sum(powers, -1, True, dtype=self.wide)
-                    inverse = fuse(self._inverse)(total, top, sinks)
                     mixed = _times(powers, v[block.rows, :, block.keys])
-                    result = fuse(lambda x, y: (x * y).astype(a["q"].dtype))(mixed, inverse)
-                    parts[-1].append(earlier := [result, top, inverse])
-            result, top, inverse = (
-                _joined([[each[i] for each in of_rows] for of_rows in parts], 3) for i in range(3)
+                    parts[-1].append(earlier := [mixed, top, total])
+            mixed, top, total = (
+                _joined([[each[i] for each in of_rows] for of_rows in parts], 2) for i in range(3)
             )
-            return result, top, inverse
+            top, inverse, factor = fuse(self._normalizers)(top, total, a.get("sinks"))
+            return fuse(lambda x, y: (x * y).astype(a["q"].dtype))(mixed, factor), top, inverse
 
     def backward(self, a: Arrays, cotangents: Any, outputs: Any) -> Arrays:
         with mx.stream(self.stream):
             (g, _, of_inverse), (result, top, inverse) = cotangents, outputs
             top = mx.stop_gradient(top)
             # Otherwise mx.compile would take these for the forward pass's, and keep its scores.
-            a = a | dict(
-                zip("qkv", _ext._after([a[name] for name in "qkv"], [g], False), strict=True)
-            )
+            q, k, v = _ext._after([a[name] for name in "qkv"], [g], False)
+            a = a | {"q": q, "k": k, "v": v}
             # Divided by the softmax's sum, it spares each score that division.
-            g = fuse(lambda g, inverse: (g * inverse).astype(self.narrow))(g, inverse)
+            g = mx.contiguous(fuse(lambda g, y: (g * y).astype(self.narrow))(g, inverse))
             # The mean of the weights' gradients under the softmax. The second term is 0 unless this
             # pass is differentiated in turn.
             mean = _ext.vecdot(g, result, keepdims=True, dtype=self.wide)
@@ -230,7 +172,7 @@ class Passes:
                 found["bias"] = found["bias"].sum(0, keepdims=True)
             if "sinks" in a:
                 terms = fuse(lambda s, top, mean: -mx.exp(s - top) * mean)(a["sinks"], top, mean)
-                found["sinks"] = _ext.sum(terms, (0, 3), True)
+                found["sinks"] = _ext.sum(terms, (0, 2), True)
             return {name: found.get(name, x).astype(x.dtype) for name, x in a.items()}
 
     def _gradients(
@@ -247,8 +189,8 @@ class Passes:
             for block in reversed(blocks):
                 (q, block_g), *scores = self._scores(a, wide_k, block, earlier, g)
                 keys = block.rows, slice(None), block.keys
-                of_weights = _times(block_g, v[keys].swapaxes(2, 3))  # [b, G, R, l, s]
-                own = [each[block.rows, :, :, block.queries] for each in statistics]
+                of_weights = _times(block_g, v[keys].swapaxes(2, 3))  # [b, G, l, R, s]
+                own = [each[block.rows, :, block.queries] for each in statistics]
                 weights, of_scores, *of_logits = fuse(self._slopes)(of_weights, *own, *scores)
                 of_q.append(_times(of_scores, k[keys]).astype(a["q"].dtype))
                 earlier = [
@@ -257,70 +199,58 @@ class Passes:
                     *of_v.add(weights, block_g, block.keys),
                 ]
                 of_bias += [_like_bias(each, a["bias"], block) for each in of_logits]
-            found = {"q": mx.concatenate(of_q[::-1], 3), "k": of_k.total(), "v": of_v.total()}
+            found = {"q": mx.concatenate(of_q[::-1], 2), "k": of_k.total(), "v": of_v.total()}
             if of_bias:
-                found["bias"] = mx.concatenate(of_bias[::-1], 3)
-                if a["bias"].shape[3] == 1:
-                    found["bias"] = found["bias"].sum(3, keepdims=True)
+                found["bias"] = mx.concatenate(of_bias[::-1], 2)
+                if a["bias"].shape[2] == 1:
+                    found["bias"] = found["bias"].sum(2, keepdims=True)
             yield found
 
     def _scores(
         self, a: Arrays, k: mx.array, block: Block, earlier: list[mx.array], *more: mx.array
     ) -> tuple[Any, ...]:
         """A block's part of q and of `more`, and then the arguments of `_logits`."""
-        offset = a["k"].shape[2] - a["q"].shape[3]
-        span = block.queries.start + offset, block.queries.stop + offset
-        of_queries = mx.arange(*span, dtype=self.wide)[:, None]  # [l, 1]
-        of_keys = mx.arange(block.keys.start, block.keys.stop, dtype=self.wide)
-        parts = [each[block.rows, :, :, block.queries] for each in (a["q"], *more)]
-        if earlier:
-            of_queries, *parts = _ext._after([of_queries, *parts], earlier, True)
-        elif more:
-            (of_queries,) = _ext._after([of_queries], list(more), False)
-        q, k = mx.contiguous(parts[0].astype(self.wide)), k[block.rows, :, block.keys]
-
-        seen = _part(a.get("seen"), block)
-        has_band = self.scoring.causal or self.scoring.window is not None
-        if has_band and seen is None and self.masks_in_matmul:
-            band = fuse(self._band)(mx.tile(of_queries, (q.shape[2], 1)), of_keys)  # [R l, s]
-            scores = mx.unflatten(
-                _ext.addmm(band, q.flatten(2, 3), k.swapaxes(2, 3)), 2, q.shape[2:4]
-            )
+        parts = [each[block.rows, :, block.queries] for each in (a["q"], *more)]
+        parts = _ext._after(parts, earlier, True) if earlier else parts
+        q, k = parts[0].astype(self.wide), k[block.rows, :, block.keys].swapaxes(2, 3)
+        places = None
+        if self.band is not None and self.band.mask is not None:
+            filled = _ext.addmm(self.band.mask_of(block), q.flatten(2, 3), k)
+            scores = mx.unflatten(filled, 2, q.shape[2:4])
         else:
-            seen = fuse(self._seen)(of_queries, of_keys, seen) if has_band else seen
-            scores = _times(q, k.swapaxes(2, 3))  # [b, G, R, l, s]
+            scores, places = _times(q, k), self.band and self.band.places_of(block)
         parts[0] = q if self.narrow == self.wide else parts[0]
-        narrow = [mx.contiguous(each.astype(self.narrow)) for each in parts]
-        return narrow, scores, seen, _part(a.get("bias"), block)
+        return parts, scores, places, _part(a.get("seen"), block), _part(a.get("bias"), block)
 
     # The rest is elementwise, and is fused.
 
-    def _seen(self, of_queries: mx.array, of_keys: mx.array, given: mx.array | None) -> mx.array:
-        distance, window = of_queries - of_keys, self.scoring.window
-        seen = distance >= 0 if self.scoring.causal else distance > -(window or 0)
-        seen = seen if window is None else seen & (distance < window)
-        return seen if given is None else seen & given
-
-    def _band(self, of_queries: mx.array, of_keys: mx.array) -> mx.array:
-        return mx.where(self._seen(of_queries, of_keys, None), 0, -mx.inf).astype(self.wide)
-
-    def _logits(self, scores: mx.array, seen: mx.array | None, bias: mx.array | None) -> mx.array:
+    def _logits(
+        self, scores: mx.array, places: Any, seen: mx.array | None, bias: mx.array | None
+    ) -> mx.array:
         scale, cap = self.scoring.scale, self.scoring.softcap
         logits = scores * scale if cap is None else cap * mx.tanh(scores * (scale / cap))
         logits = logits if bias is None else logits + bias
-        return logits if seen is None else mx.where(seen, logits, -mx.inf)
+        logits = logits if seen is None else mx.where(seen, logits, -mx.inf)
+        return (
+            logits if places is None else mx.where(in_band(self.scoring, *places), logits, -mx.inf)
+        )
 
-    def _top(self, top: mx.array, sinks: mx.array | None) -> mx.array:
-        """Finite for a query that sees no key too."""
-        top = mx.maximum(top, mx.finfo(self.wide).min)
-        return top if sinks is None else mx.maximum(top, sinks)
+    def _finite(self, top: mx.array) -> mx.array:
+        """For a query that sees no key."""
+        return mx.maximum(top, mx.finfo(self.wide).min)
 
     def _powers(self, top: mx.array, *scores: Any) -> mx.array:
-        return mx.exp(self._logits(*scores) - top).astype(self.narrow)
+        return mx.exp(self._logits(*scores) - self._finite(top)).astype(self.narrow)
 
-    def _inverse(self, total: mx.array, top: mx.array, sinks: mx.array | None) -> mx.array:
-        total = total if sinks is None else total + mx.exp(sinks - top)
-        return mx.where(total == 0, 0, 1 / total)
+    def _normalizers(self, top: mx.array, total: mx.array, sinks: mx.array | None) -> Any:
+        """The largest score and 1 over the sum, with any sink, and the result's factor."""
+        top, shrink = self._finite(top), 1
+        if sinks is not None:
+            of_keys, top = top, mx.stop_gradient(mx.maximum(top, sinks))
+            shrink = mx.exp(of_keys - top)
+            total = total * shrink + mx.exp(sinks - top)
+        inverse = mx.where(total == 0, 0, 1 / total)
+        return top, inverse, inverse * shrink
 
     def _slopes(
         self, of_weights: mx.array, top: mx.array, mean: mx.array, *scores: Any
@@ -331,11 +261,11 @@ class Passes:
         of_logits = weights * (of_weights - mean)
         slope = scale if cap is None else scale * (1 - mx.tanh(scores[0] * (scale / cap)).square())
         results = [each.astype(self.narrow) for each in (weights, of_logits * slope)]
-        return results if scores[2] is None else [*results, of_logits]
+        return results if scores[-1] is None else [*results, of_logits]
 
 
 def _times(a: mx.array, b: mx.array) -> mx.array:
-    """[b, G, R, l, m] @ [b, G, m, n]. Heads that share keys are more rows, so none is copied."""
+    """[b, G, l, R, m] @ [b, G, m, n]. Heads that share keys are more rows, so none is copied."""
     return mx.unflatten(_ext.matmul(a.flatten(2, 3), b), 2, a.shape[2:4])
 
 

@@ -1,0 +1,102 @@
+"""Which queries and keys make up each block, and which of those keys each query sees."""
+
+from functools import cache
+from typing import Any, NamedTuple
+
+import mlx.core as mx
+
+from mlx_axpby._attention.call import Call, Scoring, round_up
+from mlx_axpby._fuse import fuse
+from mlx_axpby._info import on_gpu
+
+#: The most queries in a block. Half of a causal block's last square is wasted, but each block costs
+#: the host seven matmuls, and a CUDA step waits for the host.
+MOST_QUERIES = {"cpu": 128, "metal": 512, "cuda": 2048}
+#: Blocks start at multiples of this, which keeps the operands of matmuls aligned.
+UNIT = 64
+#: Of a block's scores. On the CPU they should stay in the last cache.
+CPU_BYTES = 16 << 20
+MOST_GPU_BYTES = 512 << 20
+BLOCKS_IN_GPU_MEMORY = 128
+
+
+class Block(NamedTuple):
+    rows: slice
+    queries: slice
+    keys: slice
+
+
+@cache
+def _gpu_bytes() -> int:
+    info: Any = mx.device_info(mx.gpu)
+    memory: int = info.get("total_memory") or info["memory_size"]  # CUDA, Metal
+    return min(memory // BLOCKS_IN_GPU_MEMORY, MOST_GPU_BYTES)
+
+
+def plan_blocks(call: Call, backend: str) -> list[list[Block]]:
+    """For each range of rows, its blocks. Their ranges of keys move on, and leave no gap."""
+    (rows, heads, queries, _), keys, scoring = call.q.shape, call.keys, call.scoring
+
+    def keys_of(start: int, stop: int) -> slice:
+        first, last = start + keys - queries, stop + keys - queries  # the queries' positions
+        low = 0 if scoring.window is None else max(first - scoring.window + 1, 0) // UNIT * UNIT
+        high = last if scoring.causal else last + (scoring.window or keys + queries) - 1
+        return slice(low, min(max(high, low + 1), keys))
+
+    most = MOST_QUERIES[backend]
+    widest = min(keys, most + (scoring.window or keys) * (1 if scoring.causal else 2))
+    fitting = (_gpu_bytes() if on_gpu() else CPU_BYTES) // (4 * heads * widest)
+    most = max(min(most, fitting) // UNIT, 1) * UNIT
+    size = min(round_up(-(-queries // -(-queries // most)), UNIT), queries)  # of even blocks
+    together = max(fitting // size, 1)
+    spans = [(start, min(start + size, queries)) for start in range(0, queries, size)]
+    return [
+        [Block(slice(row, row + together), slice(*span), keys_of(*span)) for span in spans]
+        for row in range(0, rows, together)
+    ]
+
+
+def window_tile(call: Call, backend: str) -> int | None:
+    """The size of the tiles, if a GPU should take a long sequence's window as a batch of them."""
+    tile = round_up(call.scoring.window or 0, UNIT)
+    is_plain = call.scoring.causal and call.mask is None and call.queries == call.keys
+    is_narrow = 0 < tile <= MOST_QUERIES[backend] and call.queries > 2 * tile
+    return tile if backend != "cpu" and is_plain and is_narrow else None
+
+
+def in_band(scoring: Scoring, of_queries: mx.array, of_keys: mx.array) -> mx.array:
+    """Whether a query sees a key, from their positions."""
+    distance, window = of_queries - of_keys, scoring.window
+    seen = distance >= 0 if scoring.causal else distance > -(window or 0)
+    return seen if window is None else seen & (distance < window)
+
+
+class Band:
+    """A causal mask or a window. Only distances matter, so all blocks take slices of one band."""
+
+    def __init__(self, call: Call, blocks: list[Block], dtype: mx.Dtype, in_matmul: bool) -> None:
+        self.sharing = call.q.shape[1] // call.k.shape[1]
+        self.lead = max(b.queries.start - b.keys.start for b in blocks)
+        first = self.lead + call.keys - call.queries
+        self.of_queries = mx.arange(first, first + blocks[0].queries.stop, dtype=dtype)[:, None]
+        self.of_keys = mx.arange(max(self._columns(b).stop for b in blocks), dtype=dtype)
+        #: 0 or -inf, [l R, s]. The BLAS first fills its result, and may as well fill it with this.
+        #: That spares the CPU's elementwise passes a select.
+        self.mask: mx.array | None = None
+        if in_matmul:
+            added = fuse(lambda *at: mx.where(in_band(call.scoring, *at), 0, -mx.inf).astype(dtype))
+            self.mask = added(mx.repeat(self.of_queries, self.sharing, 0), self.of_keys)
+
+    def mask_of(self, block: Block) -> mx.array:
+        assert self.mask is not None
+        rows = (block.queries.stop - block.queries.start) * self.sharing
+        return self.mask[:rows, self._columns(block)]
+
+    def places_of(self, block: Block) -> tuple[mx.array, mx.array]:
+        """The arguments of `in_band`, [l, 1, 1] and [s]."""
+        count = block.queries.stop - block.queries.start
+        return self.of_queries[:count, None], self.of_keys[self._columns(block)]
+
+    def _columns(self, block: Block) -> slice:
+        shift = self.lead - block.queries.start
+        return slice(block.keys.start + shift, block.keys.stop + shift)
