@@ -1,10 +1,13 @@
 """Language models of real shapes, with random bfloat16 weights."""
 
 import importlib
+import json
+from pathlib import Path
 from typing import Any
 
 import mlx.core as mx
 import mlx.nn as nn
+from mlx_lm.utils import load_tokenizer, quantize_model
 
 SIZES = [
     "num_hidden_layers",
@@ -64,3 +67,13 @@ def build(name: str, layers: int | None = None) -> nn.Module:
     model.sanitize({})
     model.set_dtype(mx.bfloat16)
     return model
+
+
+def save(name: str, bits: int | None, tokenizer: str, folder: Path) -> None:
+    """As mlx-lm and transformers load it."""
+    model, settings = build(name), SHAPES[name]
+    if bits:
+        model, settings = quantize_model(model, settings, 64, bits)
+    load_tokenizer(tokenizer).save_pretrained(folder)
+    (folder / "config.json").write_text(json.dumps(settings))
+    model.save_weights(str(folder / "model.safetensors"))

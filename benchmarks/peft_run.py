@@ -51,6 +51,8 @@ def main() -> None:
         optimizer.zero_grad()
         counted += counts.sum().item()
         print(f"{step:4} {loss.item():.3f} after {counted / 1000:.1f}k", flush=True)
+    if device == "cuda":
+        print(f"a peak memory of {torch.cuda.max_memory_allocated() / 1e9:.2f} GB")
 
 
 if __name__ == "__main__":

@@ -1,7 +1,7 @@
-"""Whole runs of the `lora` command on real chat rows: mlx-lm's, ours, and PyTorch's with PEFT.
+"""Whole runs of the `lora` command on real text: ours, mlx-lm's, and PyTorch's with PEFT.
 
-Each side has a process of its own. A run is timed from its first loss to its last, so loading and
-the first step are left out.
+Each side has a process of its own, and trains adapters on all layers. A run is timed from its first
+loss to its last. "In all" is the whole process, which also imports, loads, plans and saves.
 """
 
 import argparse
@@ -11,95 +11,156 @@ import subprocess
 import sys
 import tempfile
 import time
-from dataclasses import dataclass
+from concurrent.futures import ProcessPoolExecutor
+from dataclasses import dataclass, field
 from importlib.util import find_spec
+from multiprocessing import get_context
 from pathlib import Path
 
 import mlx.core as mx
 
-import chats
+import architectures
 import mlx_axpby as ax
+import texts
+from mlx_axpby._info import on_gpu
 
+SMOLLM2 = "HuggingFaceTB/SmolLM2-135M-Instruct"
+
+
+@dataclass(frozen=True)
+class Workload:
+    #: A shape of `architectures`, which gets random weights, or else a model to load.
+    model: str
+    data: str = "chats"
+    bits: int | None = None
+    batch: int = 4
+    steps: int = 120
+    #: Beside each baseline: at least this speed, in at most this memory.
+    targets: dict[str, str] = field(default_factory=dict)
+
+
+ON_A_GPU = {
+    "0.6b": Workload("0.6b", targets={"mlx-lm": "6x, 0.45x", "peft": "2x"}),
+    "4b-4bit": Workload("4b", bits=4, targets={"mlx-lm": "4x, 0.4x"}),
+    "gemma-1b": Workload("gemma-1b", targets={"mlx-lm": "3x, 0.3x"}),
+    "30b-a3b-4bit": Workload("30b-a3b", bits=4, targets={"mlx-lm": "5x, 0.6x"}),
+    "0.6b-short": Workload("0.6b", "short", batch=32),
+    "0.6b-long": Workload("0.6b", "long"),
+}
+ON_A_CPU = {
+    "smollm2": Workload(SMOLLM2, steps=20, targets={"peft": "1x"}),
+    "smollm2-4bit": Workload(SMOLLM2, bits=4, steps=20),
+    "smollm2-short": Workload(SMOLLM2, "short", batch=32, steps=20),
+    "smollm2-long": Workload(SMOLLM2, "long", batch=2, steps=8),
+}
+WORKLOADS = ON_A_GPU | ON_A_CPU
+
+WITH_ITS_PEAK = (
+    "import mlx.core as mx, mlx_lm.lora; mlx_lm.lora.main(); "
+    "print(f'a peak memory of {mx.get_peak_memory() / 1e9:.2f} GB')"
+)
 SIDES = {
     "ours": ["-m", "mlx_axpby", "lora", "--train"],
-    "mlx-lm": ["-m", "mlx_lm", "lora", "--train"],
+    "mlx-lm": ["-c", WITH_ITS_PEAK, "--train"],
     "peft": [str(Path(__file__).with_name("peft_run.py"))],
 }
-#: Our speed beside each on two cores, with SmolLM2-135M.
-TARGETS = {"mlx-lm": 20, "peft": 1 / 1.3}
 #: A report line: the step, the loss, and at its end the thousands of tokens so far.
-REPORT = re.compile(r"\s*(\d+)\s+(\d+\.\d+)\s.*\s(\d+\.\d)k")
+REPORT = re.compile(r"\s*\d+\s+(\d+\.\d+)\s.*\s\d+\.\dk")
+PEAK = re.compile(r"a peak memory of (\S+) GB")
 COLOUR = re.compile(r"\x1b\[[\d;]*m")
 
 
 @dataclass(frozen=True)
-class Report:
-    time: float
-    loss: float
+class Run:
+    seconds: float
+    in_all: float
+    gib: float
+    last_loss: float
+
+    def __str__(self) -> str:
+        return f"{self.seconds:.1f} | {self.in_all:.0f} | {self.gib:.3g} | {self.last_loss}"
 
 
-def run(side: str, flags: list[str]) -> list[Report]:
+def run(side: str, flags: list[str]) -> Run:
     command = [sys.executable, *SIDES[side], "--steps-per-report", "1", *flags]
-    environment = os.environ | {"PYTHONUNBUFFERED": "1"}
+    environment, began = os.environ | {"PYTHONUNBUFFERED": "1"}, time.perf_counter()
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True, env=environment) as process:
-        matches = filter(None, (REPORT.match(COLOUR.sub("", line)) for line in process.stdout))
-        reports = [Report(time.perf_counter(), float(match[2])) for match in matches]
+        lines = [(time.perf_counter(), COLOUR.sub("", line)) for line in process.stdout]
     if process.returncode:
         raise subprocess.CalledProcessError(process.returncode, command)
-    return reports
+    reports = [(when, float(found[1])) for when, line in lines if (found := REPORT.match(line))]
+    peaks = [float(found[1]) for _, line in lines if (found := PEAK.search(line))] or [float("nan")]
+    seconds = reports[-1][0] - reports[0][0]
+    return Run(seconds, time.perf_counter() - began, peaks[-1] * 1e9 / 2**30, reports[-1][1])
 
 
-def seconds_a_step(reports: list[Report]) -> float:
-    return (reports[-1].time - reports[0].time) / (len(reports) - 1)
-
-
-def quantize(model: str, bits: int, folder: Path) -> str:
-    flags = ["--hf-path", model, "--mlx-path", folder, "-q", "--q-bits", str(bits)]
-    subprocess.run([sys.executable, "-m", "mlx_lm", "convert", *flags], check=True)
+def model_for(workload: Workload, side: str, args: argparse.Namespace) -> str:
+    """PyTorch's is never quantized. Another process makes it, so that this one holds no memory."""
+    bits = None if side == "peft" else workload.bits
+    folder = args.folder / f"{Path(workload.model).name}-{bits or 16}"
+    if workload.model in architectures.SHAPES:
+        if not folder.exists():
+            with ProcessPoolExecutor(1, get_context("spawn")) as process:
+                process.submit(
+                    architectures.save, workload.model, bits, args.tokenizer, folder
+                ).result()
+    elif not bits:
+        return workload.model
+    elif not folder.exists():
+        flags = ["--hf-path", workload.model, "--mlx-path", folder, "-q", "--q-bits", str(bits)]
+        subprocess.run([sys.executable, "-m", "mlx_lm", "convert", *flags], check=True)
     return str(folder)
 
 
-def parse_arguments() -> argparse.Namespace:
+def measure(workload: Workload, side: str, args: argparse.Namespace) -> Run:
+    if not (data := args.folder / workload.data).exists():
+        texts.write(workload.data, data)
+    flags = {
+        "--model": model_for(workload, side, args),
+        "--data": data,
+        "--adapter-path": args.folder / "adapters",
+        "--num-layers": -1,
+        "--batch-size": workload.batch,
+        "--iters": args.steps or workload.steps,
+    }
+    masks = ["--mask-prompt"] * ("chats" in workload.data)
+    return run(side, [*(str(word) for pair in flags.items() for word in pair), *masks])
+
+
+def parse_arguments(scratch: Path) -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
-    add = parser.add_argument
-    add("--model", default="HuggingFaceTB/SmolLM2-135M-Instruct")
-    add("--bits", type=int, help="quantize it first; PyTorch keeps it in float32")
-    add("--steps", type=int, default=20)
-    add("--mlx-lm-steps", type=int, default=3, help="on a CPU each takes minutes")
-    add("--characters", type=int, nargs=2, default=[200, 500], help="of a function: least, most")
-    add("--baselines", nargs="*", choices=TARGETS, default=["mlx-lm", "peft"][: 1 + has_peft()])
+    add, usual = parser.add_argument, ["mlx-lm"] * on_gpu() + ["peft"] * bool(find_spec("peft"))
+    add("--workloads", nargs="+", choices=WORKLOADS, default=ON_A_GPU if on_gpu() else ON_A_CPU)
+    add(
+        "--baselines",
+        nargs="*",
+        choices=["mlx-lm", "peft"],
+        default=usual,
+        help="on Linux's CPU, a step of mlx-lm takes minutes",
+    )
+    add("--steps", type=int, help="in place of each workload's")
+    add("--tokenizer", default=SMOLLM2, help="for the models with random weights")
+    add("--folder", type=Path, default=scratch, help="keep the models and the data here")
     return parser.parse_args()
 
 
-def has_peft() -> bool:
-    return find_spec("peft") is not None
-
-
 def main() -> None:
-    args = parse_arguments()
-    print(mx.device_info().get("device_name"), ax.info())
     with tempfile.TemporaryDirectory() as scratch:
-        folder = Path(scratch)
-        chats.write(folder / "data", *args.characters, held_out=0)
-        model = quantize(args.model, args.bits, folder / "model") if args.bits else args.model
-
-        def reports_of(side: str) -> list[Report]:
-            steps = args.mlx_lm_steps if side == "mlx-lm" else args.steps
-            flags = ["--model", args.model if side == "peft" else model, "--iters", str(steps)]
-            return run(side, [*flags, "--data", f"{folder}/data", "--adapter-path", scratch])
-
-        ours = reports_of("ours")
-        print("| beside | steps | its seconds a step | ours | our speed | target | last losses |")
-        print("|---|--:|--:|--:|--:|--:|--:|")
-        for side in args.baselines:
-            theirs = reports_of(side)
-            steps = min(len(theirs), len(ours))
-            slow, fast = (seconds_a_step(reports[:steps]) for reports in (theirs, ours))
-            print(
-                f"| {side} | {steps} | {slow:.2f} | {fast:.2f} | {slow / fast:.2f}x "
-                f"| {TARGETS[side]:.2g}x | {theirs[steps - 1].loss}, {ours[steps - 1].loss} |",
-                flush=True,
-            )
+        args = parse_arguments(Path(scratch))
+        print(mx.device_info().get("device_name"), ax.info())
+        print("| run | by | seconds | in all | GiB | last loss | our speed, memory | target |")
+        print("|---|---|--:|--:|--:|--:|--:|--:|")
+        for name in args.workloads:
+            workload = WORKLOADS[name]
+            ours = measure(workload, "ours", args)
+            print(f"| {name} | ours | {ours} | | |", flush=True)
+            for side in args.baselines:
+                theirs = measure(workload, side, args)
+                gain = f"{theirs.seconds / ours.seconds:.2f}x, {ours.gib / theirs.gib:.2f}x"
+                print(
+                    f"| | {side} | {theirs} | {gain} | {workload.targets.get(side, '')} |",
+                    flush=True,
+                )
 
 
 if __name__ == "__main__":

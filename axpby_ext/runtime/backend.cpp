@@ -17,6 +17,8 @@ bool has_float64(const Arrays& arrays) {
   return std::ranges::any_of(arrays, [](const mx::array& a) { return a.dtype() == mx::float64; });
 }
 
+bool is_over_limit() { return mx::get_active_memory() > mx::get_memory_limit(); }
+
 }  // namespace
 
 void Backend::allocate(mx::array& out) const {
@@ -45,7 +47,7 @@ bool Backend::allocate_or_reuse(mx::array& out, const mx::Strides& strides,
 
 bool Backend::catch_up(bool overlap) const {
   if (launcher_ == nullptr) return internals::drain(stream_);
-  return launcher_->catch_up(stream_, overlap && mx::get_active_memory() <= mx::get_memory_limit());
+  return launcher_->catch_up(stream_, overlap && !is_over_limit());
 }
 
 void Primitive::eval_cpu(const Arrays& inputs, Arrays& outputs) {
@@ -53,6 +55,8 @@ void Primitive::eval_cpu(const Arrays& inputs, Arrays& outputs) {
     return eval_gpu(inputs, outputs);
   }
   const Backend backend(nullptr, stream());
+  // MLX itself waits only after every tenth op, so its peak would vary with the timing of threads.
+  if (is_over_limit()) backend.catch_up(false);
   if (std::ranges::all_of(inputs, cpu::is_aligned)) return evaluate(inputs, outputs, backend);
   Arrays readable;
   for (const mx::array& input : inputs) readable.push_back(cpu::aligned(input, {stream()}));

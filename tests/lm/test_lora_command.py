@@ -242,7 +242,7 @@ def test_the_metrics_the_callbacks_and_the_summary(run, capsys):
         "seconds": lines[1]["seconds"],
         "tokens": tokens,
         "counted": tokens - 8,
-        "positions": 8 * 32,
+        "positions": pytest.approx(tokens, abs=16),
     }
     validated = metrics("val_loss", "adapters")
     best = min(validated, key=validated.get)

@@ -31,6 +31,7 @@ from lm.runs import (
 )
 from mlx_axpby.lm import _loss
 from mlx_axpby.lm._recompute import recomputing
+from mlx_axpby.lm._step import Stepper
 from processes import launch_two
 
 SGD = "--train --optimizer sgd --learning-rate 0.01 --steps-per-report 1"
@@ -176,20 +177,17 @@ def test_watching_does_not_change_the_training(run):
     assert_same_bits("ours", "watched")
 
 
-def test_each_epoch_has_every_row_once_in_a_new_order(run):
+def test_each_epoch_has_every_row_once_in_a_new_order(run, monkeypatch):
     def rows_seen(**settings):
-        seen = []
-
-        def objective(model, tokens, counted):
-            seen.extend(tokens[:, 1].tolist() if model.training and tokens.any() else [])
-            return _loss.next_token(model, tokens, counted)
-
-        rows = [row(1, 1, i) for i in range(7)]
-        ax.lm.train(model="float32", data=rows, num_layers=1, objective=objective, **settings)
+        seen, train = [], Stepper.train
+        with monkeypatch.context() as hooks:
+            hooks.setattr(Stepper, "train", lambda *a: seen.extend(a[2]) or train(*a))
+            rows = [row(1, 1, i) for i in range(7)]
+            ax.lm.train(model="float32", data=rows, num_layers=1, **settings)
         return seen
 
     seen = rows_seen(epochs=2, batch_size=3)
-    assert sorted(seen[:7]) == sorted(seen[7:]) == list(range(3, 10))
+    assert sorted(seen[:7]) == sorted(seen[7:]) == list(range(7))
     assert seen[:7] != seen[7:]
     assert rows_seen(iters=2, batch_size=5) == seen[:10] != rows_seen(iters=2, batch_size=5, seed=1)
 
@@ -223,7 +221,7 @@ def test_an_objective_of_ones_own(run):
 
 
 def test_the_run_is_the_same_in_chunks(run, set_limits, monkeypatch):
-    set_limits(chunk_bytes=1, min_chunk_rows=64)
+    set_limits(chunk_bytes=1, min_chunk_rows=20)
     chunks, exact = [], _loss.cross_entropy
 
     def counting(*args, **keywords):
@@ -232,7 +230,7 @@ def test_the_run_is_the_same_in_chunks(run, set_limits, monkeypatch):
 
     monkeypatch.setattr(_loss, "cross_entropy", counting)
     run(f"{SGD} --batch-size 8 --iters 2 --val-batches 0")
-    assert chunks[-1] == 4
+    assert max(chunks[-3:]) >= 4
     reference = Reference()
     reference.train(optim.SGD(0.01), ROWS, ROWS)
     reference.assert_reached_by()

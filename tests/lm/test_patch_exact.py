@@ -106,7 +106,7 @@ def test_a_global_that_changes_is_read_again():
     layer, stock = module.Layer(), module.Layer()
     assert_patched_agrees(layer, "rope")
     module.GAIN, module.OPTIONS = 3, {**module.OPTIONS, "base": 2.0}
-    assert primitives(layer(X))["Layer"] == 1
+    assert primitives(layer(X))["Rope"] == 1
     assert_close(layer(X), stock(X))
 
 
@@ -276,4 +276,4 @@ def test_a_look_alike_computes_what_it_did(seed):
                 both.append(results(each, x.astype(dtype)))
             for found, expected in zip(*both, strict=True):
                 assert_close(found, expected, allowed)
-    assert {"Layer", "Fused"} & primitives(layer(X)).keys(), body
+    assert {"Norm", "Rope", "Fused"} & primitives(layer(X)).keys(), body

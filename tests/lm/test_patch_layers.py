@@ -55,7 +55,7 @@ def assert_swap_agrees(layer, kind, **options):
     stock = run()
     assert ax.patch(layer, unmeasured=True).swapped == {kind: [""]}
     ours = run()
-    assert primitives(ours[0])["Layer"] == 1
+    assert primitives(ours[0])["Norm"] == 1
     assert not any(name.startswith("Scatter") for name in primitives(*ours))
     for found, expected in zip(ours, stock, strict=True):
         assert_close(found, expected, 1e-4)
@@ -90,7 +90,7 @@ def test_a_gated_norm_takes_two_passes(backend):
     mx.eval(x, gate, layer.weight)
     exact = mx.fast.rms_norm(x.astype(mx.float32), None, 1e-6) * nn.silu(gate.astype(mx.float32))
     assert ax.patch(layer).swapped == {"norm": [""]}
-    assert primitives(layer(x, gate)) == {"Layer": 1, "Fused": 1}
+    assert primitives(layer(x, gate)) == {"Norm": 1, "Fused": 1}
     assert_close(layer(x, gate).astype(mx.float32), exact, 1e-2)
 
 
@@ -109,7 +109,7 @@ def test_a_token_of_generation_on_the_cpu_has_fewer_primitives(name):
     stock = primitives(next_token(model))
     swapped = ax.patch(model).swapped
     ours = primitives(next_token(model))
-    assert ours["Layer"] == len(swapped["norm"])  # each rope is in the pass of a norm
+    assert ours["Norm"] + ours["Rope"] == len(swapped["norm"])  # each rope is in the pass of a norm
     assert ours.total() < stock.total()
 
 
@@ -132,5 +132,5 @@ def test_a_token_of_generation_on_a_gpu_is_stocks(backend, monkeypatch, name, bi
     with pytest.raises(AttributeError):
         model(mx.array([[4]]), [None, "no cache"])
     for logits in [model(mx.array([[4]])), model.eval()(mx.array([[4, 5]]), cache=[None] * 2)]:
-        assert {"Layer", "Fused"} <= set(primitives(logits))
+        assert {"Norm", "Rope", "Fused"} <= set(primitives(logits))
     assert inspect.signature(model.__call__) == signature

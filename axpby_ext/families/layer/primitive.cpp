@@ -167,7 +167,9 @@ class Layer final : public LayerPrimitive {
  public:
   using LayerPrimitive::LayerPrimitive;
 
-  [[nodiscard]] const char* name() const override { return "Layer"; }
+  [[nodiscard]] const char* name() const override {
+    return spec_.rope.pairing == Pairing::none ? "Norm" : "Rope";
+  }
 
   [[nodiscard]] LazyLayer on(const Arrays& inputs) const {
     return {spec_, unpack(inputs, inputs_)};

@@ -5,6 +5,7 @@
 #include "families/arithmetic/arithmetic.h"
 #include "graph/chunk_transforms.h"
 #include "graph/head.h"
+#include "graph/nodes.h"
 #include "mlx/ops.h"
 
 namespace ax {
@@ -25,6 +26,18 @@ Head head_of(const char* op, Role role, const mx::array& logits, mx::Stream stre
          "each row alone.");
   }
   return head;
+}
+
+// If the logits are some rows of larger ones, the head is run on those rows alone.
+mx::array only_selected(const mx::array& logits, const Head& head, mx::Stream s) {
+  const mx::array* source = &logits;
+  while (graph::kind_of(*source) == graph::Kind::reshape) source = source->inputs().data();
+  if (!head.replay || graph::kind_of(*source) != graph::Kind::selection) return logits;
+  Arrays inputs = head.inputs;
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    if (head.row_axes[i] > 1) inputs[i] = with_rows(inputs[i], head.row_axes[i], {-1}, s);
+  }
+  return mx::reshape(head.replay(inputs), logits.shape(), s);
 }
 
 constexpr ChunkArithmetic kOnePass = {
@@ -70,8 +83,11 @@ Arrays over_head(const char* op, const PerRow& loss, size_t results, const LossA
     arrays.insert(arrays.end(), head.inputs.begin(), head.inputs.end());
     f.row_axes.insert(f.row_axes.end(), head.row_axes.begin(), head.row_axes.end());
   }
-  if (f.plan.row_bytes == 0 || f.plan.rows_in_chunk(0, s.device) == f.plan.rows)
-    return loss(inputs);
+  if (f.plan.row_bytes == 0 || f.plan.rows_in_chunk(0, s.device) == f.plan.rows) {
+    LossArrays whole = inputs;
+    whole[Role::logits] = only_selected(logits, of_logits, s);
+    return loss(whole);
+  }
 
   f.body = [loss, sources](const Arrays& chunk) {
     LossArrays of_chunk;

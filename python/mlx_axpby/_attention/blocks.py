@@ -244,7 +244,8 @@ class Passes:
 
     def _normalizers(self, top: mx.array, total: mx.array, sinks: mx.array | None) -> Any:
         """The largest score and 1 over the sum, with any sink, and the result's factor."""
-        top, shrink = self._finite(top), 1
+        top = self._finite(top)
+        shrink: Any = 1
         if sinks is not None:
             of_keys, top = top, mx.stop_gradient(mx.maximum(top, sinks))
             shrink = mx.exp(of_keys - top)

@@ -37,9 +37,17 @@ def build_parser() -> argparse.ArgumentParser:
         help="Added to the command that began a run: go on from its last save in --adapter-path.",
     )
     add(
+        "--max-memory",
+        type=float,
+        metavar="GB",
+        help="The most that the run may hold, in 10^9 bytes. It splits steps and checkpoints "
+        "layers to fit. The default follows the device.",
+    )
+    add(
         "--dry-run",
         action="store_true",
-        help="Check the data, show a row and estimate the time. Train and write nothing.",
+        help="Check the data, show a row, plan the memory and estimate the time. Train and "
+        "write nothing.",
     )
     add(
         "--clip-grad-norm",

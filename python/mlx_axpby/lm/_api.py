@@ -28,8 +28,8 @@ def train(*, objective: Objective | None = None, callback: Any = None, **setting
     Args:
         objective: ``objective(model, tokens, counted)`` returns the mean loss of a batch, and the
             number of terms in that mean. ``tokens`` is int32 ``[B, T]``, padded on the right.
-            ``counted`` is bool ``[B, T]``, and true where a token is a target. It is compiled. The
-            default is the cross entropy of each next token.
+            ``counted`` is bool ``[B, T]``, and true where a token is a target. A row may be all
+            padding. It is compiled. The default is the cross entropy of each next token.
         callback: One of mlx-lm's ``TrainingCallback``.
         **settings: The keys of the command's YAML file, such as ``model``, ``data`` and ``iters``.
             ``data`` may also be a list of rows, or a dict of such lists under ``"train"``,

@@ -52,6 +52,8 @@ class Progress:
     validated_step: int | None = None
     best_step: int | None = None
     best_loss: float | None = None
+    #: How steps are made to fit in memory: see `Planner.stored`.
+    plan: dict[str, Any] | None = None
 
     def is_best(self, loss: float) -> bool:
         return math.isfinite(loss) and (self.best_loss is None or loss < self.best_loss)

@@ -15,16 +15,24 @@ from mlx_axpby.lm._display import Display, duration, plot
 from mlx_axpby.lm._errors import Interrupted, TrainingError
 from mlx_axpby.lm._folder import Folder
 from mlx_axpby.lm._model import named_arrays
+from mlx_axpby.lm._ranks import Ranks
 from mlx_axpby.lm._settings import Settings
 from mlx_axpby.lm._step import Stepper
 
 MOST_SKIPS_IN_A_ROW = 10
+#: Rows for each rank, between two looks at the signals.
+EVALUATED_TOGETHER = 32
 
 
 def rows_wanted(settings: Settings, data: Dataset) -> int:
     """By the whole run. The last batch of an epoch may be smaller than the others."""
     by_epochs = settings.epochs and max(round(settings.epochs * len(data)), 1)
     return int(by_epochs or settings.iters * settings.batch_size)
+
+
+def held_out(data: Dataset, batches: int, settings: Settings, ranks: Ranks) -> list[list[int]]:
+    """The rows of so many batches, or for -1 of all, in the groups that `evaluate` takes."""
+    return data.sample(batches * settings.batch_size, EVALUATED_TOGETHER * ranks.size)
 
 
 def evaluate(
@@ -66,8 +74,9 @@ class Training:
         self.ranks, self.optimizer = self.stepper.ranks, self.stepper.optimizer
         self.rows = rows_wanted(self.settings, self.data)
         self.steps = -(-self.rows // self.settings.batch_size)
-        size, count = self.settings.batch_size, self.settings.val_batches
-        self.validation_batches = self.validation.sample(size, count)
+        self.validation_batches = held_out(
+            self.validation, self.settings.val_batches, self.settings, self.ranks
+        )
         #: The progress at the last whole update. A checkpoint never holds a part of one.
         self.resumable = replace(self.progress)
         self.saved_step = self.progress.step
@@ -125,7 +134,7 @@ class Training:
 
         skipped = self.optimizer.skipped.item()
         totals = self.stepper.train(self.data, rows, (settings.seed, step), updates)
-        if mx.get_cache_memory() > settings.clear_cache_threshold:
+        if 0 < settings.clear_cache_threshold < mx.get_cache_memory():
             mx.clear_cache()
 
         progress.step, progress.seconds = step, time.perf_counter() - self.began
@@ -167,7 +176,10 @@ class Training:
         self.display.training(progress.step, loss, speed, progress.counted)
         totals = {k: getattr(progress, k) for k in ("seconds", "tokens", "counted", "positions")}
         self.log(
-            loss=_for_json(loss), learning_rate=rate, peak_memory=mx.get_peak_memory(), **totals
+            loss=_for_json(loss),
+            learning_rate=rate,
+            peak_memory=self.stepper.peak_memory(),
+            **totals,
         )
         for callback in self.callbacks:
             callback.on_train_loss_report(
@@ -178,7 +190,7 @@ class Training:
                     "iterations_per_second": self.unreported_steps / seconds,
                     "tokens_per_second": speed,
                     "trained_tokens": progress.counted,
-                    "peak_memory": mx.get_peak_memory() / 1e9,
+                    "peak_memory": self.stepper.peak_memory() / 1e9,
                 }
             )
         progress.unreported_loss = progress.unreported_counted = 0.0
@@ -252,7 +264,8 @@ class Training:
         say(
             f"Trained {progress.step:,} steps in {duration(seconds)}, at "
             f"{progress.tokens / seconds:,.0f} tokens a second and a peak memory of "
-            f"{mx.get_peak_memory() / 1e9:.2f} GB; skipped {self.optimizer.skipped.item()} steps."
+            f"{self.stepper.peak_memory() / 1e9:.2f} GB; "
+            f"skipped {self.optimizer.skipped.item()} steps."
         )
         if not self.folder:
             return

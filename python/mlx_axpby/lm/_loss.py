@@ -49,14 +49,18 @@ def between(bounds: mx.array, length: int) -> mx.array:
 
 
 def next_token(
-    model: Model, tokens: mx.array, counted: mx.array, chunked: int = True
+    model: Model, tokens: mx.array, counted: mx.array, chunked: int = True, most: int | None = None
 ) -> tuple[mx.array, mx.array]:
-    """The default objective."""
+    """The default objective. With at `most` so many targets, the LM head runs on no more rows."""
     targets = mx.where(counted, tokens.astype(mx.int32), IGNORED)[:, 1:]  # [B, T - 1]
     logits = model(tokens[:, :-1])  # [B, T - 1, V], still lazy
     blocker = chunking_blocker(logits)
     if blocker and logits.nbytes >= LARGE:
         _warn_once(f"[lm.loss] {blocker} prevents chunking, so the whole logits are held.")
+    if not blocker and most is not None and most < targets.size:
+        # The loss moves this selection in front of the head's matmul.
+        picked = mx.argsort((targets == IGNORED).astype(mx.int32).flatten())[:most]
+        logits, targets = logits.flatten(0, 1)[picked], targets.flatten()[picked]
     options: Any = {"ignore_index": IGNORED, "chunked": blocker is None and chunked}
     return cross_entropy(logits, targets, reduction="mean", **options), counted[:, 1:].sum()
 

@@ -14,6 +14,7 @@ from mlx.utils import tree_flatten
 from mlx_lm.tuner.utils import linear_to_lora_layers, load_adapters
 
 from mlx_axpby.lm._errors import TrainingError, failing_as
+from mlx_axpby.lm._memory import in_gb
 from mlx_axpby.lm._settings import Settings, with_hint
 
 
@@ -35,13 +36,20 @@ def load_tokenizer(settings: Settings) -> Any:
         return mlx_lm.utils.load_tokenizer(settings.model, options)
 
 
-def load(settings: Settings) -> tuple[Module, Any]:
+def load(settings: Settings, room: int) -> tuple[Module, Any]:
     """The model, and a tokenizer that knows all the tokens which end its turns."""
     if isinstance(settings.model, tuple):
         return settings.model
     with _loading(settings):
         trust = {"trust_remote_code": settings.trust_remote_code}
-        model, tokenizer, *_ = mlx_lm.utils.load(settings.model, tokenizer_config=trust, **trust)
+        model, tokenizer, *_ = mlx_lm.utils.load(settings.model, trust, lazy=True, **trust)
+        if (size := sum(a.nbytes for a in named_arrays(model.parameters()).values())) > room:
+            raise TrainingError(
+                f"The weights of {settings.model} alone take {in_gb(size)}, but this device allows "
+                f"{in_gb(room)}. Take a smaller or a quantized model, or raise --max-memory if "
+                "there is that much."
+            )
+        mx.eval(model.parameters())
     return model, tokenizer
 
 

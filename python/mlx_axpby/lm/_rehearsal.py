@@ -7,6 +7,8 @@ are reached by running the few ops that have them on longer and longer inputs.
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import partial
+from itertools import product
 from typing import Any
 
 import mlx.core as mx
@@ -16,12 +18,13 @@ from mlx.nn.utils import value_and_grad
 from mlx.utils import tree_flatten
 
 from mlx_axpby import _ext
+from mlx_axpby._attention import scaled_dot_product_attention
+from mlx_axpby._attention.joined import attending_by
 from mlx_axpby._info import on_gpu
 from mlx_axpby._patch.classes import swaps_of
 from mlx_axpby._patch.trial import headline
 from mlx_axpby.lm._loss import Objective
 
-#: A batch is padded to a multiple of this.
 SHORTEST = 32
 #: Of the hidden states of the model that stands in for the real one. Its matmul costs little.
 NARROW = 8
@@ -31,13 +34,17 @@ def failure_of(work: Callable[[], object]) -> str | None:
     """What went wrong in a kernel of ours while the result of `work` was evaluated, or None."""
     if _ext._gpu() is None or (mx.is_available(mx.gpu) and not on_gpu()):
         return None  # the CPU's kernels were compiled with the package
+    return or_failure(lambda: mx.eval(work()))
+
+
+def or_failure(work: Callable[[], str | None], wording: Callable[[str], str] = str) -> str | None:
+    """What `work` returns, or else what went wrong in a kernel of ours."""
     try:
-        mx.eval(work())
+        return work()
     except RuntimeError as error:
         if not str(error).startswith("[mlx_axpby]"):
             raise
-        return headline(error)
-    return None
+        return wording(headline(error))
 
 
 @dataclass(frozen=True)
@@ -45,7 +52,8 @@ class Rehearsal:
     """Each method's result is for `failure_of`. None changes the model."""
 
     model: Module
-    rows: int
+    #: The most positions of a micro-batch, and of a row.
+    positions: int
     longest: int
     trains: bool
 
@@ -73,8 +81,9 @@ class Rehearsal:
             and "weight" in layer.trainable_parameters()
         }
         for layer in trained.values() if self.trains else ():
-            for length in self._lengths():
+            for length in self._lengths(self.positions):
                 mx.eval(self._gradient(layer, length))
+        self._attend()
         return self.step(loss)
 
     def losses(self, loss: Objective) -> Any:
@@ -86,8 +95,8 @@ class Rehearsal:
             return loss(lambda _: hidden @ head, *self._batch(length))[0]
 
         function = mx.value_and_grad(of_hidden) if self.trains else of_hidden
-        for length in self._lengths():
-            mx.eval(function(mx.zeros((self.rows, length, NARROW), dtype), length))
+        for length in self._lengths(self.positions):
+            mx.eval(function(mx.zeros((1, length, NARROW), dtype), length))
         return self.step(loss)
 
     def update(self, loss: Objective, optimizer: Any) -> Any:
@@ -104,24 +113,42 @@ class Rehearsal:
         named: Any = tree_flatten(self.model.trainable_parameters())
         return list(dict.fromkeys(a.dtype for _, a in named))
 
-    def _lengths(self) -> Iterator[int]:
+    def _attend(self) -> None:
+        """Each kind of attention that the model has at each length, if it goes by our kernels."""
+        calls = {}
+
+        def record(*qkv: mx.array, **options: Any) -> mx.array:
+            sizes = tuple((a.shape[1], a.shape[3], a.dtype) for a in qkv)
+            calls[sizes, options.get("window_size"), options.get("softcap")] = options
+            return mx.zeros((*qkv[0].shape[:3], qkv[2].shape[3]), qkv[0].dtype)
+
+        with attending_by(record):
+            self.model(self._batch(self.longest)[0])
+        for ((sizes, *_), options), length in product(calls.items(), self._lengths(self.longest)):
+            qkv = [mx.zeros((1, length, h, d), dtype).swapaxes(1, 2) for h, d, dtype in sizes]
+            attend = partial(scaled_dot_product_attention, **options)
+            (result,), gradients = mx.vjp(attend, qkv, [attend(*qkv)])
+            if not any(
+                name == "ScaledDotProductAttention" for *_, name, _ in _ext._graph_of(result)
+            ):
+                mx.eval(gradients if self.trains else result)
+
+    def _lengths(self, most: int) -> Iterator[int]:
         length = SHORTEST
-        while length < self.longest:
+        while length < most:
             yield length
             length *= 2
-        yield self.longest
+        yield most
 
     def _batch(self, length: int) -> tuple[mx.array, mx.array]:
-        return mx.zeros((self.rows, length + 1), mx.int32), mx.ones(
-            (self.rows, length + 1), mx.bool_
-        )
+        return mx.zeros((1, length + 1), mx.int32), mx.ones((1, length + 1), mx.bool_)
 
     def _gradient(self, layer: Module, length: int) -> Any:
         parameters, weight = layer.trainable_parameters(), layer["weight"]
         if isinstance(layer, Embedding):
-            x = mx.zeros((self.rows, length), mx.int32)
+            x = mx.zeros((1, length), mx.int32)
         else:
-            x = mx.zeros((self.rows, length, weight.shape[-1]), weight.dtype)
+            x = mx.zeros((1, length, weight.shape[-1]), weight.dtype)
         try:
             return value_and_grad(layer, lambda: mx.square(layer(x)).sum())()
         finally:

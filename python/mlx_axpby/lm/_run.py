@@ -18,6 +18,8 @@ from mlx_lm.utils import maybe_set_recommended_wired_limit
 
 from mlx_axpby.lm import _folder, _model, _optimizer
 from mlx_axpby.lm._api import Result
+from mlx_axpby.lm._batching.batches import blank_batch
+from mlx_axpby.lm._batching.shapes import this_device
 from mlx_axpby.lm._checkpoint import Checkpoint, Identity, Progress, decisive_settings
 from mlx_axpby.lm._data import formats, sources
 from mlx_axpby.lm._data.dataset import Dataset
@@ -25,16 +27,15 @@ from mlx_axpby.lm._data.tokenizing import Tokenizing
 from mlx_axpby.lm._display import Display, duration
 from mlx_axpby.lm._errors import TrainingError, failing_as
 from mlx_axpby.lm._folder import Folder
-from mlx_axpby.lm._loop import Training, evaluate, rows_wanted
+from mlx_axpby.lm._loop import Training, evaluate, held_out, rows_wanted
 from mlx_axpby.lm._loss import Objective
+from mlx_axpby.lm._memory import available, limited
+from mlx_axpby.lm._plan import chunk_for, planned
 from mlx_axpby.lm._ranks import Ranks
-from mlx_axpby.lm._recompute import recomputing
+from mlx_axpby.lm._rehearsal import Rehearsal
 from mlx_axpby.lm._settings import DEFAULTS, Settings, with_hint
 from mlx_axpby.lm._speedups import speed_up
 from mlx_axpby.lm._step import Stepper
-
-#: The steps whose lengths a dry run averages.
-SAMPLED_STEPS = 200
 
 
 def run(settings: Settings, objective: Objective | None = None, callback: Any = None) -> Result:
@@ -69,7 +70,9 @@ def run(settings: Settings, objective: Objective | None = None, callback: Any = 
             display.example(next(iter(data.values())), tokenizer)
 
         display.say("Loading pretrained model")
-        model, tokenizer = _model.load(settings)
+        limit = round(settings.max_memory * 1e9) if settings.max_memory else available()
+        stack.enter_context(limited(1, 0))  # until the plan says how much there is to spare
+        model, tokenizer = _model.load(settings, max(limit, available()))
         if trains:
             _model.choose_trained(model, settings)
             identity = replace(identity, model=_model.digest(model))
@@ -82,34 +85,47 @@ def run(settings: Settings, objective: Objective | None = None, callback: Any = 
             _model.load_trained(model, settings.adapter_path)
 
         maybe_set_recommended_wired_limit()
-        longest = max(each.padded_length(range(len(each))) for each in data.values() if each)
-        rows = -(-settings.batch_size // ranks.size)
-        objective, optimizer, report = speed_up(
-            model, objective, optimizer, settings, rows, longest
-        )
-        display.say(str(report))
-        stepper = Stepper(model, objective, optimizer, ranks)
+        splits = {name: each for name, each in data.items() if each}
+        stepper = _sped_up(model, objective, optimizer, splits, settings, ranks, limit, display)
+        if checkpoint:
+            checkpoint.restore(model, stepper.optimizer)
+        progress = checkpoint.progress if checkpoint else Progress()
+        stack.enter_context(planned(stepper, splits, settings, limit, progress, display.say))
 
         metrics: list[dict[str, Any]] = []
-        with recomputing(model.layers if trains and settings.grad_checkpoint else []):
-            if trains and settings.dry_run:
-                _estimate(stepper, data["train"], settings, display)
-            elif trains:
-                if checkpoint:
-                    checkpoint.restore(model, optimizer)
-                    if folder:
-                        folder.take_up(checkpoint.progress.step)
-                progress = checkpoint.progress if checkpoint else Progress()
-                callbacks = _callbacks(settings, callback) if folder else []
-                metrics = list(folder.metrics) if folder else []
-                Training(
-                    settings, data["train"], data["valid"], stepper, identity, progress, display,
-                    folder, callbacks, metrics,
-                ).run()  # fmt: skip
-
-    tests = settings.test and not settings.dry_run
-    test_loss = _test(stepper, data["test"], settings, display) if tests else None
+        if trains and settings.dry_run:
+            _estimate(stepper, data["train"], settings, display)
+        elif trains:
+            if checkpoint and folder:
+                folder.take_up(progress.step)
+            callbacks = _callbacks(settings, callback) if folder else []
+            metrics = list(folder.metrics) if folder else []
+            Training(
+                settings, data["train"], data["valid"], stepper, identity, progress, display,
+                folder, callbacks, metrics,
+            ).run()  # fmt: skip
+        tests = settings.test and not settings.dry_run
+        test_loss = _test(stepper, data["test"], settings, display) if tests else None
     return Result(model.eval(), tokenizer, metrics, test_loss)
+
+
+def _sped_up(
+    model: Module,
+    objective: Objective | None,
+    optimizer: Any,
+    splits: dict[str, Dataset],
+    settings: Settings,
+    ranks: Ranks,
+    limit: int,
+    display: Display,
+) -> Stepper:
+    longest = max(each.most_tokens for each in splits.values())
+    positions = min(longest * -(-settings.batch_size // ranks.size), this_device().enough)
+    rehearsal = Rehearsal(model, max(positions, longest), longest, trains=optimizer is not None)
+    chunked = chunk_for(model, limit)
+    objective, optimizer, report = speed_up(rehearsal, objective, optimizer, settings, chunked)
+    display.say(str(report))
+    return Stepper(model, objective, optimizer, ranks, chunked)
 
 
 def _checkpoint(settings: Settings, ranks: Ranks, display: Display) -> Checkpoint | None:
@@ -167,35 +183,28 @@ def _callbacks(settings: Settings, own: Any) -> list[Any]:
 
 
 def _estimate(stepper: Stepper, data: Dataset, settings: Settings, display: Display) -> None:
-    """Times the gradient of a typical batch, and scales that by the positions of the run."""
-    size, rows = settings.batch_size, rows_wanted(settings, data)
-    steps = -(-rows // size)
-    starts = range(0, size * min(max(steps, 1), SAMPLED_STEPS), size)
-    batches = [data.in_order(settings.seed, start, start + size) for start in starts]
-    batches.sort(key=data.padded_length)
-    typical = batches[len(batches) // 2]
-    batch = data.batch(typical[:: stepper.ranks.size])
-    model: Module = stepper.model.train()
-    gradient = mx.compile(stepper.gradient, model.state, [model.state, mx.random.state])
+    """Times the gradient of a typical micro-batch, and scales that by the cost of a step."""
+    ladder, rows = stepper.ladder, rows_wanted(settings, data)
+    steps, sampled = -(-rows // settings.batch_size), ladder.sample.steps
+    shapes = sorted(
+        (shape for step in sampled for shape, _ in ladder.split(step)), key=ladder.device.cost
+    )
+    typical = shapes[len(shapes) // 2]
     for _ in range(2):  # the first compiles
         began = time.perf_counter()
-        mx.eval(gradient(batch.tokens, batch.counted))
-    scale = sum(map(data.padded_length, batches)) / len(batches) / data.padded_length(typical)
+        mx.eval(stepper.gradient(blank_batch(typical), stepper.saving))
+    scale = sum(map(ladder.device.cost, shapes)) / len(sampled) / ladder.device.cost(typical)
     seconds = (time.perf_counter() - began) * scale
     display.say(
-        f"{steps:,} steps of {size} rows are {rows / len(data):.3g} epochs. At {seconds:.2g} s a "
-        f"step, they take about {duration(steps * seconds)}, without compiling and validation."
-    )
-    largest = batch.tokens.shape[0] * (data.padded_length(range(len(data))) - 1)
-    display.say(
-        f"A typical batch has {batch.positions:,} positions, and its gradient takes "
-        f"{mx.get_peak_memory() / 1e9:.2f} GB. The largest batch has {largest:,}."
+        f"{steps:,} steps of {settings.batch_size} rows are {rows / len(data):.3g} epochs. At "
+        f"{seconds:.2g} s a step, they take about {duration(steps * seconds)}, without compiling "
+        "and validation."
     )
     display.say("This was a dry run: nothing was trained or written.")
 
 
 def _test(stepper: Stepper, data: Dataset, settings: Settings, display: Display) -> float:
-    batches = data.sample(settings.batch_size, settings.test_batches)
+    batches = held_out(data, settings.test_batches, settings, stepper.ranks)
     loss = evaluate(stepper, data, batches, display, "test")
     if loss is None or not math.isfinite(loss):
         raise TrainingError(f"The test loss is {loss}: the model or its adapters overflow.")

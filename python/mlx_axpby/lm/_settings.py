@@ -28,6 +28,7 @@ OURS: dict[str, Any] = {
     "epochs": None,
     "resume": False,
     "dry_run": False,
+    "max_memory": None,
 }
 #: mlx-lm reads these too, but has no defaults for them.
 DATA_KEYS = ("hf_dataset", "prompt_feature", "completion_feature", "text_feature", "chat_feature")
@@ -83,7 +84,7 @@ RULES: dict[str, Rule] = {
     "test_batches": _whole(1, -1),
     "num_layers": _whole(0, -1),
     "max_seq_length": _whole(2),
-    "epochs": _number(lambda value: value > 0, "above 0"),
+    **dict.fromkeys(["epochs", "max_memory"], _number(lambda value: value > 0, "above 0")),
     "fine_tune_type": _one_of("lora", "dora", "full"),
     "optimizer": _one_of("adam", "adamw", "muon", "sgd", "adafactor"),
     "train_on": _one_of(*TRAIN_ON),

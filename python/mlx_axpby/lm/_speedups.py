@@ -2,10 +2,10 @@
 
 import warnings
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import mlx.core as mx
-from mlx.nn.layers.base import Module
 
 from mlx_axpby import _patch
 from mlx_axpby._patch.report import Entry, Report
@@ -22,16 +22,19 @@ OUR_LOSS = "our cross entropy, which takes large logits in chunks"
 
 
 def speed_up(
-    model: Module, objective: Objective | None, optimizer: Any, settings: Settings, *batch: int
+    rehearsal: Rehearsal,
+    objective: Objective | None,
+    optimizer: Any,
+    settings: Settings,
+    chunked: int,
 ) -> tuple[Objective, Any, Report]:
-    """`batch` is the largest shape of tokens. The report, not a warning, says what failed."""
-    rehearsal = Rehearsal(model, batch[0], batch[1] - 1, trains=optimizer is not None)
-    model.train(optimizer is not None)
+    """The report, not a warning, says what failed."""
+    rehearsal.model.train(optimizer is not None)
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", r"\[patch\]", RuntimeWarning)
         entries = _patched(rehearsal, objective or _loss.in_mlx_ops, settings)
     if objective is None:
-        reason = _patch.SKIPPED if "loss" in settings.skip else _failure_of_loss(rehearsal)
+        reason = _patch.SKIPPED if "loss" in settings.skip else _failure_of_loss(rehearsal, chunked)
         entries.append(Entry("loss", "MLX's", not reason, reason or OUR_LOSS))
         objective = _loss.in_mlx_ops if reason else _loss.next_token
     if optimizer is not None:
@@ -63,7 +66,7 @@ def _patched(rehearsal: Rehearsal, objective: Objective, settings: Settings) -> 
     return [replace(e, note=failures.get(e.kind, e.note)) for e in report.entries]
 
 
-def _failure_of_loss(rehearsal: Rehearsal) -> str | None:
+def _failure_of_loss(rehearsal: Rehearsal, chunked: int) -> str | None:
     """Ours is held against MLX's ops, on prompts, padding and chunks, with the model's classes."""
     classes, dtype = rehearsal.logits()
     tokens = mx.random.randint(0, min(classes, 50), (3, 9), key=mx.random.key(0))
@@ -78,7 +81,9 @@ def _failure_of_loss(rehearsal: Rehearsal) -> str | None:
         return {"the mean": mean, "the count": count, "the gradient": gradient}
 
     failure = disagreement(lambda: run(_loss.in_mlx_ops), lambda: run(_loss.next_token, chunked=16))
-    failure = failure or failure_of(lambda: rehearsal.losses(_loss.next_token))
+    failure = failure or failure_of(
+        lambda: rehearsal.losses(partial(_loss.next_token, chunked=chunked))
+    )
     return failure and as_reason(failure)
 
 

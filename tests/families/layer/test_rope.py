@@ -113,7 +113,10 @@ def test_one_pass_with_a_norm(backend, traditional, shape, order, set_limits):
     halves = [normal(shape, mx.bfloat16), normal(shape[-1:], mx.bfloat16, 1)]
     g = normal(shape, mx.bfloat16, 2).swapaxes(1, 2)
     (y,), gradients = mx.vjp(layers, halves, [g])
-    assert (primitives(y)["Layer"], primitives(*gradients)["Layer"]) == (1, 0)
+    assert [(p["Norm"], p["Rope"]) for p in (primitives(y), primitives(*gradients))] == [
+        (0, 1),
+        (0, 0),
+    ]
     assert primitives(*gradients)["LayerGradient"] == 1
     wide = [a.astype(mx.float32) for a in (*halves, g)]
     apart, slopes = mx.vjp(lambda x, w: layers(x, w, lambda a: a * 1), wide[:2], wide[2:])

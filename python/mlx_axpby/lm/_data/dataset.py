@@ -1,31 +1,15 @@
-"""A split's tokens in five bytes each, the order of its rows, and their batches."""
+"""A split's tokens in five bytes each, and the order of its rows."""
 
 import hashlib
 from array import array
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from functools import lru_cache
-from typing import NamedTuple
+from functools import cached_property, lru_cache
 
-import mlx.core as mx
 import numpy as np
 from numpy.typing import NDArray
 
 from mlx_axpby.lm._data.tokenizing import Row
-
-#: The model's input has a multiple of so many positions, so that few shapes are compiled.
-PAD_TO = 32
-
-
-class Batch(NamedTuple):
-    tokens: mx.array  # [B, T], int32, padded on the right
-    counted: mx.array  # [B, T], whether a token is a target
-    real: int  # tokens that are no padding
-
-    @property
-    def positions(self) -> int:
-        """What the model is run on."""
-        return self.tokens.shape[0] * (self.tokens.shape[1] - 1)
 
 
 @dataclass(frozen=True)
@@ -66,30 +50,25 @@ class Dataset:
         places = np.asarray(rows, np.int64)
         return self.starts[places + 1] - self.starts[places]
 
-    def padded_length(self, rows: Sequence[int]) -> int:
-        inputs = int(self.lengths(rows).max()) - 1
-        return min(1 + inputs + -inputs % PAD_TO, self.longest)
+    @cached_property
+    def most_tokens(self) -> int:
+        return int(np.diff(self.starts).max())
 
-    def batch(self, rows: Sequence[int]) -> Batch:
-        shape = len(rows), self.padded_length(rows)
-        tokens, counted = np.zeros(shape, np.int32), np.zeros(shape, np.uint8)
-        for i, row in enumerate(rows):
-            start, stop = self.starts[row : row + 2]
-            tokens[i, : stop - start] = self.tokens[start:stop]
-            counted[i, : stop - start] = self.counted[start:stop]
-        return Batch(mx.array(tokens), mx.array(counted, mx.bool_), int(self.lengths(rows).sum()))
+    @cached_property
+    def targets(self) -> NDArray[np.int32]:
+        """How many each row has."""
+        return np.add.reduceat(self.counted, self.starts[:-1], dtype=np.int32)
 
     def in_order(self, seed: int, start: int, stop: int) -> list[int]:
         """A stretch of the endless order of training, in which each epoch is shuffled anew."""
         places = (divmod(place, len(self)) for place in range(start, stop))
         return [int(_shuffled(len(self), seed, epoch)[i]) for epoch, i in places]
 
-    def sample(self, size: int, batches: int) -> list[list[int]]:
-        """The same rows at each call, in batches of like lengths. -1 batches are all the rows."""
-        count = len(self) if batches < 0 else min(len(self), size * batches)
-        rows = self.in_order(0, 0, count)
+    def sample(self, count: int, size: int) -> list[list[int]]:
+        """The same rows at each call, in groups of like lengths. A count below 0 gives all."""
+        rows = self.in_order(0, 0, len(self) if count < 0 else min(len(self), count))
         rows = [rows[i] for i in np.argsort(self.lengths(rows), kind="stable")]
-        return [rows[i : i + size] for i in range(0, count, size)]
+        return [rows[i : i + size] for i in range(0, len(rows), size)]
 
     def digest(self) -> str:
         digest = hashlib.sha256()

@@ -1,0 +1,1 @@
+"""From the rows of a step to micro-batches of a few shapes, with next to no padding."""
