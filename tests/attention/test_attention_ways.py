@@ -115,17 +115,19 @@ def test_memory_is_linear_in_the_length(backend, name, compiled):
         arrays, options = make(**USUAL | {"queries": length, "sizes": (16, 16)} | GROWING[name])
         step = mx.grad(lambda a: ax.sum(ax.scaled_dot_product_attention(**a, **options)))
         mx.clear_cache()
-        usual = mx.set_memory_limit(limit)
+        usual = mx.set_memory_limit(limit), mx.set_cache_limit(0)
         try:
             return peak_bytes_of(lambda: (mx.compile(step) if compiled else step)(arrays))
         finally:
-            mx.set_memory_limit(usual)
+            mx.set_memory_limit(usual[0])
+            mx.set_cache_limit(usual[1])
 
     # Over its limit, MLX holds only what it needs. Under it, a GPU may be a block behind the host.
     length = 4 * tiling.MOST_QUERIES[ways.backend_of(mx.default_device())]
     assert peak_at(4 * length, 1 << 20) <= 4.4 * peak_at(length, 1 << 20)
-    whole_scores = 4 * (8 * length) ** 2 * 4  # of four heads, in float32
-    assert peak_at(8 * length, 1 << 40) < whole_scores / 2
+    length = max(2 * length, 4096)
+    whole_scores = 4 * length**2 * 4  # of four heads, in float32
+    assert peak_at(length, 1 << 40) < whole_scores / 2
 
 
 @pytest.mark.parametrize("way", ["cpu", "metal"])

@@ -134,6 +134,7 @@ void run(const MatmulJob& job, const Queue& queue) {
   if (job.arrays[kLeftSlot]->size() == 0)
     return out.copy_shared_buffer(queue.evaluate(scaled_addend(job, out, queue)));
   if (job.quantization) return quantized_product(job, out, queue);
+  if (multiply_thin(job, out, queue)) return;
   out.copy_shared_buffer(queue.evaluate(dense_product(job, out.dtype(), queue)));
 }
 

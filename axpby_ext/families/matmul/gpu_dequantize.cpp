@@ -13,7 +13,7 @@ void dequantize(const Tables& tables, const Quantization& format, const mx::arra
   const bool affine = format.mode == QuantizationMode::affine;
   const std::array inputs = {&tables[kWordsBuffer], &tables[kScalesBuffer],
                              affine ? &tables[kBiasesBuffer] : nullptr, earlier};
-  DequantizeConstants constants;
+  MatmulConstants constants;
   Dims dims(weight.ndim());  // the runs of a row first
   for (int i = 0; i < std::ssize(dims); ++i) {
     dims[i].size = weight.shape(-1 - i) / (i == 0 ? kCodeRun : 1);

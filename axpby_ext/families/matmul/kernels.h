@@ -1,6 +1,8 @@
-// The kernel that dequantizes a weight into a row-major array. A dialect header must come first.
+// The entry points, and the kernel that dequantizes a weight into a row-major array. A dialect
+// header must come first.
 #pragma once
 
+#include "families/matmul/kernels_thin.h"
 #include "families/matmul/params.h"
 #include "runtime/gpu/kernels/memory.h"
 #include "runtime/gpu/kernels/walk.h"
@@ -98,4 +100,22 @@ AX_KERNEL matmul_dequantize(AX_INPUT(words, 0), AX_INPUT(scales, 1), AX_INPUT(bi
   } else {
     AX_ONLY_IF(!spec::wide()) dequantize_runs<int32_t>(from, weight, params, AX_POSITION);
   }
+}
+
+#define AX_THIN_KERNEL(name)                                                                    \
+  AX_KERNEL name(AX_INPUT(large, 0), AX_INPUT(thin, 1), AX_INPUT(addend, 2), AX_OUTPUT(out, 3), \
+                 AX_PARAMS(ThinParams, 4))
+
+AX_THIN_KERNEL(matmul_down) {
+  (void)addend;
+  AX_SHARED ThinScratch scratch;
+  multiply_down(large, thin, out, params, scratch, AX_POSITION);
+}
+
+AX_THIN_KERNEL(matmul_up) { multiply_up(large, thin, addend, out, params, AX_POSITION); }
+
+AX_THIN_KERNEL(matmul_over_rows) {
+  (void)addend;
+  AX_SHARED ThinScratch scratch;
+  sum_over_rows(large, thin, out, params, scratch, AX_POSITION);
 }

@@ -1,11 +1,12 @@
-// The entry point, constants and parameters of the kernel that dequantizes a weight.
+// The entry points, constants and parameters of the kernels that dequantize a weight, and of those
+// for thin matmuls.
 #pragma once
 
 #include "families/constants.h"
 #include "math/quantized.h"
 #include "runtime/gpu/kernels/interface.h"
 
-#define AX_MATMUL_KERNELS(X) X(matmul_dequantize)
+#define AX_MATMUL_KERNELS(X) X(matmul_dequantize) X(matmul_down) X(matmul_up) X(matmul_over_rows)
 
 namespace ax {
 namespace gpu {
@@ -29,6 +30,23 @@ struct DequantizeParams {
   uint32_t group_shift;  // from a run's place in its row to its group's
   WalkDim columns;       // its size is the runs in a row; its strides are those of the last axes
   WalkDim rows[AX_IN_USE(spec::rank(), kWalkDims)];
+};
+
+// A thin matmul's thread takes a vector of a half type from each of so many rows at once.
+AX_CONST int kThinRun = 8;
+AX_CONST int kThinRows = 4;
+
+// Of a threadgroup that sums over rows.
+AX_CONST int kThinColumns = 2 * kThinRun;
+
+struct ThinParams {
+  int32_t rows;
+  int32_t width;
+  int32_t rank;
+  int32_t large_stride;  // between the contiguous lines of each operand
+  int32_t thin_stride;
+  float alpha;
+  float beta;
 };
 
 }  // namespace gpu

@@ -69,6 +69,20 @@ CASES = [
         lambda a, b, c: 0.5 * (a @ b) + 2 * c,
         (reshaped(FACTOR, _with_batch), RIGHT, reshaped(FACTOR, lambda _: (COLUMNS,))),
     ),
+    _case(
+        "addmm/thin",
+        lambda a, b, c: ax.addmm(c, a, b),
+        lambda a, b, c: a @ b + c,
+        (FACTOR, RIGHT, reshaped(FACTOR, lambda shape: (shape[0], COLUMNS))),
+        trials=(Trial((75, 8), mx.bfloat16), Trial((600, 16), mx.float16)),
+    ),
+    _case(
+        "matmul/thin",
+        ax.matmul,
+        mx.matmul,
+        (FACTOR, reshaped(FACTOR, lambda shape: (shape[-1], 8))),
+        trials=(Trial((75, 1048), mx.bfloat16),),
+    ),
     _quantized_case(
         "quantized_matmul",
         (Trial((75, 128)), Trial((75, 256), mx.bfloat16, "sliced", IN_PARTS | WIDE)),

@@ -12,7 +12,6 @@ from mlx.nn.layers.linear import Linear
 from mlx.nn.layers.quantized import QuantizedLinear
 
 from mlx_axpby import _ext
-from mlx_axpby._info import on_gpu
 from mlx_axpby._lora import factors, lora
 from mlx_axpby._patch.linear import BY_THE_BLAS, missing_blas, on_cpu
 from mlx_axpby._patch.swap import Function, Sample, Swap, dtype_of, known_as, noise, specimen
@@ -52,11 +51,9 @@ def in_bfloat16(parts: Function, theirs: Function) -> Function:
         if not _ext._has_fixed_shape(x):  # a reshape would keep the first shape that it saw
             base = linear(x)
             return lora(self.dropout(x), base, a, b, self.scale)
-        # On a GPU ours run MLX's kernels too, so MLX's calls spare the host a step.
-        ops: Any = mx if on_gpu() else _ext
         base = on_rows(linear, x)  # [rows, out]
-        down, up = factors(on_rows(self.dropout, x), a, b, self.scale, base.dtype, ops.matmul)
-        result = ops.addmm(base, down, up).astype(mx.result_type(base, x))
+        down, up = factors(on_rows(self.dropout, x), a, b, self.scale, base.dtype)
+        result = _ext.addmm(base, down, up).astype(mx.result_type(base, x))
         return result.reshape(*x.shape[:-1], base.shape[-1])
 
     return call

@@ -230,8 +230,9 @@ class Training:
             self.folder.stage(_folder.CHECKPOINT, arrays, metadata)
 
     def check_finite(self, arrays: dict[str, mx.array]) -> None:
-        for name, a in arrays.items():
-            if not mx.isfinite(a).all():
+        finite: Any = mx.stack([mx.isfinite(a).all() for a in arrays.values()]).tolist()
+        for name, is_finite in zip(arrays, finite, strict=True):
+            if not is_finite:
                 raise self.diverged(f"{name} is not finite")
 
     def save(self, is_kept: bool) -> None:

@@ -60,10 +60,16 @@ def limited(active: int, cache: int) -> Iterator[None]:
         mx.set_cache_limit(before[1])
 
 
-def peaks_of(phases: Iterable[Any]) -> list[int]:
-    """The most that MLX holds while it evaluates each, when it does not run ahead of the device."""
+def half_way(limit: int) -> int:
+    """What may be held before there is a plan. Waiting after each op costs only a GPU much."""
+    resident = mx.get_active_memory()
+    return max(resident + (limit - resident) // 2, 1) if on_gpu() else 1
+
+
+def peaks_of(phases: Iterable[Any], held: int = 1) -> list[int]:
+    """The most that MLX holds while it evaluates each. Below `held` it runs ahead of the device."""
     peaks = []
-    with limited(1, 0):
+    with limited(held, held - 1):
         for arrays in phases:
             mx.synchronize()
             mx.reset_peak_memory()

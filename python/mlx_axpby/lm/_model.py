@@ -14,7 +14,7 @@ from mlx.utils import tree_flatten
 from mlx_lm.tuner.utils import linear_to_lora_layers, load_adapters
 
 from mlx_axpby.lm._errors import TrainingError, failing_as
-from mlx_axpby.lm._memory import in_gb
+from mlx_axpby.lm._memory import in_gb, limited
 from mlx_axpby.lm._settings import Settings, with_hint
 
 
@@ -49,7 +49,8 @@ def load(settings: Settings, room: int) -> tuple[Module, Any]:
                 f"{in_gb(room)}. Take a smaller or a quantized model, or raise --max-memory if "
                 "there is that much."
             )
-        mx.eval(model.parameters())
+        with limited(1, 0):
+            mx.eval(model.parameters())
     return model, tokenizer
 
 

@@ -20,7 +20,7 @@ from mlx_axpby.lm._batching.shapes import Row, Shape, Way
 from mlx_axpby.lm._checkpoint import Progress
 from mlx_axpby.lm._data.dataset import Dataset
 from mlx_axpby.lm._errors import TrainingError
-from mlx_axpby.lm._memory import Climb, available, in_gb, limited, peaks_of
+from mlx_axpby.lm._memory import Climb, available, half_way, in_gb, limited, peaks_of
 from mlx_axpby.lm._rehearsal import or_failure
 from mlx_axpby.lm._settings import Settings
 from mlx_axpby.lm._step import Saving, Stepper
@@ -30,8 +30,9 @@ SAMPLED_STEPS = 1000
 SAMPLED_ROWS = 32_000
 #: The share of the limit that a step may need. The rest is for running ahead, and for the cache.
 USABLE = 0.94
-#: The cache, as a share of the need.
-CACHE = 0.1
+#: The cache, as a share of the need. With ample memory it holds the buffers of several shapes.
+CACHE, AMPLE_CACHE = 0.1, 3
+#: MLX may allocate so many layers' activations, or chunks of logits, before it sees its limit.
 UNSEEN = 2
 #: With fewer rows in a chunk of logits, the LM head's time goes on reading its weight.
 LEAST_CHUNK = 128
@@ -48,6 +49,8 @@ class Plan:
     saving: Saving
     #: The most bytes that a step needs.
     need: int
+    #: A GPU with memory to spare is never made to wait. Its need includes running ahead.
+    is_ample: bool = False
 
 
 def bytes_of_logits(model: Module) -> int:
@@ -140,10 +143,14 @@ class Planner:
     def restored(self, stored: dict[str, Any] | None) -> Plan | None:
         if not stored or stored["inputs"] != self.inputs() or stored["need"] > self.budget:
             return None
-        return Plan(stored["positions"], Saving(*stored["saving"]), stored["need"])
+        return Plan(
+            stored["positions"], Saving(*stored["saving"]), stored["need"], stored["is_ample"]
+        )
 
     def for_training(self) -> Plan:
         saving = self.stepper.saving._replace(layers=self.layers * self.settings.grad_checkpoint)
+        if on_gpu() and (plan := self._if_ample(saving)):
+            return plan
         climb = self._climb(saving)
         positions = climb.towards(self.sample.wanted_positions(), self.budget, self.longest)
         if positions >= self.longest:
@@ -178,10 +185,19 @@ class Planner:
         need = int(climb.need(positions))
         return replace(plan, need=max(plan.need, need)) if plan else Plan(positions, saving, need)
 
-    def _climb(self, saving: Saving) -> Climb:
+    def _if_ample(self, saving: Saving) -> Plan | None:
+        held, wanted = half_way(self.limit), self.sample.wanted_positions()
+        climb = self._climb(saving, held)
+        if climb.towards(wanted, held, wanted) < wanted:
+            return None
+        (update,) = peaks_of(self.stepper.trial_of_update(self.adds_up), held)
+        need = max(int(climb.need(wanted)), update)
+        return Plan(wanted, saving, need, is_ample=True) if need <= held else None
+
+    def _climb(self, saving: Saving, held: int = 1) -> Climb:
         def measure(size: int) -> tuple[int, list[int]]:
             top = Ladder(self.sample, size).top
-            return top.positions, peaks_of(self.stepper.trial(top, saving, self.adds_up))
+            return top.positions, peaks_of(self.stepper.trial(top, saving, self.adds_up), held)
 
         return Climb(measure)
 
@@ -234,17 +250,22 @@ class Planner:
     def describe(self, plan: Plan) -> str:
         layers = plan.saving.layers
         checkpointed = f"{layers} of {self.layers} layers are" if layers else "no layer is"
+        cache = f", and up to {in_gb(self._cache(plan))} of cache" * plan.is_ample
         return (
-            f"Memory: about {in_gb(plan.need)} of {in_gb(self.limit)}. A micro-batch has up to "
-            f"{plan.positions:,} positions, and {checkpointed} checkpointed."
+            f"Memory: about {in_gb(plan.need)} of {in_gb(self.limit)}{cache}. A micro-batch "
+            f"has up to {plan.positions:,} positions, and {checkpointed} checkpointed."
         )
 
     def limits(self, plan: Plan) -> tuple[int, int]:
-        """For `limited`. MLX looks at its limit only after it has allocated, and not each time."""
-        resident, kept = mx.get_active_memory(), self.layers - plan.saving.layers
-        # A few layers' activations, or a few chunks of logits.
+        """For `limited`. On a GPU, the first bounds the cache too."""
+        cache = self._cache(plan)
+        if plan.is_ample:
+            return plan.need + cache, plan.need + cache
+        layer = (plan.need - mx.get_active_memory()) / (self.layers - plan.saving.layers + UNSEEN)
         chunk = self.row_bytes * max(plan.saving.chunked, LEAST_CHUNK)
-        unseen = max((plan.need - resident) * UNSEEN / (kept + UNSEEN), UNSEEN * chunk)
-        cache = min(CACHE * plan.need, (self.limit - plan.need) / 2)
-        held = plan.need + cache if on_gpu() else plan.need  # a GPU's limit bounds the cache too
-        return int(max(held - unseen, 1)), int(cache)
+        return int(max(plan.need + cache * on_gpu() - UNSEEN * max(layer, chunk), 1)), cache
+
+    def _cache(self, plan: Plan) -> int:
+        varying = plan.need - mx.get_active_memory()
+        wanted = AMPLE_CACHE * varying if plan.is_ample else CACHE * plan.need
+        return int(max(min(wanted, (self.limit - plan.need) / 2), 0))

@@ -29,7 +29,7 @@ from mlx_axpby.lm._errors import TrainingError, failing_as
 from mlx_axpby.lm._folder import Folder
 from mlx_axpby.lm._loop import Training, evaluate, held_out, rows_wanted
 from mlx_axpby.lm._loss import Objective
-from mlx_axpby.lm._memory import available, limited
+from mlx_axpby.lm._memory import available, half_way, limited
 from mlx_axpby.lm._plan import chunk_for, planned
 from mlx_axpby.lm._ranks import Ranks
 from mlx_axpby.lm._rehearsal import Rehearsal
@@ -71,8 +71,8 @@ def run(settings: Settings, objective: Objective | None = None, callback: Any = 
 
         display.say("Loading pretrained model")
         limit = round(settings.max_memory * 1e9) if settings.max_memory else available()
-        stack.enter_context(limited(1, 0))  # until the plan says how much there is to spare
         model, tokenizer = _model.load(settings, max(limit, available()))
+        stack.enter_context(limited(held := half_way(limit), held - 1))
         if trains:
             _model.choose_trained(model, settings)
             identity = replace(identity, model=_model.digest(model))
