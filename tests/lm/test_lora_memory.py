@@ -165,3 +165,9 @@ def test_no_size_is_tried_that_does_not_fit(growth, room):
     assert max(tried) <= room
     assert len(tried) <= 14
     assert found == 4096 or max(GROWTHS[growth](1.25 * found)) > _plan.USABLE * room
+
+
+def test_logits_that_outweigh_small_sizes_do_not_end_the_search():
+    resident = mx.get_active_memory()
+    climb = Climb(lambda n: (n, [resident + 10 * n + 3000 * min(n, 128)]), fading=3000)
+    assert climb.towards(4096, resident + 500_000, least=4096) == 4096

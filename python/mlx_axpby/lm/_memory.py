@@ -22,6 +22,8 @@ CGROUP_LIMIT = Path("/sys/fs/cgroup/memory.max")
 
 #: The first sizes that are tried. Any model that can be loaded has room for them.
 FIRST_SIZES = (32, 64)
+#: The size from which logits go in chunks.
+FADED = 256
 #: A size is tried only if it is this much larger than the last.
 LEAST_GROWTH = 1.05
 #: A size is given up if it seems to need this many times the room that is left.
@@ -86,9 +88,12 @@ class Climb:
     since the one that needs most at a small size may not be the one that grows fastest.
     """
 
-    def __init__(self, measure: Callable[[int], tuple[int, list[int]]]) -> None:
-        """`measure` may round a size down. It gives that size, and the peak of each phase."""
-        self.measure, self.resident = measure, mx.get_active_memory()
+    def __init__(self, measure: Callable[[int], tuple[int, list[int]]], fading: int = 0) -> None:
+        """`measure` may round a size down. It gives that size, and the peak of each phase.
+
+        At small sizes, up to `fading` bytes of the slope belong to a part that soon stops growing.
+        """
+        self.measure, self.fading, self.resident = measure, fading, mx.get_active_memory()
         self.peaks: dict[int, list[int]] = {}
 
     def towards(self, goal: int, limit: float, least: int = 0) -> int:
@@ -101,7 +106,8 @@ class Climb:
             size = min(self._safe_size(last, limit), goal)
             if size < least:
                 doubt = NEAR_DOUBT if least <= 2 * last else FAR_DOUBT
-                if self.need(least) - self.need(last) > doubt * (limit - self.need(last)):
+                fading = self.fading * (least - last) * (last < 2 * FADED)
+                if self.need(least) - self.need(last) - fading > doubt * (limit - self.need(last)):
                     break
                 size = least if least < LEAST_GROWTH * size else size
             if size < min(asked * LEAST_GROWTH, goal) and not asked < least <= size:

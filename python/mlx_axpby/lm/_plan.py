@@ -34,6 +34,8 @@ USABLE = 0.94
 CACHE, AMPLE_CACHE = 0.1, 3
 #: MLX may allocate so many layers' activations, or chunks of logits, before it sees its limit.
 UNSEEN = 2
+#: The logits, their gradient, and what a soft cap keeps.
+LOGITS_HELD = 3
 #: With fewer rows in a chunk of logits, the LM head's time goes on reading its weight.
 LEAST_CHUNK = 128
 #: To say what would fit, a run that does not fit tries up to this size, or this share of its row.
@@ -176,7 +178,7 @@ class Planner:
             )
             return shape.positions, peaks_of(self.stepper.trial_of_evaluation(shape, saving))
 
-        climb = Climb(measure)
+        climb = Climb(measure, LOGITS_HELD * self.row_bytes)
         goal = longest if plan else max(longest, self.sample.wanted_positions())
         if (positions := climb.towards(goal, self.budget, longest)) < longest:
             raise self._refusal(
@@ -199,7 +201,7 @@ class Planner:
             top = Ladder(self.sample, size).top
             return top.positions, peaks_of(self.stepper.trial(top, saving, self.adds_up), held)
 
-        return Climb(measure)
+        return Climb(measure, LOGITS_HELD * self.row_bytes)
 
     def _with_checkpoints(self, need_without: float) -> Plan:
         """From all layers down. Each one that keeps its activations adds about the same."""
