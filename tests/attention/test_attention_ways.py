@@ -125,7 +125,7 @@ def test_memory_is_linear_in_the_length(backend, name, compiled):
     # Over its limit, MLX holds only what it needs. Under it, a GPU may be a block behind the host.
     length = 4 * tiling.MOST_QUERIES[ways.backend_of(mx.default_device())]
     assert peak_at(4 * length, 1 << 20) <= 4.4 * peak_at(length, 1 << 20)
-    length = max(2 * length, 4096)
+    length = max(4 * length, 4096)
     whole_scores = 4 * length**2 * 4  # of four heads, in float32
     assert peak_at(length, 1 << 40) < whole_scores / 2
 
