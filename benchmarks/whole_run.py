@@ -43,6 +43,7 @@ ON_A_GPU = {
     "0.6b": Workload("0.6b", targets={"mlx-lm": "6x, 0.45x", "peft": "2x"}),
     "4b-4bit": Workload("4b", bits=4, targets={"mlx-lm": "4x, 0.4x"}),
     "gemma-1b": Workload("gemma-1b", targets={"mlx-lm": "3x, 0.3x"}),
+    "qwen3.5-0.8b": Workload("qwen3.5-0.8b"),
     "30b-a3b-4bit": Workload("30b-a3b", bits=4, targets={"mlx-lm": "5x, 0.6x"}),
     "0.6b-short": Workload("0.6b", "short", batch=32),
     "0.6b-long": Workload("0.6b", "long"),

@@ -1,11 +1,17 @@
 """What the package is running on."""
 
-from typing import TypedDict
+from functools import cache
+from typing import Any, TypedDict
 
 import mlx.core as mx
 
 from mlx_axpby import _blas, _ext
 from mlx_axpby._built import MLX_VERSION, VERSION
+
+#: Of an op's largest temporary. On the CPU it should stay in the last cache.
+CPU_BYTES = 16 << 20
+MOST_GPU_BYTES = 512 << 20
+BLOCKS_IN_GPU_MEMORY = 128
 
 
 class Info(TypedDict):
@@ -19,6 +25,18 @@ class Info(TypedDict):
 
 def on_gpu() -> bool:
     return mx.default_device().type == mx.gpu
+
+
+def block_bytes() -> int:
+    """For an op that goes a block at a time on the default device."""
+    return _gpu_bytes() if on_gpu() else CPU_BYTES
+
+
+@cache
+def _gpu_bytes() -> int:
+    found: Any = mx.device_info(mx.gpu)
+    memory: int = found.get("total_memory") or found["memory_size"]  # CUDA, Metal
+    return min(memory // BLOCKS_IN_GPU_MEMORY, MOST_GPU_BYTES)
 
 
 def info() -> Info:

@@ -8,8 +8,7 @@ def small_blocks(monkeypatch):
     """Of 16 queries, and of one row."""
     monkeypatch.setattr(tiling, "UNIT", 8)
     monkeypatch.setattr(tiling, "MOST_QUERIES", dict.fromkeys(tiling.MOST_QUERIES, 16))
-    monkeypatch.setattr(tiling, "CPU_BYTES", 20_000)
-    monkeypatch.setattr(tiling, "_gpu_bytes", lambda: 20_000)
+    monkeypatch.setattr(tiling, "block_bytes", lambda: 20_000)
 
 
 @pytest.fixture

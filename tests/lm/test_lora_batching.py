@@ -37,7 +37,8 @@ DYNAMIC = {"rope_scaling": {"type": "dynamic", "factor": 4.0}, "max_position_emb
         ("gpt2", {}, "padded, since it depends on the position"),
         ("ministral3", {}, "padded, since it depends on the position"),
         ("hunyuan_v1_dense", {}, "padded, since it depends on the position"),  # a norm after rope
-        ("lfm2", {}, "padded, since a layer mixes positions"),
+        ("lfm2", {}, "joined"),
+        ("qwen3_5", {}, "joined"),
         ("mamba2", {}, "padded, since a layer mixes positions"),
         ("internlm2", DYNAMIC, "one at a time, since it computes something from the length"),
     ],

@@ -1,4 +1,4 @@
-"""A dozen unlike models of mlx-lm. `python -m tools.lm.sweep` runs them all."""
+"""Some unlike models of mlx-lm. `python -m tools.lm.sweep` runs them all."""
 
 import pytest
 
@@ -19,6 +19,8 @@ MODELS = {
     "dbrx": "experts that are called on single tokens",
     "deepseek_v2": "latent attention and YaRN",
     "mamba": "recurrent",
+    "qwen3_5": "gated delta nets",
+    "kimi_linear": "a gate for each channel",
 }
 #: By kind of swap, the models that have no such layer.
 WITHOUT = {
@@ -28,7 +30,8 @@ WITHOUT = {
     "lora": set(),
     "mlp": set(),
     "norm": set(),
-    "rope": {"gpt2", "mamba"},
+    "recurrence": MODELS.keys() - {"mamba", "qwen3_5", "kimi_linear"},
+    "rope": {"gpt2", "mamba", "kimi_linear"},
 }
 
 

@@ -1,36 +1,24 @@
 """Which queries and keys make up each block, and which of those keys each query sees."""
 
-from functools import cache
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import mlx.core as mx
 
 from mlx_axpby._attention.call import Call, Scoring, round_up
 from mlx_axpby._fuse import fuse
-from mlx_axpby._info import on_gpu
+from mlx_axpby._info import block_bytes
 
 #: The most queries in a block. Half of a causal block's last square is wasted, but each block costs
 #: the host seven matmuls, and a CUDA step waits for the host.
 MOST_QUERIES = {"cpu": 128, "metal": 512, "cuda": 2048}
 #: Blocks start at multiples of this, which keeps the operands of matmuls aligned.
 UNIT = 64
-#: Of a block's scores. On the CPU they should stay in the last cache.
-CPU_BYTES = 16 << 20
-MOST_GPU_BYTES = 512 << 20
-BLOCKS_IN_GPU_MEMORY = 128
 
 
 class Block(NamedTuple):
     rows: slice
     queries: slice
     keys: slice
-
-
-@cache
-def _gpu_bytes() -> int:
-    info: Any = mx.device_info(mx.gpu)
-    memory: int = info.get("total_memory") or info["memory_size"]  # CUDA, Metal
-    return min(memory // BLOCKS_IN_GPU_MEMORY, MOST_GPU_BYTES)
 
 
 def plan_blocks(call: Call, backend: str) -> list[list[Block]]:
@@ -45,7 +33,7 @@ def plan_blocks(call: Call, backend: str) -> list[list[Block]]:
 
     most = MOST_QUERIES[backend]
     widest = min(keys, most + (scoring.window or keys) * (1 if scoring.causal else 2))
-    fitting = (_gpu_bytes() if on_gpu() else CPU_BYTES) // (4 * heads * widest)
+    fitting = block_bytes() // (4 * heads * widest)
     most = max(min(most, fitting) // UNIT, 1) * UNIT
     size = min(round_up(-(-queries // -(-queries // most)), UNIT), queries)  # of even blocks
     together = max(fitting // size, 1)

@@ -34,8 +34,10 @@ def patch(model: Module, *, skip: Iterable[str] = (), unmeasured: bool = False) 
     matmuls become bfloat16: see ``lora``.
 
     ``skip`` names kinds to leave: ``"lora"``, ``"norm"``, ``"rope"``, ``"mlp"``, ``"embedding"``,
-    ``"linear"`` or ``"attention"``. On Metal, only what is sure to move fewer bytes is swapped,
-    unless ``unmeasured`` is true. Each swap is first tried on the default device. If it disagrees
+    ``"linear"``, ``"attention"`` or ``"recurrence"``. On Metal, only what is sure to move fewer
+    bytes is swapped, unless ``unmeasured`` is true.
+
+    Each swap is first tried on the default device. If it disagrees
     with the code that it replaces, that code stays, with a ``RuntimeWarning``.
 
     The report prints as a line for each outcome. Its ``swapped`` maps a kind to the paths of its

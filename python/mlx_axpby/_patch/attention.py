@@ -5,8 +5,8 @@ from typing import Any
 import mlx.core as mx
 from mlx.nn.layers.base import Module
 
-from mlx_axpby import _ext
-from mlx_axpby._attention import as_causal, joined, scaled_dot_product_attention
+from mlx_axpby import _ext, _joined
+from mlx_axpby._attention import as_causal, scaled_dot_product_attention
 from mlx_axpby._patch.swap import Function, Sample, Swap, dtype_of, noise, specimen
 
 NOTE = "both passes in memory linear in the length"
@@ -19,7 +19,7 @@ def attention(theirs: Function) -> Function:
             mx.issubdtype(a.dtype, mx.floating) and _ext._has_fixed_shape(a) for a in (q, k, v)
         )
         is_ours = is_usual and q.shape[2:3] != (1,) and "force_fused" not in options
-        return (joined.attend if is_ours else theirs)(q, k, v, **options)
+        return (_joined.attend if is_ours else theirs)(q, k, v, **options)
 
     return call
 
@@ -47,7 +47,7 @@ def gemma2(theirs: Function) -> Function:
             for project in (self.q_proj, self.k_proj, self.v_proj)
         )
         options = {"scale": self.scale, "mask": mask, "softcap": self.attn_logit_softcapping}
-        mixed = joined.attend(self.rope(q), self.rope(k), v, **options)
+        mixed = _joined.attend(self.rope(q), self.rope(k), v, **options)
         return self.o_proj(mixed.swapaxes(1, 2).flatten(2))
 
     return call

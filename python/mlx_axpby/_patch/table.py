@@ -1,9 +1,9 @@
 """Which function of ours stands in for which. The first swap that takes a function keeps it."""
 
-from mlx_axpby._patch import activations, attention, embedding, layers, linear, lora
+from mlx_axpby._patch import activations, attention, embedding, layers, linear, lora, recurrence
 from mlx_axpby._patch.swap import Swap
 
-KINDS = ("lora", "norm", "rope", "mlp", "embedding", "linear", "attention")
+KINDS = ("lora", "norm", "rope", "mlp", "embedding", "linear", "attention", "recurrence")
 
 #: We have nothing for these, and the report says so.
 SLOW = (
@@ -11,7 +11,6 @@ SLOW = (
         kind="recurrence",
         replaces=(
             "mlx_lm.models.bailing_moe_linear.recurrent_gla",
-            "mlx_lm.models.gated_delta.gated_delta_ops",
             "mlx_lm.models.jamba.JambaMambaMixer.ssm_step",
             "mlx_lm.models.mamba.MambaBlock._process_sequence",
             "mlx_lm.models.recurrent_gemma.rnn_scan",
@@ -35,5 +34,6 @@ SWAPS = (
     *layers.SWAPS,
     *linear.SWAPS,
     *attention.SWAPS,
+    *recurrence.SWAPS,
     *SLOW,
 )

@@ -19,8 +19,8 @@ from mlx.utils import tree_flatten
 
 from mlx_axpby import _ext
 from mlx_axpby._attention import scaled_dot_product_attention
-from mlx_axpby._attention.joined import attending_by
 from mlx_axpby._info import on_gpu
+from mlx_axpby._joined import Mixers, mixing_by
 from mlx_axpby._patch.classes import swaps_of
 from mlx_axpby._patch.trial import headline
 from mlx_axpby.lm._loss import Objective
@@ -117,12 +117,13 @@ class Rehearsal:
         """Each kind of attention that the model has at each length, if it goes by our kernels."""
         calls = {}
 
-        def record(*qkv: mx.array, **options: Any) -> mx.array:
-            sizes = tuple((a.shape[1], a.shape[3], a.dtype) for a in qkv)
-            calls[sizes, options.get("window_size"), options.get("softcap")] = options
-            return mx.zeros((*qkv[0].shape[:3], qkv[2].shape[3]), qkv[0].dtype)
+        class Recording(Mixers):
+            def attend(self, q: mx.array, k: mx.array, v: mx.array, **options: Any) -> mx.array:
+                sizes = tuple((a.shape[1], a.shape[3], a.dtype) for a in (q, k, v))
+                calls[sizes, options.get("window_size"), options.get("softcap")] = options
+                return mx.zeros((*q.shape[:3], v.shape[3]), q.dtype)
 
-        with attending_by(record):
+        with mixing_by(Recording()):
             self.model(self._batch(self.longest)[0])
         for ((sizes, *_), options), length in product(calls.items(), self._lengths(self.longest)):
             qkv = [mx.zeros((1, length, h, d), dtype).swapaxes(1, 2) for h, d, dtype in sizes]

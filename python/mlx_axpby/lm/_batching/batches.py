@@ -9,7 +9,7 @@ from typing import NamedTuple
 import mlx.core as mx
 import numpy as np
 
-from mlx_axpby._attention.joined import Frames, attending_by
+from mlx_axpby._joined import PLAIN, Frames, mixing_by
 from mlx_axpby.lm._batching.ladder import UNIT
 from mlx_axpby.lm._batching.shapes import Device, Row, Shape, Way
 from mlx_axpby.lm._data.dataset import Dataset
@@ -94,15 +94,17 @@ def indices_of(shape: Shape, lengths: Sequence[int]) -> tuple[mx.array, ...]:
     last = lengths[0] - 1  # of the first row, which begins both
     position_of_place = np.full(places, last, np.int32)
     place_of_position = np.full(shape.positions, last, np.int32)
+    in_row = np.zeros(shape.positions, np.int32)
     for length, start, slot in zip(lengths, starts_of(shape, lengths), slots, strict=False):
         position_of_place[slot : slot + length] = np.arange(start, start + length)
         place_of_position[start : start + length] = np.arange(slot, slot + length)
-    return mx.array(position_of_place), mx.array(place_of_position)
+        in_row[start : start + length] = np.arange(length)
+    return mx.array(position_of_place), mx.array(place_of_position), mx.array(in_row)
 
 
 def rows_apart(shape: Shape, *indices: mx.array) -> AbstractContextManager[None]:
     """The model must be called in this, and so must its backward pass be built."""
-    return attending_by(Frames(shape.frames, *indices).attend if shape.is_joined else None)
+    return mixing_by(Frames(shape.frames, *indices) if shape.is_joined else PLAIN)
 
 
 def _size_of(shape: Shape) -> tuple[int, int]:

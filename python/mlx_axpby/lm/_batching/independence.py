@@ -13,11 +13,12 @@ import numpy as np
 from mlx.nn.layers.base import Module
 
 from mlx_axpby import _ext
-from mlx_axpby._attention.joined import attending_by
 from mlx_axpby._info import on_gpu
+from mlx_axpby._joined import Mixers, mixing_by
 from mlx_axpby._patch.swap import dtype_of
 from mlx_axpby.lm._batching.batches import indices_of, rows_apart, starts_of
 from mlx_axpby.lm._batching.shapes import Shape, Way
+from mlx_axpby.lm._dropout import dropouts_of
 from mlx_axpby.lm._model import named_arrays
 
 #: Lengths to trace. mlx-lm sorts the tokens of experts from 64 on, which makes another graph.
@@ -31,6 +32,7 @@ KEEP_ANGLES = {
     *("AsType", "Broadcast", "Concatenate", "Contiguous", "Copy", "ExpandDims", "Flatten"),
     *("Reshape", "Slice", "SliceUpdate", "Split", "Squeeze", "Transpose", "Unflatten"),
 }
+PADS = {"Concatenate", "Pad"}
 FACTORS = {"Multiply", "Norm", "RMSNorm"}
 #: Their settings are no arrays, and a model may derive them from the length.
 WITH_SETTINGS = (*ROPES, "ScaledDotProductAttention")
@@ -67,18 +69,31 @@ class Trace:
         )
 
 
-def _rowwise_attention(q: mx.array, k: mx.array, v: mx.array, **options: Any) -> mx.array:
-    """It reads what attention would, and mixes no positions. Labels mark the queries and keys."""
-    q, k = (_ext._with_label(a, 1) for a in (q, k))
-    sums = [a.sum((1, 3), keepdims=True) for a in (k, v)]
-    factor = q.sum(3, keepdims=True) * sums[0] * sums[1] * options["scale"]
-    return mx.broadcast_to(factor, (*q.shape[:3], v.shape[3]))
+class _Unmixed(Mixers):
+    """Each reads what the real one would, and mixes no positions.
+
+    Labels mark the arrays that only it may take: rotated ones, and those padded on the left.
+    """
+
+    def attend(self, q: mx.array, k: mx.array, v: mx.array, **options: Any) -> mx.array:
+        q, k = (_ext._with_label(a, 1) for a in (q, k))
+        sums = [a.sum((1, 3), keepdims=True) for a in (k, v)]
+        factor = q.sum(3, keepdims=True) * sums[0] * sums[1] * options["scale"]
+        return mx.broadcast_to(factor, (*q.shape[:3], v.shape[3]))
+
+    def recur(self, *arrays: Any) -> list[mx.array]:
+        *of_tokens, state = arrays
+        sums = [a.flatten(2).sum(2) for a in of_tokens]
+        return [arrays[2] * mx.stack(sums).sum(0)[..., None, None].astype(arrays[2].dtype), state]
+
+    def convolve(self, x: mx.array, weight: mx.array) -> mx.array:
+        return _ext._with_label(x, 1)[:, weight.shape[1] - 1 :] * weight[:, 0, 0]
 
 
 def _trace(model: Module, length: int) -> Trace:
     mx.eval(model.state)  # Gemma 3n changes its own at each call
     tokens = mx.array(np.zeros((1, length), np.int32))
-    with attending_by(_rowwise_attention):
+    with mixing_by(_Unmixed()):
         found = Trace(length, _ext._graph_of(-tokens)[0][1], _ext._graph_of(model(tokens)))
     for a, key, name, _ in found.nodes:
         found.ops.add(name)
@@ -97,6 +112,8 @@ def _obstacle_to_joining(trace: Trace) -> str | None:
     from_tokens = {trace.tokens}
     from_positions, rotated, even = (set[int]() for _ in range(3))
     arrays, reads_positions = {key: a for a, key, *_ in trace.nodes}, False
+    labelled = {inputs[0] for _, _, name, inputs in trace.nodes if name == "Label"}
+    padded = {key for _, key, name, _ in trace.nodes if name in PADS} & labelled
     for a, key, name, inputs in trace.nodes:
         if not a.ndim or (name == "Broadcast" and arrays[inputs[0]].shape[-1:] in ((), (1,))):
             even.add(key)  # the same for all of a head's features
@@ -106,8 +123,9 @@ def _obstacle_to_joining(trace: Trace) -> str | None:
                 from_positions.add(key)
             continue
         from_tokens.add(key)
-        if name.startswith(MIXERS) or a.size % trace.length or a.size % trace.length**2 == 0:
-            return "a layer mixes positions by other means than causal attention"
+        is_odd = a.size % trace.length and not (name == "Label" or key in padded)
+        if name.startswith(MIXERS) or is_odd or a.size % trace.length**2 == 0:
+            return "a layer mixes positions in a way that joined rows would share"
         # MLX numbers the rows of experts' matmuls with an arange.
         reads_positions |= name not in EXPERTS and not from_positions.isdisjoint(inputs)
         if name in ROPES or (name != "Label" and not rotated.isdisjoint(inputs)):
@@ -132,7 +150,9 @@ def objection(model: Module, way: Way, longest: int, vocabulary: int) -> str | N
             way is Way.JOINED and long.ops - usual.ops
         ):
             return "it computes something from the length"
-        return _difference(model.eval(), SHAPES[way], vocabulary, bool(usual.ops & EXPERTS))
+        for layer in dropouts_of(model):
+            layer.eval()
+        return _difference(model, SHAPES[way], vocabulary, bool(usual.ops & EXPERTS))
     finally:
         model.train(was_training)
 

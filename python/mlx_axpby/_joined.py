@@ -1,10 +1,11 @@
-"""Attention for rows that have been joined into one sequence, and must not see each other.
+"""The layers that mix positions, for rows that have been joined into one sequence.
 
-The rows are gathered into frames, which are ordinary batches padded on the right. So they get the
-fused causal kernel, and no mask. Rope is relative, so their positions need not start again.
+For attention the rows are gathered into frames, which are ordinary batches padded on the right. So
+they get the fused causal kernel, and no mask. Rope is relative, so their positions need not start
+again. A recurrence forgets its state at a row's first token, and a convolution stops there.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
@@ -15,26 +16,42 @@ import mlx.core as mx
 
 from mlx_axpby import _attention, _ext
 from mlx_axpby._attention import ways
+from mlx_axpby._convolution import convolve
+from mlx_axpby._delta import gated_delta_update
 
-Attention = Callable[..., mx.array]
 
-_for_causal: ContextVar[Attention | None] = ContextVar("for_causal", default=None)
+class Mixers:
+    """What a patched model calls. As they are here, each row of a batch is one sequence."""
+
+    def attend(self, q: mx.array, k: mx.array, v: mx.array, **options: Any) -> mx.array:
+        """Causal self-attention, with any window as an option."""
+        return _attention.scaled_dot_product_attention(q, k, v, **options)
+
+    def recur(self, *arrays: Any) -> list[mx.array]:
+        """With the arguments of `gated_delta_update`, up to the initial state."""
+        return gated_delta_update(*arrays)
+
+    def convolve(self, x: mx.array, weight: mx.array) -> mx.array:
+        return convolve(x, weight)
+
+
+PLAIN = Mixers()
+current: ContextVar[Mixers] = ContextVar("mixers", default=PLAIN)
 
 
 @contextmanager
-def attending_by(attention: Attention | None) -> Iterator[None]:
-    """Meanwhile it gets a patched model's causal self-attention, with any window as an option."""
-    token = _for_causal.set(attention)
+def mixing_by(mixers: Mixers) -> Iterator[None]:
+    token = current.set(mixers)
     try:
         yield
     finally:
-        _for_causal.reset(token)
+        current.reset(token)
 
 
 def attend(q: mx.array, k: mx.array, v: mx.array, **options: Any) -> mx.array:
-    """What a patched model calls."""
-    instead, mask, length = _for_causal.get(), options.get("mask"), q.shape[2:3]
-    if instead is not None and length == k.shape[2:3]:
+    """Any attention. Only the causal kind goes to the current mixers."""
+    instead, mask, length = current.get().attend, options.get("mask"), q.shape[2:3]
+    if current.get() is not PLAIN and length == k.shape[2:3]:
         if isinstance(mask, str) and mask == "causal":
             return instead(q, k, v, **options)
         label = _ext._label_of(mask) if isinstance(mask, mx.array) else None
@@ -45,7 +62,7 @@ def attend(q: mx.array, k: mx.array, v: mx.array, **options: Any) -> mx.array:
 
 
 @dataclass(frozen=True)
-class Frames:
+class Frames(Mixers):
     """The way between T joined positions and the N places of all the frames.
 
     Each position has at most one place, so the gradient of either gather is the other one, and no
@@ -57,6 +74,8 @@ class Frames:
     shapes: Sequence[tuple[int, int]]
     position_of_place: mx.array  # [N]
     place_of_position: mx.array  # [T]
+    #: [T]: each position's index in its row, and 0 for padding.
+    in_row: mx.array
 
     def attend(self, q: mx.array, k: mx.array, v: mx.array, **options: Any) -> mx.array:
         """Of [1, H, T, D]."""
@@ -66,6 +85,15 @@ class Frames:
         ]
         joined = _permuted(mx.concatenate(results), self.place_of_position, self.position_of_place)
         return joined[None].swapaxes(1, 2)
+
+    def recur(self, *arrays: Any) -> list[mx.array]:
+        q, k, v, gates, *others = arrays
+        goes_on = (self.in_row > 0).reshape(-1, *[1] * (gates.ndim - 2))
+        return gated_delta_update(q, k, v, mx.where(goes_on, gates, 0), *others)
+
+    def convolve(self, x: mx.array, weight: mx.array) -> mx.array:
+        is_causal = x.shape[1] - weight.shape[1] + 1 == len(self.in_row)
+        return convolve(x, weight, self.in_row if is_causal else None)
 
     def _framed(self, a: mx.array) -> list[mx.array]:
         """[b, H, L, D] for each frame."""
