@@ -310,8 +310,8 @@ def test_a_loss_that_disagrees_on_the_device_is_left(run, monkeypatch):
 
 #: The changes that need each family's kernels. The table of embeddings is never trained.
 LEFT_OUT = {
-    "map": {"mlp", "loss", "optimizer", "linear"},
-    "reduce": {"norm", "loss", "optimizer", "linear"},
+    "map": {"attention", "mlp", "loss", "optimizer", "linear"},
+    "reduce": {"attention", "norm", "loss", "optimizer", "linear"},
     "gather": set(),
     "loss": {"loss"},
     "tree": {"optimizer"},
