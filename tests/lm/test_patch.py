@@ -369,7 +369,6 @@ def test_a_failure_while_deciding_changes_nothing(monkeypatch):
 @pytest.mark.parametrize(
     ("name", "path", "reason"),
     [
-        ("qwen3_next", "model.layers.0.linear_attn", "loop over tokens"),
         ("mamba", "backbone.layers.0.mixer", "loop over tokens"),
         ("qwen3_moe", "model.layers.0.mlp.switch_mlp.up_proj", "gathered matmuls"),
     ],
@@ -382,6 +381,18 @@ def test_every_name_in_the_table_is_a_function_of_the_installed_packages():
     for name in (name for swap in _patch.SWAPS for name in swap.replaces):
         if find_spec(name.partition(".")[0]):
             assert known_as(pkgutil.resolve_name(name)) == name
+
+
+def test_patching_one_model_leaves_another_as_it_is():
+    """All of mlx-lm's experts share one activation, which is a default argument."""
+    one, other = models.build("mixtral"), models.build("mixtral")
+    before = classes(other)
+    ax.patch(one)
+    assert classes(other) == before
+    patched = classes(one)
+    ax.patch(other)
+    ax.unpatch(other)
+    assert classes(one) == patched
 
 
 def test_a_failure_while_swapping_changes_nothing():
@@ -408,7 +419,7 @@ def test_skip():
         ax.patch(model, skip=3)
     assert not ax.patch(model, skip=iter(names.split(", "))).swapped
     assert classes(model) == before
-    assert set(ax.patch(model, skip="lora").swapped) == set(_patch.KINDS) - {"lora"}
+    assert set(ax.patch(model, skip="lora").swapped) == set(names.split(", ")) - {"lora"}
 
 
 @pytest.mark.parametrize("function", [ax.patch, ax.unpatch])

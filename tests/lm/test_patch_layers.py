@@ -55,7 +55,7 @@ def assert_swap_agrees(layer, kind, **options):
     stock = run()
     assert ax.patch(layer, unmeasured=True).swapped == {kind: [""]}
     ours = run()
-    assert primitives(ours[0])["Norm"] == 1
+    assert primitives(ours[0])[kind.title()] == 1
     assert not any(name.startswith("Scatter") for name in primitives(*ours))
     for found, expected in zip(ours, stock, strict=True):
         assert_close(found, expected, 1e-4)

@@ -49,6 +49,8 @@ def patch(model: Module, *, skip: Iterable[str] = (), unmeasured: bool = False) 
       embedding: left layers.0: the table is frozen
       linear: left layers.0: skipped
     """
+    for _, layer in _layers("patch", model):
+        classes.copy_default_children(layer)
     layers = _layers("patch", model)
     judge = _Judge(_to_kinds(skip), unmeasured)
     entries, chosen = [], []

@@ -5,6 +5,7 @@ every reference to it are untouched, and `isinstance` says what it said.
 """
 
 import inspect
+from copy import copy
 from functools import cache, wraps
 from types import FunctionType
 from typing import Any
@@ -41,6 +42,18 @@ def methods_of(cls: type) -> dict[str, Function]:
 def takes_cache(cls: type) -> bool:
     call = methods_of(cls).get("__call__")
     return call is not None and "cache" in inspect.signature(call).parameters
+
+
+def copy_default_children(layer: Module) -> None:
+    """A child that is a default argument, such as the experts' activation, is in other models too.
+
+    One that holds arrays stays shared, since training would tell the copy from it.
+    """
+    inits = (vars(cls).get("__init__") for cls in type(layer).__mro__)
+    defaults = [value for init in inits for value in getattr(init, "__defaults__", None) or ()]
+    for name, child in layer.items():
+        if isinstance(child, Module) and not child and any(child is each for each in defaults):
+            layer[name] = copy(child)
 
 
 def _stock_when_generating(ours: Function, theirs: Function) -> Function:
