@@ -1,4 +1,5 @@
 #include <nanobind/stl/string.h>
+#include <nanobind/stl/vector.h>
 
 #include "bindings/module.h"
 #include "families/matmul/blas.h"
@@ -21,17 +22,51 @@ std::optional<int64_t> maybe_integer(const Arguments& in, const char* name, nb::
   return in.integer(name, value);
 }
 
+QuantizationOptions options_of(const Arguments& in, nb::handle transpose, nb::handle group_size,
+                               nb::handle bits, nb::handle mode) {
+  if (!nb::isinstance<nb::str>(mode)) in.wrong_type("mode", "a string", mode);
+  return {in.flag("transpose", transpose), maybe_integer(in, "group_size", group_size),
+          maybe_integer(in, "bits", bits), text_of(mode)};
+}
+
 mx::array quantized(nb::handle x, nb::handle w, nb::handle scales, nb::handle biases,
                     nb::handle transpose, nb::handle group_size, nb::handle bits, nb::handle mode,
                     nb::handle stream) {
   const Arguments in = arguments_of("quantized_matmul", stream);
   const Arrays arrays = {in.array("x", x), in.array("w", w), in.array("scales", scales)};
-  if (!nb::isinstance<nb::str>(mode)) in.wrong_type("mode", "a string", mode);
-  const QuantizationOptions options = {in.flag("transpose", transpose),
-                                       maybe_integer(in, "group_size", group_size),
-                                       maybe_integer(in, "bits", bits), text_of(mode)};
+  const QuantizationOptions options = options_of(in, transpose, group_size, bits, mode);
   return quantized_matmul(arrays[0], arrays[1], arrays[2], in.maybe_array("biases", biases),
                           options, in.stream());
+}
+
+// What _experts/ is written in, on the default stream.
+void bind_grouped(nb::module_& m) {
+  using Array = const mx::array&;
+  m.def(
+      "_grouped_matmul",
+      [](Array experts, Array segments, Array rows, Array weights) {
+        const Arguments in = arguments_of("gather_mm", nb::none());
+        return grouped_matmul(rows, weights, {experts, segments}, in.stream());
+      },
+      nb::sig("def _grouped_matmul(experts: array, segments: array, rows: array, weights: array, "
+              "/) -> array"));
+  m.def(
+      "_grouped_quantized_matmul",
+      [](Array experts, Array segments, Array rows, const Arrays& tables, const nb::tuple& format) {
+        const Arguments in = arguments_of("gather_qmm", nb::none());
+        const auto biases = tables.size() > 2 ? std::optional(tables[2]) : std::nullopt;
+        return grouped_quantized_matmul(rows, tables.at(0), tables.at(1), biases,
+                                        options_of(in, format[0], format[1], format[2], format[3]),
+                                        {experts, segments}, in.stream());
+      },
+      nb::sig("def _grouped_quantized_matmul(experts: array, segments: array, rows: array, tables: "
+              "list[array], format: tuple[bool, int | None, int | None, str], /) -> array"));
+  m.def(
+      "_sum_rows",
+      [](Array table, Array places, Array owners) {
+        return sum_rows(table, places, owners, mx::to_stream({}));
+      },
+      nb::sig("def _sum_rows(table: array, places: array, owners: array, /) -> array"));
 }
 
 }  // namespace
@@ -98,6 +133,7 @@ is kept for the backward pass. On Metal it is MLX's call.
 >>> ax.quantized_matmul(mx.ones(64), w, scales, biases)
 array([64, 128], dtype=float32))");
 
+  bind_grouped(m);
   m.def("_load_blas", cpu::blas::load, nb::arg("path"));
   m.def("_describe_blas", cpu::blas::describe);
 }

@@ -7,6 +7,8 @@ from mlx_axpby import lm as lm
 from mlx_axpby import optimizers as optimizers
 from mlx_axpby._attention import scaled_dot_product_attention as scaled_dot_product_attention
 from mlx_axpby._delta import gated_delta_update as gated_delta_update
+from mlx_axpby._experts import gather_mm as gather_mm
+from mlx_axpby._experts import gather_qmm as gather_qmm
 from mlx_axpby._ext import *  # noqa: F403
 from mlx_axpby._fuse import fuse as fuse
 from mlx_axpby._gated import geglu as geglu

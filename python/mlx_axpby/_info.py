@@ -27,6 +27,10 @@ def on_gpu() -> bool:
     return mx.default_device().type == mx.gpu
 
 
+def on_metal() -> bool:
+    return _ext._gpu() == "metal" and on_gpu()
+
+
 def block_bytes() -> int:
     """For an op that goes a block at a time on the default device."""
     return _gpu_bytes() if on_gpu() else CPU_BYTES

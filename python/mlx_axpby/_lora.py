@@ -1,5 +1,6 @@
 """The low-rank update of LoRA, built from matmuls."""
 
+from collections.abc import Callable
 from numbers import Real
 from typing import TYPE_CHECKING
 
@@ -54,6 +55,7 @@ def factors(
     b: mx.array,
     scale: float | mx.array,
     result: mx.Dtype,
+    multiply: Callable[[mx.array, mx.array], mx.array] = matmul,
 ) -> tuple[mx.array, mx.array]:
     """`x @ a` and `scale * b`, in the dtype in which to multiply them for such a result.
 
@@ -62,7 +64,7 @@ def factors(
     wide = mx.float64 if mx.float64 in (x.dtype, a.dtype, b.dtype, result) else mx.float32
     first = mx.bfloat16 if (x.dtype, wide) == (mx.bfloat16, mx.float32) else wide
     second = first if result == first else wide
-    down = matmul(x.astype(first), a.astype(first))
+    down = multiply(x.astype(first), a.astype(first))
     return down.astype(second), (scale * b.astype(wide)).astype(second)
 
 

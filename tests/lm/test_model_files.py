@@ -26,6 +26,7 @@ MODELS = {
 WITHOUT = {
     "attention": {"mamba"},
     "embedding": set(),
+    "experts": MODELS.keys() - {"mixtral", "deepseek_v2", "kimi_linear"},
     "linear": set(),
     "lora": set(),
     "mlp": set(),

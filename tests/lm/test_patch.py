@@ -370,7 +370,7 @@ def test_a_failure_while_deciding_changes_nothing(monkeypatch):
     ("name", "path", "reason"),
     [
         ("mamba", "backbone.layers.0.mixer", "loop over tokens"),
-        ("qwen3_moe", "model.layers.0.mlp.switch_mlp.up_proj", "gathered matmuls"),
+        ("rwkv7", "model.layers.0.attn", "loop over tokens"),
     ],
 )
 def test_what_is_slow_and_left_is_named(name, path, reason):

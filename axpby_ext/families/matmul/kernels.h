@@ -2,6 +2,7 @@
 // header must come first.
 #pragma once
 
+#include "families/matmul/kernels_row_sums.h"
 #include "families/matmul/kernels_thin.h"
 #include "families/matmul/params.h"
 #include "runtime/gpu/kernels/memory.h"
@@ -118,4 +119,9 @@ AX_THIN_KERNEL(matmul_over_rows) {
   (void)addend;
   AX_SHARED ThinScratch scratch;
   sum_over_rows(large, thin, out, params, scratch, AX_POSITION);
+}
+
+AX_KERNEL matmul_sum_rows(AX_INPUT(table, 0), AX_INPUT(places, 1), AX_OUTPUT(out, 2),
+                          AX_PARAMS(RowSumParams, 3)) {
+  sum_rows(table, places, out, params, AX_POSITION);
 }

@@ -18,6 +18,18 @@ bool is_ours(mx::Stream stream) {
   return stream.device == mx::Device::cpu ? cpu::blas::is_loaded() : !mx::metal::is_available();
 }
 
+// MLX's grouped matmul on CUDA takes no more.
+constexpr int kMostCudaExperts = 1024;
+
+bool groups_are_ours(const Groups& groups, mx::Stream stream) {
+  if (stream.device == mx::Device::gpu && is_ours(stream) &&
+      groups.segments.shape(0) > kMostCudaExperts) {
+    fail("gather_mm", "On CUDA there may be at most ", kMostCudaExperts,
+         " matrices to choose from, got ", groups.segments.shape(0), ".");
+  }
+  return is_ours(stream);
+}
+
 void check_operand(const char* op, const char* name, const mx::array& a, mx::Stream stream) {
   check_input(op, name, a, stream);
   if (a.ndim() == 0) fail(op, name, " must have at least one axis.");
@@ -66,26 +78,24 @@ mx::array dense(const char* op, const std::optional<mx::array>& c, const mx::arr
       added, s);
 }
 
-constexpr const char* kQuantized = "quantized_matmul";
-
 // The first of `allowed` is the default.
-int choose(const char* name, std::optional<int64_t> given, std::initializer_list<int> allowed,
-           const std::string& mode) {
+int choose(const char* op, const char* name, std::optional<int64_t> given,
+           std::initializer_list<int> allowed, const std::string& mode) {
   if (!given) return *allowed.begin();
   if (std::ranges::count(allowed, *given) != 0) return static_cast<int>(*given);
   std::vector<int> sorted = allowed;
   std::ranges::sort(sorted);
   std::string listed;
   for (const int each : sorted) listed += (listed.empty() ? "" : ", ") + std::to_string(each);
-  fail(kQuantized, name, " must be ", sorted.size() > 1 ? "one of " : "", listed, " in the ", mode,
+  fail(op, name, " must be ", sorted.size() > 1 ? "one of " : "", listed, " in the ", mode,
        " mode, got ", *given, ".");
 }
 
-Quantization to_format(const QuantizationOptions& options) {
+Quantization to_format(const char* op, const QuantizationOptions& options) {
   const auto format = [&](QuantizationMode mode, std::initializer_list<int> bits,
                           std::initializer_list<int> group_sizes) {
-    return Quantization{mode, choose("bits", options.bits, bits, options.mode),
-                        choose("group_size", options.group_size, group_sizes, options.mode),
+    return Quantization{mode, choose(op, "bits", options.bits, bits, options.mode),
+                        choose(op, "group_size", options.group_size, group_sizes, options.mode),
                         options.transpose};
   };
   using enum QuantizationMode;
@@ -93,16 +103,41 @@ Quantization to_format(const QuantizationOptions& options) {
   if (options.mode == "mxfp4") return format(mxfp4, {4}, {32});
   if (options.mode == "mxfp8") return format(mxfp8, {8}, {32});
   if (options.mode == "nvfp4") return format(nvfp4, {4}, {16});
-  fail(kQuantized, "mode must be 'affine', 'mxfp4', 'mxfp8' or 'nvfp4', got '", options.mode, "'.");
+  fail(op, "mode must be 'affine', 'mxfp4', 'mxfp8' or 'nvfp4', got '", options.mode, "'.");
 }
 
-void require_dtype(const char* name, const mx::array& a, bool fits, const char* expected) {
-  if (!fits) fail<TypeError>(kQuantized, name, " must be ", expected, ", got ", a.dtype(), ".");
+void require_dtype(const char* op, const char* name, const mx::array& a, bool fits,
+                   const char* expected) {
+  if (!fits) fail<TypeError>(op, name, " must be ", expected, ", got ", a.dtype(), ".");
 }
 
-void require_floats(const char* name, const mx::array& a) {
-  require_dtype(name, a, a.dtype() == mx::float32 || is_half(type_of(a)),
+void require_floats(const char* op, const char* name, const mx::array& a) {
+  require_dtype(op, name, a, a.dtype() == mx::float32 || is_half(type_of(a)),
                 "float32, float16 or bfloat16");
+}
+
+// In the order of a job's slots, with their types checked.
+Arrays quantized_inputs(const char* op, const mx::array& x, const mx::array& w,
+                        const mx::array& scales, const std::optional<mx::array>& biases,
+                        const Quantization& format, mx::Stream s) {
+  const bool affine = format.mode == QuantizationMode::affine;
+  if (affine != biases.has_value()) {
+    fail(op, "biases must be ", affine ? "given" : "None", " in the ", format.mode_name(),
+         " mode.");
+  }
+  check_operand(op, "x", x, s);
+  require_dtype(op, "w", w, w.dtype() == mx::uint32, "uint32, as mx.quantize gives it");
+  Arrays inputs = {x, w, scales};
+  if (affine) {
+    require_floats(op, "scales", scales);
+    require_floats(op, "biases", *biases);
+    inputs[kLeftSlot] = as_float(x, mx::result_type(scales, *biases), s);
+    inputs.push_back(*biases);
+  } else {
+    require_dtype(op, "scales", scales, scales.dtype() == mx::uint8, "uint8 in this mode");
+  }
+  require_floats(op, "x", inputs[kLeftSlot]);
+  return inputs;
 }
 
 }  // namespace
@@ -119,35 +154,48 @@ mx::array addmm(const mx::array& c, const mx::array& a, const mx::array& b, doub
 mx::array quantized_matmul(const mx::array& x, const mx::array& w, const mx::array& scales,
                            const std::optional<mx::array>& biases,
                            const QuantizationOptions& options, mx::Stream s) {
-  const Quantization format = to_format(options);
-  const bool affine = format.mode == QuantizationMode::affine;
-  if (affine != biases.has_value()) {
-    fail(kQuantized, "biases must be ", affine ? "given" : "None", " in the ", options.mode,
-         " mode.");
-  }
-  check_operand(kQuantized, "x", x, s);
-  require_dtype("w", w, w.dtype() == mx::uint32, "uint32, as mx.quantize gives it");
-  Arrays inputs = {x, w, scales};
-  if (affine) {
-    require_floats("scales", scales);
-    require_floats("biases", *biases);
-    inputs[kLeftSlot] = as_float(x, mx::result_type(scales, *biases), s);
-    inputs.push_back(*biases);
-  } else {
-    require_dtype("scales", scales, scales.dtype() == mx::uint8, "uint8 in this mode");
-  }
+  const char* op = "quantized_matmul";
+  const Quantization format = to_format(op, options);
+  Arrays inputs = quantized_inputs(op, x, w, scales, biases, format, s);
   mx::array& rows = inputs[kLeftSlot];
-  require_floats("x", rows);
   const Axes added = x.ndim() == 1 ? Axes{-2} : Axes{};
   if (x.ndim() == 1) rows = insert_axes(rows, added, s);
   if (is_ours(s)) return drop_axes(quantized_product(inputs, format, s), added, s);
 
-  quantized_shape(inputs, format);
+  quantized_shape(op, inputs, format);
   // MLX broadcasts the batch only if both operands have one.
   if (w.ndim() > 2 && rows.ndim() == 2) rows = mx::expand_dims(rows, 0, s);
   return drop_axes(mx::quantized_matmul(rows, w, scales, biases, format.transpose,
                                         format.group_size, format.bits, options.mode, s),
                    added, s);
+}
+
+mx::array grouped_matmul(const mx::array& rows, const mx::array& weights, const Groups& groups,
+                         mx::Stream s) {
+  if (groups_are_ours(groups, s)) return grouped_product({rows, weights}, {}, groups, s);
+  // On the CPU, MLX has float32 alone.
+  const mx::Dtype dtype = mx::result_type(rows, weights);
+  const mx::array left = s.device == mx::Device::cpu
+                             ? mx::astype(rows, mx::promote_types(dtype, mx::float32), s)
+                             : rows;
+  const mx::array result =
+      mx::gather_mm(mx::expand_dims(left, 1, s), weights, {}, groups.experts, true, s);
+  return mx::astype(mx::squeeze(result, 1, s), dtype, s);
+}
+
+mx::array grouped_quantized_matmul(const mx::array& rows, const mx::array& w,
+                                   const mx::array& scales, const std::optional<mx::array>& biases,
+                                   const QuantizationOptions& options, const Groups& groups,
+                                   mx::Stream s) {
+  const char* op = "gather_qmm";
+  const Quantization format = to_format(op, options);
+  const Arrays inputs = quantized_inputs(op, rows, w, scales, biases, format, s);
+  if (groups_are_ours(groups, s)) return grouped_product(inputs, format, groups, s);
+  quantized_shape(op, inputs, format);
+  const mx::array result =
+      mx::gather_qmm(mx::expand_dims(rows, 1, s), w, scales, biases, {}, groups.experts,
+                     format.transpose, format.group_size, format.bits, options.mode, {}, true, s);
+  return mx::squeeze(result, 1, s);
 }
 
 }  // namespace ax

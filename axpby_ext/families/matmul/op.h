@@ -4,7 +4,7 @@
 #include <optional>
 #include <string>
 
-#include "core/primitive.h"
+#include "families/matmul/grouped.h"
 
 namespace ax {
 
@@ -23,5 +23,14 @@ struct QuantizationOptions {
 mx::array quantized_matmul(const mx::array& x, const mx::array& w, const mx::array& scales,
                            const std::optional<mx::array>& biases,
                            const QuantizationOptions& options, mx::Stream stream);
+
+// Each of rows[R, K] by its expert's matrix in weights[E, K, N]. Both are floats, and not empty.
+mx::array grouped_matmul(const mx::array& rows, const mx::array& weights, const Groups& groups,
+                         mx::Stream stream);
+
+mx::array grouped_quantized_matmul(const mx::array& rows, const mx::array& w,
+                                   const mx::array& scales, const std::optional<mx::array>& biases,
+                                   const QuantizationOptions& options, const Groups& groups,
+                                   mx::Stream stream);
 
 }  // namespace ax

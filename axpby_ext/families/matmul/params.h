@@ -1,12 +1,13 @@
-// The entry points, constants and parameters of the kernels that dequantize a weight, and of those
-// for thin matmuls.
+// The entry points, constants and parameters of the kernels that dequantize a weight, make thin
+// matmuls, and sum gathered rows.
 #pragma once
 
 #include "families/constants.h"
 #include "math/quantized.h"
 #include "runtime/gpu/kernels/interface.h"
 
-#define AX_MATMUL_KERNELS(X) X(matmul_dequantize) X(matmul_down) X(matmul_up) X(matmul_over_rows)
+#define AX_MATMUL_KERNELS(X) \
+  X(matmul_dequantize) X(matmul_down) X(matmul_up) X(matmul_over_rows) X(matmul_sum_rows)
 
 namespace ax {
 namespace gpu {
@@ -47,6 +48,19 @@ struct ThinParams {
   int32_t thin_stride;
   float alpha;
   float beta;
+};
+
+// Consecutive columns that one thread sums.
+AX_CONST int kSumRun = 8;
+
+struct RowSumParams {
+  int64_t runs;
+  int64_t table_strides[2];
+  int64_t place_strides[2];
+  Divisor runs_in_row;
+  uint32_t table_rows;
+  int32_t width;
+  int32_t terms;
 };
 
 }  // namespace gpu

@@ -48,6 +48,14 @@ Dims rows_and_batch(const MatmulJob& job) {
 
 }  // namespace
 
+Split split_side(int64_t length) {
+  return split(length, std::max<int64_t>(ceil_div(length, limits::max_matmul_side), 1));
+}
+
+Split split_depth(int64_t length) {
+  return split(length, std::max<int64_t>(ceil_div(length, limits::max_matmul_depth), 1));
+}
+
 int64_t Tiling::cost_of_tile() const {
   const int64_t area = rows.part * columns.part;
   return area + depth.length * (rows.part + columns.part + area / kProductsPerElement);
@@ -62,8 +70,7 @@ Tiling plan_tiles(const MatmulJob& job) {
   const Dim rows = shares_right ? std::exchange(batch[0], {}) : Dim{};
   const int64_t columns = job.arrays[kOutputSlot]->shape(-1);
   const int64_t depth = job.arrays[kLeftSlot]->shape(-1);
-  const int64_t depth_parts = std::max<int64_t>(ceil_div(depth, limits::max_matmul_depth), 1);
-  Tiling tiling = {batch, rows, split(rows.size, 1), split(columns, 1), split(depth, depth_parts)};
+  Tiling tiling = {batch, rows, split(rows.size, 1), split(columns, 1), split_depth(depth)};
 
   // Halving keeps the number of tiles near a power of two, which most thread counts divide.
   for (;;) {

@@ -48,6 +48,23 @@ struct MatmulJob {
   }
 };
 
+// A matmul of rows that are sorted by expert, with a stack of matrices that has one for each.
+struct GroupedJob {
+  // out[R, N] = left[R, K] @ right[E, K, N], each row by its expert's matrix. With `sums_rows`,
+  // out[E, K, N] = left[K, R] @ right[R, N], each matrix over its expert's rows.
+  MatmulJob product;
+  bool sums_rows;
+  const mx::array* experts;   // uint32 [R], ascending and below E
+  const mx::array* segments;  // uint32 [E, 2]: each expert's first row, and the end of its rows
+};
+
+// out[T, D] = the sum over j of table[places[T, j], D]. A place out of range gives NaN.
+struct RowSumJob {
+  const mx::array* table;
+  const mx::array* places;  // uint32
+  const mx::array* out;     // row-major, and not empty
+};
+
 // An axis of the matmul, in equal parts but for a shorter last one.
 struct Split {
   int64_t length;
@@ -55,6 +72,10 @@ struct Split {
 
   [[nodiscard]] int64_t parts() const { return ceil_div(length, part); }
 };
+
+// Into parts that a thread's buffers hold.
+Split split_side(int64_t length);
+Split split_depth(int64_t length);
 
 // Each tile of the result is one task, which adds up its parts of the depth in order. The tiles
 // follow from the shapes and strides alone, so the bits do not depend on the number of threads.

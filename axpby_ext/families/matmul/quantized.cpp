@@ -13,6 +13,13 @@ namespace {
 
 constexpr const char* kOp = "quantized_matmul";
 
+// The weight for scales of 1 and biases of 0.
+mx::array codes_of(const Arrays& inputs, const Quantization& format, mx::Stream s) {
+  const mx::Shape& groups = inputs[kScalesSlot].shape();
+  return mx::dequantize(inputs[kRightSlot], mx::ones(groups, s), mx::zeros(groups, s),
+                        format.group_size, format.bits, format.mode_name(), {}, {}, s);
+}
+
 class QuantizedMatmul final : public MatmulPrimitive {
  public:
   QuantizedMatmul(mx::Stream stream, Quantization format)
@@ -21,7 +28,7 @@ class QuantizedMatmul final : public MatmulPrimitive {
   [[nodiscard]] const char* name() const override { return "DequantizingMatmul"; }
 
   std::vector<mx::Shape> output_shapes(const Arrays& inputs) override {
-    return {quantized_shape(inputs, format_)};
+    return {quantized_shape(kOp, inputs, format_)};
   }
 
  private:
@@ -77,11 +84,7 @@ class QuantizedMatmul final : public MatmulPrimitive {
         continue;
       }
       if (!of_weight) of_weight = gradient_of_weight(primals, g);
-      const mx::array terms =
-          i == kBiasesSlot ? *of_weight : mx::multiply(*of_weight, codes_of(primals), s);
-      const mx::array groups =
-          mx::unflatten(terms, -1, {primals[i].shape(-1), format_.group_size}, s);
-      found.push_back(mx::astype(mx::sum(groups, -1, false, s), primals[i].dtype(), s));
+      found.push_back(gradient_of_table(primals, i, *of_weight, format_, s));
     }
     return found;
   }
@@ -92,15 +95,8 @@ class QuantizedMatmul final : public MatmulPrimitive {
     const mx::array x = mx::astype(primals[kLeftSlot], mx::float32, s);
     const mx::array& rows = format_.transpose ? g : x;
     const mx::array& columns = format_.transpose ? x : g;
-    return product_like(kOp, mx::swapaxes(rows, -1, -2, s), columns, 1, codes_of(primals), s);
-  }
-
-  // The weight for scales of 1 and biases of 0.
-  mx::array codes_of(const Arrays& primals) {
-    const mx::Stream s = stream();
-    const mx::Shape& groups = primals[kScalesSlot].shape();
-    return mx::dequantize(primals[kRightSlot], mx::ones(groups, s), mx::zeros(groups, s),
-                          format_.group_size, format_.bits, format_.mode_name(), {}, {}, s);
+    return product_like(kOp, mx::swapaxes(rows, -1, -2, s), columns, 1,
+                        codes_of(primals, format_, s), s);
   }
 
   Quantization format_;
@@ -108,28 +104,35 @@ class QuantizedMatmul final : public MatmulPrimitive {
 
 }  // namespace
 
-mx::Shape quantized_shape(const Arrays& inputs, const Quantization& format) {
+mx::Shape quantized_shape(const char* op, const Arrays& inputs, const Quantization& format) {
   const mx::array& w = inputs[kRightSlot];
-  if (w.ndim() < 2)
-    fail(kOp, "w must have at least two axes, got shape ", describe(w.shape()), ".");
+  if (w.ndim() < 2) fail(op, "w must have at least two axes, got shape ", describe(w.shape()), ".");
   const int64_t columns = format.columns_of(w);
   if (columns * format.bits != int64_t{w.shape(-1)} * 32 || columns % format.group_size != 0 ||
       columns > INT32_MAX) {
-    fail(kOp, "w of shape ", describe(w.shape()), " does not hold whole groups of ",
+    fail(op, "w of shape ", describe(w.shape()), " does not hold whole groups of ",
          format.group_size, " values of ", format.bits, " bits.");
   }
   mx::Shape shape = w.shape();
   shape.back() = static_cast<int>(columns / format.group_size);
   for (size_t i = kScalesSlot; i < inputs.size(); ++i) {
     if (inputs[i].shape() == shape) continue;
-    fail(kOp, i == kScalesSlot ? "scales" : "biases", " must have the shape ", describe(shape),
+    fail(op, i == kScalesSlot ? "scales" : "biases", " must have the shape ", describe(shape),
          " for w of shape ", describe(w.shape()), ", ", format.bits, " bits and groups of ",
          format.group_size, ", got ", describe(inputs[i].shape()), ".");
   }
   shape.back() = static_cast<int>(columns);
   if (format.transpose) std::swap(shape.back(), shape[shape.size() - 2]);
-  return product_shape(kOp, "x", inputs[kLeftSlot].shape(),
+  return product_shape(op, "x", inputs[kLeftSlot].shape(),
                        format.transpose ? "the transposed weight" : "the weight", shape);
+}
+
+mx::array gradient_of_table(const Arrays& inputs, int slot, const mx::array& of_weight,
+                            const Quantization& format, mx::Stream s) {
+  const mx::array terms =
+      slot == kBiasesSlot ? of_weight : mx::multiply(of_weight, codes_of(inputs, format, s), s);
+  const mx::array groups = mx::unflatten(terms, -1, {inputs[slot].shape(-1), format.group_size}, s);
+  return mx::astype(mx::sum(groups, -1, false, s), inputs[slot].dtype(), s);
 }
 
 mx::array quantized_product(Arrays inputs, const Quantization& format, mx::Stream stream) {

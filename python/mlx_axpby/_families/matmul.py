@@ -6,6 +6,7 @@ from typing import Any
 import mlx.core as mx
 
 import mlx_axpby as ax
+from mlx_axpby._experts.routing import Routing
 from mlx_axpby._families._case import (
     EACH_DTYPE,
     EACH_LAYOUT,
@@ -55,6 +56,23 @@ def _with_batch(shape: Shape) -> Shape:
     return (3, *shape)
 
 
+def _experts_of(x: mx.array) -> mx.array:
+    """Two of five for each row. None is the fourth."""
+    return mx.array([0, 1, 2, 4])[mx.random.randint(0, 4, (len(x), 2), key=mx.random.key(9))]
+
+
+def _quantized_experts(x: mx.array) -> tuple[mx.array, mx.array, mx.array]:
+    with mx.stream(mx.cpu):
+        words = whole(0, 256)((5, 256, x.shape[-1] // 2), mx.uint8, mx.random.key(7))
+        steps = whole(0, 2)((5, 256, x.shape[-1] // 64), mx.float32, mx.random.key(8))
+        return words.view(mx.uint32), steps + 1, steps - 9
+
+
+def _routed(x: mx.array) -> mx.array:
+    routing = Routing.of(_experts_of(x), 5)
+    return routing.collect(routing.spread(x))
+
+
 CASES = [
     _case(
         "matmul",
@@ -102,5 +120,28 @@ CASES = [
         mode="mxfp4",
         bits=4,
         group_size=32,
+    ),
+    _case(
+        "gather_mm",
+        lambda x, w: ax.gather_mm(x[:, None, None], w, rhs_indices=_experts_of(x)),
+        lambda x, w: x[:, None, None] @ w[_experts_of(x)],
+        (FACTOR, reshaped(FACTOR, lambda shape: (5, shape[-1], COLUMNS))),
+        trials=(Trial(), Trial(layout="transposed", limits=SMALL_TILES | WIDE)),
+    ),
+    _case(
+        "gather_mm/routing",
+        _routed,
+        lambda x: 2 * x,
+        (FACTOR,),
+        trials=(*EACH_DTYPE, Trial((68, 72), mx.bfloat16)),
+    ),
+    _case(
+        "gather_qmm",
+        lambda x: ax.gather_qmm(x[:, None, None], *_quantized_experts(x), None, _experts_of(x)),
+        lambda x: (
+            x[:, None, None] @ mx.dequantize(*_quantized_experts(x)).swapaxes(1, 2)[_experts_of(x)]
+        ),
+        (FACTOR,),
+        trials=(Trial((3, 128)), Trial((40, 128), limits={"max_dequantized_expert_bytes": 1})),
     ),
 ]

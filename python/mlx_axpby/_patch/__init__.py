@@ -10,13 +10,20 @@ from functools import cache
 
 from mlx.nn.layers.base import Module
 
-from mlx_axpby import _ext
 from mlx_axpby._arguments import wrong_type
-from mlx_axpby._info import on_gpu
+from mlx_axpby._info import on_metal
 from mlx_axpby._patch import classes
 from mlx_axpby._patch.rebind import reached_by
 from mlx_axpby._patch.report import Entry, Report
-from mlx_axpby._patch.swap import Function, Swap, dtype_of, known_as, width_of
+from mlx_axpby._patch.swap import (
+    Function,
+    Swap,
+    dtype_of,
+    known_as,
+    original_class,
+    swaps_of,
+    width_of,
+)
 from mlx_axpby._patch.table import KINDS as KINDS
 from mlx_axpby._patch.table import SWAPS
 from mlx_axpby._patch.trial import as_reason, try_swap
@@ -34,8 +41,8 @@ def patch(model: Module, *, skip: Iterable[str] = (), unmeasured: bool = False) 
     matmuls become bfloat16: see ``lora``.
 
     ``skip`` names kinds to leave: ``"lora"``, ``"norm"``, ``"rope"``, ``"mlp"``, ``"embedding"``,
-    ``"linear"``, ``"attention"`` or ``"recurrence"``. On Metal, only what is sure to move fewer
-    bytes is swapped, unless ``unmeasured`` is true.
+    ``"linear"``, ``"attention"``, ``"recurrence"`` or ``"experts"``. On Metal, only what is sure to
+    move fewer bytes is swapped, unless ``unmeasured`` is true.
 
     Each swap is first tried on the default device. If it disagrees
     with the code that it replaces, that code stays, with a ``RuntimeWarning``.
@@ -55,7 +62,7 @@ def patch(model: Module, *, skip: Iterable[str] = (), unmeasured: bool = False) 
     judge = _Judge(_to_kinds(skip), unmeasured)
     entries, chosen = [], []
     for path, layer in layers:
-        swaps = list(classes.swaps_of(layer))
+        swaps = list(swaps_of(layer))
         for swap, reason in judge.verdicts(layer, swaps):
             entries.append(Entry(swap.kind, path, not reason, reason or swap.note_on(layer)))
         chosen.append(tuple(sorted(swaps, key=SWAPS.index)))
@@ -63,10 +70,10 @@ def patch(model: Module, *, skip: Iterable[str] = (), unmeasured: bool = False) 
     # Nothing changes until every decision is made.
     changes = []
     for (path, layer), its_swaps in zip(layers, chosen, strict=True):
-        original = classes.original_class(layer)
+        original = original_class(layer)
         is_repeated = any(map(str.isdigit, path.split(".")))
         is_entry = any(chosen) and not is_repeated and classes.takes_cache(original)
-        if its_swaps != classes.swaps_of(layer) or (is_entry and type(layer) is original):
+        if its_swaps != swaps_of(layer) or (is_entry and type(layer) is original):
             changes.append((layer, classes.patched_class(original, its_swaps, is_entry)))
     classes.set_classes(changes)
     return Report(tuple(entries))
@@ -78,12 +85,8 @@ def unpatch(model: Module) -> None:
     With the same parameters, the model gives the same bits as before. A function that was
     compiled in the meantime keeps what it traced.
     """
-    changes = [(layer, classes.original_class(layer)) for _, layer in _layers("unpatch", model)]
+    changes = [(layer, original_class(layer)) for _, layer in _layers("unpatch", model)]
     classes.set_classes([(layer, cls) for layer, cls in changes if cls is not type(layer)])
-
-
-def on_metal() -> bool:
-    return _ext._gpu() == "metal" and on_gpu()
 
 
 class _Judge:
@@ -96,14 +99,14 @@ class _Judge:
 
     def verdicts(self, layer: Module, chosen: list[Swap]) -> Iterator[tuple[Swap, str | None]]:
         """Each swap that concerns the layer, with the reason to leave it. Adds to `chosen`."""
-        known = self.known_functions(classes.original_class(layer), tuple(layer))
+        known = self.known_functions(original_class(layer), tuple(layer))
         for swap in SWAPS:
             theirs = [known[name] for name in swap.replaces if name in known]
             if swap in chosen:
                 yield swap, None
             elif not swap.is_wanted() or any({*swap.replaces} & {*s.replaces} for s in chosen):
                 continue
-            elif theirs or swap.resembles(layer):
+            elif theirs or (swap.resembles(layer) and all(s.kind != swap.kind for s in chosen)):
                 reason = self.reason_to_leave(swap, layer, theirs)
                 chosen += [] if reason else [swap]
                 yield swap, reason

@@ -7,13 +7,9 @@ from typing import Any
 import mlx.core as mx
 from mlx.nn.layers.base import Module
 
-from mlx_axpby import _ext
 from mlx_axpby._fuse import fuse
+from mlx_axpby._patch.deferred import Deferred, is_float
 from mlx_axpby._patch.swap import Function, Sample, Swap, dtype_of, noise
-
-
-def is_float(a: object) -> bool:
-    return isinstance(a, mx.array) and mx.issubdtype(a.dtype, mx.floating)
 
 
 @cache
@@ -32,20 +28,16 @@ def activation(theirs: Function) -> Function:
     """A gated MLP multiplies the result by another array. That product is one pass too."""
     alone, gated = fused(theirs), fused(lambda gate, up: theirs(gate) * up)
 
-    class Activated(mx.array):
+    class Activated(Deferred):
         def __init__(self, gate: mx.array) -> None:
-            self._value, self._gate = alone(gate), copy(gate)
-            super().__init__(0)
-            _ext._assign_array(self, self._value)
+            self._gate = copy(gate)
+            super().__init__(alone(gate))
 
         def __mul__(self, other: Any) -> Any:
-            is_gate = is_float(other) and _ext._is_same_array(self, self._value)  # not after `+=`
+            is_gate = is_float(other) and self.is_unchanged()
             return gated(self._gate, other) if is_gate else super().__mul__(other)
 
         __rmul__ = __mul__
-
-        def __reduce_ex__(self, protocol: Any) -> Any:
-            return copy, (copy(self),)  # as a plain array
 
     return lambda x: Activated(x) if is_float(x) else theirs(x)
 

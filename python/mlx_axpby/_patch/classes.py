@@ -19,16 +19,6 @@ from mlx_axpby._patch.swap import Function, Swap
 from mlx_axpby._patch.table import SWAPS
 
 
-def original_class(layer: Module) -> type:
-    original: type = vars(type(layer)).get("_axpby_original", type(layer))
-    return original
-
-
-def swaps_of(layer: Module) -> tuple[Swap, ...]:
-    swaps: tuple[Swap, ...] = vars(type(layer)).get("_axpby_swaps", ())
-    return swaps
-
-
 def methods_of(cls: type) -> dict[str, Function]:
     """Those that a forward pass may call."""
     members = {name: m for base in reversed(cls.__mro__) for name, m in vars(base).items()}

@@ -71,21 +71,23 @@ def in_float32(parts: Function, theirs: Function) -> Function:
     return call
 
 
+def note_for(dtype: mx.Dtype) -> str:
+    if dtype == mx.bfloat16:
+        return 'bfloat16 matmuls with float32 sums, not float32 matmuls (skip "lora" for those)'
+    return "the same matmuls, in fewer passes"
+
+
+def objection_to(dtype: mx.Dtype) -> str | None:
+    is_half = dtype == mx.float16
+    return "float16 keeps float32 matmuls, which leaves nothing to save" if is_half else None
+
+
 def swaps_for(names: tuple[str, str, str], classes: tuple[str, ...]) -> Iterator[Swap]:
     parts = attrgetter(*names)
 
     def base_dtype(layer: Module) -> mx.Dtype:
         base = layer.get(names[0])
         return dtype_of(base if isinstance(base, Module) else layer)
-
-    def note(layer: Module) -> str:
-        if base_dtype(layer) == mx.bfloat16:
-            return 'bfloat16 matmuls with float32 sums, not float32 matmuls (skip "lora" for those)'
-        return "the same matmuls, in fewer passes"
-
-    def objection(layer: Module) -> str | None:
-        is_half = base_dtype(layer) == mx.float16
-        return "float16 keeps float32 matmuls, which leaves nothing to save" if is_half else None
 
     def sample(layer: Module) -> Sample:
         """With a dropout that is the same at each call, and a B that is not zero."""
@@ -102,10 +104,10 @@ def swaps_for(names: tuple[str, str, str], classes: tuple[str, ...]) -> Iterator
     swap = partial(Swap, replaces=tuple(f"{name}.__call__" for name in classes), sample=sample)
     yield swap(
         kind="lora",
-        note=note,
+        note=lambda layer: note_for(base_dtype(layer)),
         make=partial(in_bfloat16, parts),
         saves_memory=True,
-        objection=objection,
+        objection=lambda layer: objection_to(base_dtype(layer)),
         resembles=lambda layer: {*names[1:]} <= layer.keys() and hasattr(layer, "scale"),
     )
     yield swap(

@@ -54,6 +54,16 @@ def known_as(function: object) -> str | None:
     return f"{module}.{name}" if defined is function and home == module else None
 
 
+def original_class(layer: Module) -> type:
+    original: type = vars(type(layer)).get("_axpby_original", type(layer))
+    return original
+
+
+def swaps_of(layer: Module) -> tuple[Swap, ...]:
+    swaps: tuple[Swap, ...] = vars(type(layer)).get("_axpby_swaps", ())
+    return swaps
+
+
 def dtype_of(layer: Module) -> mx.Dtype:
     """The narrowest of its float types, which its input is likely to have.
 

@@ -1,9 +1,18 @@
 """Which function of ours stands in for which. The first swap that takes a function keeps it."""
 
-from mlx_axpby._patch import activations, attention, embedding, layers, linear, lora, recurrence
+from mlx_axpby._patch import (
+    activations,
+    attention,
+    embedding,
+    experts,
+    layers,
+    linear,
+    lora,
+    recurrence,
+)
 from mlx_axpby._patch.swap import Swap
 
-KINDS = ("lora", "norm", "rope", "mlp", "embedding", "linear", "attention", "recurrence")
+KINDS = ("lora", "norm", "rope", "mlp", "embedding", "linear", "attention", "recurrence", "experts")
 
 #: We have nothing for these, and the report says so.
 SLOW = (
@@ -20,14 +29,10 @@ SLOW = (
         ),
         note="slow: it trains with a Python loop over tokens, and keeps the state of each",
     ),
-    Swap(
-        kind="experts",
-        replaces=("mlx.core.gather_mm", "mlx.core.gather_qmm"),
-        note="slow: MLX's gathered matmuls",
-    ),
 )
 
 SWAPS = (
+    experts.LORA,
     *lora.SWAPS,
     embedding.SWAP,
     *activations.SWAPS,
@@ -35,5 +40,6 @@ SWAPS = (
     *linear.SWAPS,
     *attention.SWAPS,
     *recurrence.SWAPS,
+    *experts.SWAPS,
     *SLOW,
 )

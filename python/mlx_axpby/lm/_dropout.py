@@ -26,7 +26,7 @@ def dropping_by_token(layers: Sequence[Module], keys: mx.array) -> Iterator[None
     numbers = {id(layer): i for i, layer in enumerate(layers)}
 
     def call(layer: Any, x: mx.array) -> mx.array:
-        if x.size != len(keys) * x.shape[-1]:  # experts repeat and sort the tokens
+        if x.size != len(keys) * x.shape[-1]:  # stock experts repeat and sort the tokens
             return Dropout.__call__(layer, x)
         own = keys + mx.array([numbers[id(layer)], 0], mx.uint32)
         kept = mx.vmap(lambda key: mx.random.bernoulli(layer._p_1, x.shape[-1:], key=key))(own)

@@ -21,7 +21,7 @@ from mlx_axpby import _ext
 from mlx_axpby._attention import scaled_dot_product_attention
 from mlx_axpby._info import on_gpu
 from mlx_axpby._joined import Mixers, mixing_by
-from mlx_axpby._patch.classes import swaps_of
+from mlx_axpby._patch.swap import swaps_of
 from mlx_axpby._patch.trial import headline
 from mlx_axpby.lm._loss import Objective
 
