@@ -20,7 +20,7 @@ def measure(args: argparse.Namespace, bits: int | None, patched: bool) -> tuple[
     layer = SwitchGLU(args.width, args.hidden, args.experts)
     layer.set_dtype(mx.bfloat16)
     if bits:
-        nn.quantize(layer, bits=bits)
+        nn.quantize(layer, 64, bits)
     for name in ("up_proj", "gate_proj", "down_proj"):
         layer[name] = LoRASwitchLinear.from_base(layer[name].freeze())
     if patched:

@@ -44,22 +44,22 @@ void bind_grouped(nb::module_& m) {
   using Array = const mx::array&;
   m.def(
       "_grouped_matmul",
-      [](Array experts, Array segments, Array rows, Array weights) {
+      [](Array experts, Array rows, Array weights) {
         const Arguments in = arguments_of("gather_mm", nb::none());
-        return grouped_matmul(rows, weights, {experts, segments}, in.stream());
+        return grouped_matmul(rows, weights, experts, in.stream());
       },
-      nb::sig("def _grouped_matmul(experts: array, segments: array, rows: array, weights: array, "
+      nb::sig("def _grouped_matmul(experts: array, rows: array, weights: array, "
               "/) -> array"));
   m.def(
       "_grouped_quantized_matmul",
-      [](Array experts, Array segments, Array rows, const Arrays& tables, const nb::tuple& format) {
+      [](Array experts, Array rows, const Arrays& tables, const nb::tuple& format) {
         const Arguments in = arguments_of("gather_qmm", nb::none());
         const auto biases = tables.size() > 2 ? std::optional(tables[2]) : std::nullopt;
         return grouped_quantized_matmul(rows, tables.at(0), tables.at(1), biases,
                                         options_of(in, format[0], format[1], format[2], format[3]),
-                                        {experts, segments}, in.stream());
+                                        experts, in.stream());
       },
-      nb::sig("def _grouped_quantized_matmul(experts: array, segments: array, rows: array, tables: "
+      nb::sig("def _grouped_quantized_matmul(experts: array, rows: array, tables: "
               "list[array], format: tuple[bool, int | None, int | None, str], /) -> array"));
   m.def(
       "_sum_rows",

@@ -946,10 +946,9 @@ def quantized_matmul(
     array([64, 128], dtype=float32)
     """
 
-def _grouped_matmul(experts: array, segments: array, rows: array, weights: array, /) -> array: ...
+def _grouped_matmul(experts: array, rows: array, weights: array, /) -> array: ...
 def _grouped_quantized_matmul(
     experts: array,
-    segments: array,
     rows: array,
     tables: list[array],
     format: tuple[bool, int | None, int | None, str],

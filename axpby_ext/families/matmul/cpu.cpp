@@ -16,13 +16,13 @@ MatmulTile tile_at(const Tiling& tiling, int64_t tile) {
           part_of(tiling.columns, tile % tiling.columns.parts()), tiling.depth};
 }
 
-// The tiles of a grouped matmul follow from its segments, which are known only when it runs.
+// The tiles of a grouped matmul follow from its indices, which are known only when it runs.
 class GroupedTiles {
  public:
   explicit GroupedTiles(const GroupedJob& job)
-      : segments_(job.segments->data<uint32_t>()),
-        segment_strides_(job.segments->strides()),
-        experts_(job.segments->shape(0)),
+      : experts_(job.experts->data<uint32_t>()),
+        expert_step_(job.experts->strides(0)),
+        count_(job.product.arrays[job.sums_rows ? kOutputSlot : kRightSlot]->shape(0)),
         rows_(job.product.arrays[kLeftSlot]->shape(0)),
         depth_(job.product.arrays[kLeftSlot]->shape(1)),
         columns_(split_side(job.product.arrays[kOutputSlot]->shape(-1))),
@@ -37,10 +37,11 @@ class GroupedTiles {
   void multiply(const Product& product) const {
     std::vector<MatmulTile> tiles;
     int64_t cost = 0;
-    for (int64_t expert = 0; expert < experts_; ++expert) {
-      const uint32_t* segment = segments_ + expert * segment_strides_[0];
-      const int64_t start = segment[0];
-      const int64_t count = segment[segment_strides_[1]] - start;
+    int64_t end = 0;
+    for (int64_t expert = 0; expert < count_; ++expert) {
+      const int64_t start = end;
+      while (end < (sums_rows_ ? depth_ : rows_) && experts_[end * expert_step_] == expert) ++end;
+      const int64_t count = end - start;
       if (count == 0 && !sums_rows_) continue;
       const Tiling tiling = {{},
                              {},
@@ -59,10 +60,10 @@ class GroupedTiles {
   }
 
  private:
-  const uint32_t* segments_;
-  mx::Strides segment_strides_;
+  const uint32_t* experts_;
+  int64_t expert_step_;
   Offsets expert_strides_{};
-  int64_t experts_;
+  int64_t count_;
   int64_t rows_;  // and the depth, of the left operand
   int64_t depth_;
   Split columns_;

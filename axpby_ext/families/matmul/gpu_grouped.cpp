@@ -28,6 +28,13 @@ mx::array in_either_order(const mx::array& a, mx::Dtype dtype, const Queue& queu
   return mx::swapaxes(in_rows(queue.evaluate(mx::swapaxes(a, -1, -2, s)), dtype, queue), -1, -2, s);
 }
 
+// [count, 2]: where each expert's rows start and end.
+mx::array segments_of(const mx::array& experts, int count, mx::Stream s) {
+  const mx::array edges =
+      mx::searchsorted(experts, mx::arange(count + 1, mx::uint32, s), "left", s);
+  return mx::contiguous(mx::as_strided(edges, {count, 2}, {1, 1}, 0, s), false, s);
+}
+
 }  // namespace
 
 void run(const GroupedJob& job, const Queue& queue) {
@@ -38,9 +45,9 @@ void run(const GroupedJob& job, const Queue& queue) {
   const mx::array& right = *product.arrays[kRightSlot];
   const mx::Dtype dtype = out.dtype();
   if (job.sums_rows) {
-    return out.copy_shared_buffer(queue.evaluate(
-        mx::segmented_mm(in_either_order(left, dtype, queue), in_rows(right, dtype, queue),
-                         in_rows(*job.segments, mx::uint32, queue), s)));
+    return out.copy_shared_buffer(queue.evaluate(mx::segmented_mm(
+        in_either_order(left, dtype, queue), in_rows(right, dtype, queue),
+        segments_of(in_rows(*job.experts, mx::uint32, queue), out.shape(0), s), s)));
   }
 
   // Evaluated once, for all parts.

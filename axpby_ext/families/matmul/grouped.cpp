@@ -28,38 +28,36 @@ class ExpertPrimitive : public Primitive {
   }
 };
 
-mx::array sums_by_expert(const mx::array& a, const mx::array& b, const Groups& groups,
-                         mx::Stream stream);
+mx::array sums_by_expert(const mx::array& a, const mx::array& b, const mx::array& experts,
+                         int count, mx::Stream stream);
 
-// Its inputs are a job's slots, and then the groups.
+// Its inputs are a job's slots, and then the rows' experts.
 class GroupedMatmul final : public ExpertPrimitive {
  public:
-  GroupedMatmul(mx::Stream stream, std::optional<Quantization> format, bool sums_rows)
-      : ExpertPrimitive(stream), format_(format), sums_rows_(sums_rows) {}
+  GroupedMatmul(mx::Stream stream, std::optional<Quantization> format, int sums)
+      : ExpertPrimitive(stream), format_(format), sums_(sums) {}
 
   [[nodiscard]] const char* name() const override { return "GroupedMatmul"; }
 
   std::vector<mx::Shape> output_shapes(const Arrays& inputs) override {
     const Arrays operands = operands_of(inputs);
-    const auto [experts, segments] = groups_of(inputs);
     const mx::array& left = inputs[kLeftSlot];
     const mx::array& right = inputs[kRightSlot];
-    if (left.ndim() != 2 || right.ndim() != (sums_rows_ ? 2 : 3) || left.size() == 0 ||
-        experts.shape() != mx::Shape{left.shape(sums_rows_ ? 1 : 0)} ||
-        segments.shape() != mx::Shape{(sums_rows_ ? segments : right).shape(0), 2}) {
+    if (left.ndim() != 2 || right.ndim() != (sums_rows() ? 2 : 3) || left.size() == 0 ||
+        inputs.back().shape() != mx::Shape{left.shape(sums_rows() ? 1 : 0)}) {
       fail(kOp, "The rows do not match their indices.");
     }
     const int columns = (format_ ? quantized_shape("gather_qmm", operands, *format_)
                                  : product_shape(kOp, "a", left.shape(), "b", right.shape()))
                             .back();
-    if (sums_rows_) return {{segments.shape(0), left.shape(0), columns}};
+    if (sums_rows()) return {{sums_, left.shape(0), columns}};
     return {{left.shape(0), columns}};
   }
 
  private:
-  static Arrays operands_of(const Arrays& inputs) { return {inputs.begin(), inputs.end() - 2}; }
+  static Arrays operands_of(const Arrays& inputs) { return {inputs.begin(), inputs.end() - 1}; }
 
-  static Groups groups_of(const Arrays& inputs) { return {inputs.end()[-2], inputs.back()}; }
+  [[nodiscard]] bool sums_rows() const { return sums_ > 0; }
 
   [[nodiscard]] mx::Dtype output_dtype(const Arrays& inputs, size_t /*output*/) const override {
     if (!format_) return mx::result_type(inputs[kLeftSlot], inputs[kRightSlot]);
@@ -69,15 +67,15 @@ class GroupedMatmul final : public ExpertPrimitive {
 
   [[nodiscard]] bool equals(const Primitive& other) const override {
     const auto& that = static_cast<const GroupedMatmul&>(other);
-    return format_ == that.format_ && sums_rows_ == that.sums_rows_;
+    return format_ == that.format_ && sums_ == that.sums_;
   }
 
   void evaluate(const Arrays& inputs, Arrays& outputs, const Backend& backend) override {
     mx::array& out = outputs[0];
     if (out.size() == 0 || !backend.is_gpu()) backend.allocate(out);
     if (out.size() == 0) return;
-    GroupedJob job = {{{}, format_}, sums_rows_, &inputs.end()[-2], &inputs.back()};
-    for (size_t i = 0; i + 2 < inputs.size(); ++i) job.product.arrays.at(i) = &inputs[i];
+    GroupedJob job = {{{}, format_}, sums_rows(), &inputs.back()};
+    for (size_t i = 0; i + 1 < inputs.size(); ++i) job.product.arrays.at(i) = &inputs[i];
     job.product.arrays[kOutputSlot] = &out;
     backend.execute(job);
   }
@@ -95,40 +93,40 @@ class GroupedMatmul final : public ExpertPrimitive {
   mx::array gradient_of(int slot, const Arrays& primals, const mx::array& g) {
     const mx::Stream s = stream();
     const auto transposed = [&](const mx::array& a) { return mx::swapaxes(a, -1, -2, s); };
-    const Groups groups = groups_of(primals);
+    const mx::array& experts = primals.back();
     const mx::array& left = primals[kLeftSlot];
     const mx::array& right = primals[kRightSlot];
-    if (sums_rows_) {
-      if (slot == kRightSlot) return grouped_product({transposed(left), g}, {}, groups, s);
-      return transposed(grouped_product({right, transposed(g)}, {}, groups, s));
+    if (sums_rows()) {
+      if (slot == kRightSlot) return grouped_product({transposed(left), g}, {}, experts, s);
+      return transposed(grouped_product({right, transposed(g)}, {}, experts, s));
     }
     if (!format_) {
-      if (slot == kLeftSlot) return grouped_product({g, transposed(right)}, {}, groups, s);
+      if (slot == kLeftSlot) return grouped_product({g, transposed(right)}, {}, experts, s);
       // A layer's weight is [E, N, K], and its gradient is laid out alike.
-      return transposed(sums_by_expert(g, left, groups, s));
+      return transposed(sums_by_expert(g, left, experts, right.shape(0), s));
     }
     Arrays operands = operands_of(primals);
     Quantization format = *format_;
     if (slot == kLeftSlot) {
       operands[kLeftSlot] = g;
       format.transpose = !format.transpose;
-      return grouped_product(operands, format, groups, s);
+      return grouped_product(operands, format, experts, s);
     }
     const mx::array x = mx::astype(left, mx::float32, s);
-    const mx::array of_weight =
-        format.transpose ? sums_by_expert(g, x, groups, s) : sums_by_expert(x, g, groups, s);
+    const mx::array of_weight = format.transpose ? sums_by_expert(g, x, experts, right.shape(0), s)
+                                                 : sums_by_expert(x, g, experts, right.shape(0), s);
     return gradient_of_table(operands, slot, of_weight, format, s);
   }
 
   std::optional<Quantization> format_;
-  bool sums_rows_;
+  int sums_;  // the number of experts if it sums over their rows, and otherwise 0
 };
 
 // [E, K, N] from a[R, K] and b[R, N].
-mx::array sums_by_expert(const mx::array& a, const mx::array& b, const Groups& groups,
-                         mx::Stream stream) {
-  return apply_new<GroupedMatmul>({mx::transpose(a, stream), b, groups.experts, groups.segments},
-                                  stream, std::nullopt, true);
+mx::array sums_by_expert(const mx::array& a, const mx::array& b, const mx::array& experts,
+                         int count, mx::Stream stream) {
+  return apply_new<GroupedMatmul>({mx::transpose(a, stream), b, experts}, stream, std::nullopt,
+                                  count);
 }
 
 class SumRows final : public ExpertPrimitive {
@@ -170,9 +168,9 @@ class SumRows final : public ExpertPrimitive {
 }  // namespace
 
 mx::array grouped_product(Arrays inputs, const std::optional<Quantization>& format,
-                          const Groups& groups, mx::Stream stream) {
-  inputs.insert(inputs.end(), {groups.experts, groups.segments});
-  return apply_new<GroupedMatmul>(std::move(inputs), stream, format, false);
+                          const mx::array& experts, mx::Stream stream) {
+  inputs.push_back(experts);
+  return apply_new<GroupedMatmul>(std::move(inputs), stream, format, 0);
 }
 
 mx::array sum_rows(const mx::array& table, const mx::array& places, const mx::array& owners,

@@ -5,15 +5,10 @@
 
 namespace ax {
 
-// As in GroupedJob. They are trusted, so they must come from a sort of indices that are in range.
-struct Groups {
-  mx::array experts;
-  mx::array segments;
-};
-
-// [R, N] from rows [R, K] and a stack [E, K, N], or the tables of a quantized one.
+// [R, N] from rows [R, K] and a stack [E, K, N], or the tables of a quantized one. `experts`
+// is as in GroupedJob, and is trusted: it must come from a sort of indices that are in range.
 mx::array grouped_product(Arrays inputs, const std::optional<Quantization>& format,
-                          const Groups& groups, mx::Stream stream);
+                          const mx::array& experts, mx::Stream stream);
 
 // As in RowSumJob. Row r of `owners` lists the rows of the result that take row r of the table. So
 // the gradient is the same op with those two exchanged, and no scatter.

@@ -21,11 +21,10 @@ bool is_ours(mx::Stream stream) {
 // MLX's grouped matmul on CUDA takes no more.
 constexpr int kMostCudaExperts = 1024;
 
-bool groups_are_ours(const Groups& groups, mx::Stream stream) {
-  if (stream.device == mx::Device::gpu && is_ours(stream) &&
-      groups.segments.shape(0) > kMostCudaExperts) {
+bool experts_are_ours(const mx::array& weights, mx::Stream stream) {
+  if (stream.device == mx::Device::gpu && is_ours(stream) && weights.shape(0) > kMostCudaExperts) {
     fail("gather_mm", "On CUDA there may be at most ", kMostCudaExperts,
-         " matrices to choose from, got ", groups.segments.shape(0), ".");
+         " matrices to choose from, got ", weights.shape(0), ".");
   }
   return is_ours(stream);
 }
@@ -170,31 +169,31 @@ mx::array quantized_matmul(const mx::array& x, const mx::array& w, const mx::arr
                    added, s);
 }
 
-mx::array grouped_matmul(const mx::array& rows, const mx::array& weights, const Groups& groups,
+mx::array grouped_matmul(const mx::array& rows, const mx::array& weights, const mx::array& experts,
                          mx::Stream s) {
-  if (groups_are_ours(groups, s)) return grouped_product({rows, weights}, {}, groups, s);
+  if (experts_are_ours(weights, s)) return grouped_product({rows, weights}, {}, experts, s);
   // On the CPU, MLX has float32 alone.
   const mx::Dtype dtype = mx::result_type(rows, weights);
   const mx::array left = s.device == mx::Device::cpu
                              ? mx::astype(rows, mx::promote_types(dtype, mx::float32), s)
                              : rows;
   const mx::array result =
-      mx::gather_mm(mx::expand_dims(left, 1, s), weights, {}, groups.experts, true, s);
+      mx::gather_mm(mx::expand_dims(left, 1, s), weights, {}, experts, true, s);
   return mx::astype(mx::squeeze(result, 1, s), dtype, s);
 }
 
 mx::array grouped_quantized_matmul(const mx::array& rows, const mx::array& w,
                                    const mx::array& scales, const std::optional<mx::array>& biases,
-                                   const QuantizationOptions& options, const Groups& groups,
+                                   const QuantizationOptions& options, const mx::array& experts,
                                    mx::Stream s) {
   const char* op = "gather_qmm";
   const Quantization format = to_format(op, options);
   const Arrays inputs = quantized_inputs(op, rows, w, scales, biases, format, s);
-  if (groups_are_ours(groups, s)) return grouped_product(inputs, format, groups, s);
+  if (experts_are_ours(w, s)) return grouped_product(inputs, format, experts, s);
   quantized_shape(op, inputs, format);
   const mx::array result =
-      mx::gather_qmm(mx::expand_dims(rows, 1, s), w, scales, biases, {}, groups.experts,
-                     format.transpose, format.group_size, format.bits, options.mode, {}, true, s);
+      mx::gather_qmm(mx::expand_dims(rows, 1, s), w, scales, biases, {}, experts, format.transpose,
+                     format.group_size, format.bits, options.mode, {}, true, s);
   return mx::squeeze(result, 1, s);
 }
 

@@ -25,12 +25,12 @@ mx::array quantized_matmul(const mx::array& x, const mx::array& w, const mx::arr
                            const QuantizationOptions& options, mx::Stream stream);
 
 // Each of rows[R, K] by its expert's matrix in weights[E, K, N]. Both are floats, and not empty.
-mx::array grouped_matmul(const mx::array& rows, const mx::array& weights, const Groups& groups,
+mx::array grouped_matmul(const mx::array& rows, const mx::array& weights, const mx::array& experts,
                          mx::Stream stream);
 
 mx::array grouped_quantized_matmul(const mx::array& rows, const mx::array& w,
                                    const mx::array& scales, const std::optional<mx::array>& biases,
-                                   const QuantizationOptions& options, const Groups& groups,
+                                   const QuantizationOptions& options, const mx::array& experts,
                                    mx::Stream stream);
 
 }  // namespace ax

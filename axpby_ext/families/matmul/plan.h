@@ -54,8 +54,7 @@ struct GroupedJob {
   // out[E, K, N] = left[K, R] @ right[R, N], each matrix over its expert's rows.
   MatmulJob product;
   bool sums_rows;
-  const mx::array* experts;   // uint32 [R], ascending and below E
-  const mx::array* segments;  // uint32 [E, 2]: each expert's first row, and the end of its rows
+  const mx::array* experts;  // uint32 [R], ascending and below E
 };
 
 // out[T, D] = the sum over j of table[places[T, j], D]. A place out of range gives NaN.

@@ -118,7 +118,8 @@ def gather_qmm(
         options: dict[str, Any] = dict(
             zip(["transpose", "group_size", "bits", "mode"], form, strict=True)
         )
-        theirs = partial(mx.gather_qmm, **options | {"global_scale": global_scale})
+        options["global_scale"] = global_scale
+        theirs = partial(mx.gather_qmm, **options)
         return call.by_mlx(theirs, tables, sorted_indices)
 
 

@@ -86,7 +86,7 @@ class Experts:
         hidden = activation(*(a[:, None] for a in _project_tokens(routing, first, x)))
         self.hidden = hidden.squeeze(1)  # [R, H]
         self.kept = None
-        if last.dropout:
+        if last.dropout is not None:
             # A token's mask is drawn in one piece, so it does not depend on the other tokens.
             ones = mx.ones((len(x), self.hidden.size // len(x)), self.hidden.dtype)
             self.kept = routing.sort(last.dropout(ones).reshape(self.hidden.shape))
@@ -128,5 +128,5 @@ def _project_tokens(routing: Routing, projections: Sequence[Projection], x: mx.a
             results.append(own.with_bias(routing, own(routing, rows, its_rows)))
         return results
 
-    dropped = [each.dropout(x) if each.dropout else None for each in projections]
+    dropped = [None if each.dropout is None else each.dropout(x) for each in projections]
     return mx.checkpoint(project)(x, dropped, [each.floats() for each in projections])

@@ -11,6 +11,7 @@ from mlx_axpby import _ext
 
 #: `transpose`, `group_size`, `bits` and `mode`.
 Format = tuple[bool, int | None, int | None, str]
+NOWHERE = 2**32 - 1
 
 
 @dataclass(frozen=True)
@@ -23,8 +24,6 @@ class Routing:
     tokens: mx.array
     #: [R]: each row's expert.
     experts: mx.array
-    #: [E, 2]: where each expert's rows start and end.
-    segments: mx.array
 
     @classmethod
     def of(cls, indices: mx.array, count: int) -> "Routing":
@@ -32,11 +31,8 @@ class Routing:
         chosen, is_known = in_range(indices.flatten(), count)
         order = mx.argsort(chosen)
         inverse = mx.put_along_axis(order, order, mx.arange(order.size, dtype=mx.uint32), 0)
-        places = mx.where(is_known, inverse, order.size).reshape(indices.shape)
-        experts = chosen[order]
-        bounds = mx.array([[e, e + 1] for e in range(count)], mx.uint32)
-        segments = mx.searchsorted(experts, bounds).astype(mx.uint32)
-        return cls(order[:, None], places, order[:, None] // indices.shape[1], experts, segments)
+        places = mx.where(is_known, inverse, NOWHERE).reshape(indices.shape)
+        return cls(order[:, None], places, order[:, None] // indices.shape[1], chosen[order])
 
     def spread(self, x: mx.array) -> mx.array:
         """[T, D] to [R, D]. Its gradient is `collect`."""
@@ -55,10 +51,10 @@ class Routing:
 
     def matmul(self, rows: mx.array, weights: mx.array) -> mx.array:
         """[R, K] and [E, K, N] to [R, N]."""
-        return _ext._grouped_matmul(self.experts, self.segments, rows, weights)
+        return _ext._grouped_matmul(self.experts, rows, weights)
 
     def quantized_matmul(self, rows: mx.array, tables: list[mx.array], form: Format) -> mx.array:
-        return _ext._grouped_quantized_matmul(self.experts, self.segments, rows, tables, form)
+        return _ext._grouped_quantized_matmul(self.experts, rows, tables, form)
 
 
 def in_range(indices: mx.array, count: int) -> tuple[mx.array, mx.array]:

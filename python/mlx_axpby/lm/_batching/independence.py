@@ -36,7 +36,7 @@ PADS = {"Concatenate", "Pad"}
 FACTORS = {"Multiply", "Norm", "RMSNorm"}
 #: Their settings are no arrays, and a model may derive them from the length.
 WITH_SETTINGS = (*ROPES, "ScaledDotProductAttention")
-EXPERTS = {"GatherMM", "GatherQMM"}
+EXPERTS = {"GatherMM", "GatherQMM", "GroupedMatmul"}
 
 #: The row in the middle is the one that is watched.
 LENGTHS = (21, 13, 6)
@@ -126,8 +126,9 @@ def _obstacle_to_joining(trace: Trace) -> str | None:
         is_odd = a.size % trace.length and not (name == "Label" or key in padded)
         if name.startswith(MIXERS) or is_odd or a.size % trace.length**2 == 0:
             return "a layer mixes positions in a way that joined rows would share"
-        # MLX numbers the rows of experts' matmuls with an arange.
-        reads_positions |= name not in EXPERTS and not from_positions.isdisjoint(inputs)
+        # An arange numbers the rows of MLX's experts, and inverts the sort of ours.
+        numbers_rows = name in EXPERTS or (name == "ScatterAxis" and a.dtype == mx.uint32)
+        reads_positions |= not numbers_rows and not from_positions.isdisjoint(inputs)
         if name in ROPES or (name != "Label" and not rotated.isdisjoint(inputs)):
             rotated.add(key)
             is_factor = name in FACTORS and even.issuperset(set(inputs) - rotated)
