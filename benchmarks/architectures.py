@@ -36,6 +36,7 @@ QWEN3_MOE = {
     "norm_topk_prob": True,
     "tie_word_embeddings": False,
 }
+FEW_EXPERTS = {"num_experts": 32, "num_experts_per_tok": 4, "moe_intermediate_size": 256}
 QWEN3_5 = {
     "linear_num_key_heads": 16,
     "linear_num_value_heads": 16,
@@ -45,7 +46,7 @@ QWEN3_5 = {
 GPT_OSS = {"num_local_experts": 32, "num_experts_per_tok": 4, "sliding_window": 128}
 
 #: Qwen3-0.6B, Qwen3-4B, Llama-3.2-1B, Gemma-3-1B, Qwen3.5-0.8B, 8 layers of Qwen3-30B-A3B, 4 of
-#: gpt-oss-20b, and a Qwen3 for a CPU.
+#: gpt-oss-20b, and two for a CPU.
 SHAPES = {
     "0.6b": config("qwen3", 28, 1024, 3072, 16, 8, 128, 151936),
     "4b": config("qwen3", 36, 2560, 9728, 32, 8, 128, 151936),
@@ -55,6 +56,7 @@ SHAPES = {
     "30b-a3b": config("qwen3_moe", 8, 2048, 6144, 32, 4, 128, 151936, **QWEN3_MOE),
     "gpt-oss": config("gpt_oss", 4, 2880, 2880, 64, 8, 64, 201088, **GPT_OSS),
     "small": config("qwen3", 2, 64, 192, 4, 2, 32, 4096),
+    "small-moe": config("qwen3_moe", 2, 512, 1024, 4, 2, 64, 4096, **QWEN3_MOE | FEW_EXPERTS),
 }
 
 

@@ -21,7 +21,7 @@ RACES = 8
 def generator(args: argparse.Namespace, adapters: bool, patched: bool) -> Runner:
     model = architectures.build(args.model).freeze()
     if args.bits:
-        nn.quantize(model, bits=args.bits)
+        nn.quantize(model, 64, args.bits)
     if adapters:
         linear_to_lora_layers(model, LORA_LAYERS, LORA)
     if patched:

@@ -52,6 +52,8 @@ WORKLOADS = {
     "lora-4bit-4b": Workload(512, (2.2, 0.7), bits=4, model="4b"),
     "lora-2016": Workload(2016, (2.0, 0.55)),
     "lora-gemma": Workload(8192, (1.85, 0.3), batch=1, model="gemma-1b"),
+    "lora-experts": Workload(512, (6.0, 0.75), bits=4, model="30b-a3b"),
+    "lora-gpt-oss": Workload(2048, (5.0, 0.75), batch=1, bits=4, model="gpt-oss"),
     "full": Workload(2048, (1.25, 0.8), full=True),
     "full-short": Workload(512, (1.4, 0.95), full=True),
 }
@@ -74,7 +76,7 @@ class Result:
 def make_model(workload: Workload, args: argparse.Namespace) -> nn.Module:
     model = architectures.build(workload.model, args.layers)
     if workload.bits:
-        nn.quantize(model, bits=workload.bits)
+        nn.quantize(model, 64, workload.bits)
     if not workload.full:
         model.freeze()
         linear_to_lora_layers(model, LORA_LAYERS, LORA)

@@ -17,7 +17,8 @@ WIDTHS = (mx.float32, mx.bfloat16)
 def test_every_public_op_is_in_the_table():
     others = {"get_num_threads", "set_num_threads", "info"}
     others |= {"lm", "patch", "unpatch", "optimizers"}  # no ops, and with folders of their own
-    others |= {"scaled_dot_product_attention", "gated_delta_update"}  # of a narrower contract
+    # These have a narrower contract.
+    others |= {"scaled_dot_product_attention", "gated_delta_update", "gather_mm", "gather_qmm"}
     public = {name for name in dir(ax) if not name.startswith("_")}
     assert public - others == {op.name.partition("-")[0] for op in OPS}
 
