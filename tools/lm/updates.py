@@ -94,11 +94,11 @@ def compare(name: str, **changes: Any) -> Outcome:
         among = [loss_of_one_row(stepper, dataset(seed, but=2), 2) for seed in (0, 1)]
         totals = stepper.train(data, list(range(len(ROWS))), 0, updates=True)
 
-    faults = []
+    faults, found = [], totals.sums["loss"] / totals.terms
     if not np.isclose(*among, rtol=1e-6, atol=0):
         faults.append(f"a row's loss is {among[0]} or {among[1]}, by its neighbours")
-    if not np.isclose(totals.loss / totals.counted, float(mean), rtol=1e-5, atol=0):
-        faults.append(f"the loss is {totals.loss / totals.counted}, and not {mean}")
+    if not np.isclose(found, float(mean), rtol=1e-5, atol=0):
+        faults.append(f"the loss is {found}, and not {mean}")
     whole = sweep.norm_of(mx.stack([sweep.norm_of(a) for a in expected.values()]))
     for key, after in named_arrays(model.trainable_parameters()).items():
         size = mx.maximum(sweep.norm_of(expected[key]), SMALLEST_SHARE * whole)

@@ -16,7 +16,7 @@ PROGRAM = "python -m mlx_axpby lora"
 def build_parser() -> argparse.ArgumentParser:
     from mlx_lm import lora
 
-    from mlx_axpby.lm._settings import CHANGES, TRAIN_ON
+    from mlx_axpby.lm._settings import CHANGES, OBJECTIVES, TRAIN_ON
 
     parser: argparse.ArgumentParser = lora.build_parser()
     parser.prog = PROGRAM
@@ -24,6 +24,13 @@ def build_parser() -> argparse.ArgumentParser:
         "mlx-axpby's options",
         "--data may also be one .jsonl, .json or .parquet file, which is the training set.",
     ).add_argument
+    add(
+        "--objective",
+        choices=OBJECTIVES,
+        help="The next token's loss, which is the default, or direct preference optimization on "
+        "rows of prompt, chosen and rejected.",
+    )
+    add("--beta", type=float, help="How closely DPO keeps to the reference. The default is 0.1.")
     add(
         "--train-on",
         choices=TRAIN_ON,

@@ -22,7 +22,9 @@ class Result:
     test_loss: float | None
 
 
-def train(*, objective: Objective | None = None, callback: Any = None, **settings: Any) -> Result:
+def train(
+    *, objective: Objective | str | None = None, callback: Any = None, **settings: Any
+) -> Result:
     """Fine-tune a language model, as ``python -m mlx_axpby lora --train`` does.
 
     Args:
@@ -30,6 +32,7 @@ def train(*, objective: Objective | None = None, callback: Any = None, **setting
             number of terms in that mean. ``tokens`` is int32 ``[B, T]``, padded on the right.
             ``counted`` is bool ``[B, T]``, and true where a token is a target. A row may be all
             padding. It is compiled. The default is the cross entropy of each next token.
+            ``"dpo"`` is the command's.
         callback: One of mlx-lm's ``TrainingCallback``.
         **settings: The keys of the command's YAML file, such as ``model``, ``data`` and ``iters``.
             ``data`` may also be a list of rows, or a dict of such lists under ``"train"``,
@@ -45,4 +48,6 @@ def train(*, objective: Objective | None = None, callback: Any = None, **setting
     with importing_mlx_lm():
         from mlx_axpby.lm import _run, _settings
 
-    return _run.run(_settings.from_keywords(settings), objective, callback)
+    own = objective if callable(objective) else None
+    settings["objective"] = "sft" if own else objective
+    return _run.run(_settings.from_keywords(settings), own, callback)

@@ -2,7 +2,7 @@
 
 import json
 import math
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +18,7 @@ VERSION = 1
 #: The settings that decide what is learned. The data and the model are known by their digests.
 DECISIVE = (
     "batch_size",
+    "beta",
     "clip_grad_norm",
     "fine_tune_type",
     "grad_accumulation_steps",
@@ -26,6 +27,7 @@ DECISIVE = (
     "lr_schedule",
     "max_seq_length",
     "num_layers",
+    "objective",
     "optimizer",
     "seed",
     "skip",
@@ -45,9 +47,8 @@ class Progress:
     positions: int = 0
     #: The updates that were skipped since the last that was made.
     skipped_in_a_row: int = 0
-    #: The losses since the last report, and their number.
-    unreported_loss: float = 0.0
-    unreported_counted: float = 0.0
+    #: Since the last report: the sums of `Totals`, and its `terms` and `counted`.
+    unreported: dict[str, float] = field(default_factory=dict)
     #: The last step that was validated, and the one with the lowest loss.
     validated_step: int | None = None
     best_step: int | None = None

@@ -35,6 +35,13 @@ def duration(seconds: float) -> str:
     return f"{seconds:.1f} s" if seconds < 60 else str(timedelta(seconds=round(seconds)))
 
 
+def rewards(means: dict[str, float]) -> str:
+    """The end of a line of DPO."""
+    if "margin" not in means:
+        return ""
+    return f"    margin {means['margin']:.3f}, accuracy {means['accuracy']:.1%}"
+
+
 def _printable(text: str) -> str:
     """A row may hold a terminal's escape codes."""
     return "".join(c if c.isprintable() or c in "\n\t" else repr(c)[1:-1] for c in text)
@@ -91,30 +98,43 @@ class Display:
     def heading(self) -> None:
         self.say(("  iter   train_loss     tok/s     tokens", "bold"))
 
-    def training(self, step: int, loss: float, speed: float, counted: int) -> None:
+    def training(self, step: int, means: dict[str, float], speed: float, counted: int) -> None:
+        loss = means["loss"]
         arrow, colour = ("▼", "green") if loss <= self.last_loss else ("▲", "yellow")
         self.last_loss = loss
-        rest = f"    {speed:>5,.0f}    {counted / 1000:>5.1f}k"
+        rest = f"    {speed:>5,.0f}    {counted / 1000:>5.1f}k{rewards(means)}"
         self.say(f"  {step:>4}    ", (f"{loss:>5.3f} {arrow}", f"bold {colour}"), rest)
 
-    def validation(self, step: int, loss: float, seconds: float) -> None:
-        self.say(f"  {step:>4}    ", ("val", "bold magenta"), f" {loss:>5.3f}    {seconds:.2f}s")
+    def validation(self, step: int, means: dict[str, float], seconds: float) -> None:
+        rest = f" {means['loss']:>5.3f}    {seconds:.2f}s{rewards(means)}"
+        self.say(f"  {step:>4}    ", ("val", "bold magenta"), rest)
 
     def saved(self, name: str) -> None:
         self.say(("  save", "bold green"), f"  {name}")
 
     def statistics(self, split: str, data: Dataset) -> None:
-        counts = f"{len(data):,} rows, {data.tokens.size:,} tokens, {data.counted.sum():,} counted"
+        noun = "rows" if data.sides == 1 else "pairs"
+        counts = (
+            f"{len(data):,} {noun}, {data.tokens.size:,} tokens, {data.counted.sum():,} counted"
+        )
         changes = (
             f"{data.truncated:,} truncated to {data.longest:,} tokens, {data.dropped:,} dropped"
         )
-        self.say(f"  {split}: {counts}; {changes}", " for having no target" * bool(data.dropped))
+        cause = (
+            " for having no target" if data.sides == 1 else " for having sides that do not differ"
+        )
+        self.say(f"  {split}: {counts}; {changes}", cause * bool(data.dropped))
+        for place in data.dropped_pairs:
+            self.say(f"    {place}: the answers are the same in the first {data.longest:,} tokens")
 
     def example(self, data: Dataset, tokenizer: Any) -> None:
         self.say("The first row, with its counted tokens between [[ and ]]:")
-        stop = data.starts[1]
+        for side in range(data.sides):
+            self._row(data, range(*data.starts[side : side + 2]), tokenizer)
+
+    def _row(self, data: Dataset, places: range, tokenizer: Any) -> None:
         parts: list[str | tuple[str, str]] = []
-        for counts, run in groupby(range(stop), key=lambda i: data.counted[i]):
+        for counts, run in groupby(places, key=lambda i: data.counted[i]):
             text = _printable(tokenizer.decode([int(data.tokens[i]) for i in run]))
             if len(text) > SHOWN_CHARACTERS:
                 text = f"{text[: SHOWN_CHARACTERS // 2]} ... {text[-SHOWN_CHARACTERS // 2 :]}"

@@ -17,7 +17,7 @@ from mlx_axpby.lm._folder import Folder
 from mlx_axpby.lm._model import named_arrays
 from mlx_axpby.lm._ranks import Ranks
 from mlx_axpby.lm._settings import Settings
-from mlx_axpby.lm._step import Stepper
+from mlx_axpby.lm._step import Stepper, Totals
 
 MOST_SKIPS_IN_A_ROW = 10
 #: Rows for each rank, between two looks at the signals.
@@ -37,21 +37,31 @@ def held_out(data: Dataset, batches: int, settings: Settings, ranks: Ranks) -> l
 
 def evaluate(
     stepper: Stepper, data: Dataset, batches: list[list[int]], display: Display, name: str
-) -> float | None:
-    """The mean over all counted tokens, or None if a signal has come."""
-    loss = counted = 0.0
+) -> dict[str, float] | None:
+    """The mean loss and any other means, or None if a signal has come."""
+    sums: dict[str, float] = {}
     with display.bar(name, len(batches)) as advance:
         for rows in batches:
             if stepper.ranks.stop_signal():
                 return None
-            totals = stepper.evaluate(data, rows)
-            loss, counted = loss + totals.loss, counted + totals.counted
+            sums = _added(sums, stepper.evaluate(data, rows))
             advance()
-    return loss / counted if counted else math.nan
+    return _means(sums)
 
 
-def _for_json(number: float) -> float | None:
-    return number if math.isfinite(number) else None
+def _added(sums: dict[str, float], totals: Totals) -> dict[str, float]:
+    more = totals.sums | {"terms": totals.terms, "counted": totals.counted}
+    return {name: sums.get(name, 0) + number for name, number in more.items()}
+
+
+def _means(sums: dict[str, float]) -> dict[str, float]:
+    terms = sums.get("terms") or math.nan
+    others = {k: n / terms for k, n in sums.items() if k not in ("terms", "counted")}
+    return {"loss": math.nan} | others
+
+
+def _for_json(means: dict[str, float], prefix: str = "") -> dict[str, float | None]:
+    return {prefix + name: n if math.isfinite(n) else None for name, n in means.items()}
 
 
 @dataclass
@@ -141,9 +151,8 @@ class Training:
         progress.tokens += round(totals.tokens)
         progress.counted += round(totals.counted)
         progress.positions += round(totals.positions)
-        if math.isfinite(totals.loss):
-            progress.unreported_loss += totals.loss
-            progress.unreported_counted += totals.counted
+        if math.isfinite(totals.sums["loss"]):
+            progress.unreported = _added(progress.unreported, totals)
             self.sound_rows = rows
         self.unreported_steps += 1
         self.unreported_seconds += time.perf_counter() - began
@@ -171,12 +180,12 @@ class Training:
 
     def report(self) -> None:
         progress, seconds = self.progress, self.unreported_seconds
-        loss = progress.unreported_loss / (progress.unreported_counted or math.nan)
-        speed, rate = progress.unreported_counted / seconds, self.optimizer.learning_rate.item()
-        self.display.training(progress.step, loss, speed, progress.counted)
+        means, rate = _means(progress.unreported), self.optimizer.learning_rate.item()
+        speed = progress.unreported.get("counted", 0) / seconds
+        self.display.training(progress.step, means, speed, progress.counted)
         totals = {k: getattr(progress, k) for k in ("seconds", "tokens", "counted", "positions")}
         self.log(
-            loss=_for_json(loss),
+            **_for_json(means),
             learning_rate=rate,
             peak_memory=self.stepper.peak_memory(),
             **totals,
@@ -185,7 +194,7 @@ class Training:
             callback.on_train_loss_report(
                 {
                     "iteration": progress.step,
-                    "train_loss": loss,
+                    **{f"train_{name}": mean for name, mean in means.items()},
                     "learning_rate": rate,
                     "iterations_per_second": self.unreported_steps / seconds,
                     "tokens_per_second": speed,
@@ -193,7 +202,7 @@ class Training:
                     "peak_memory": self.stepper.peak_memory() / 1e9,
                 }
             )
-        progress.unreported_loss = progress.unreported_counted = 0.0
+        progress.unreported = {}
         self.unreported_steps, self.unreported_seconds = 0, 0.0
 
     def validate_if_due(self) -> bool:
@@ -202,17 +211,20 @@ class Training:
         is_due = progress.step % settings.steps_per_eval == 0 or progress.step == self.steps
         if not is_due or progress.validated_step == progress.step or not self.validation_batches:
             return False
-        loss = evaluate(self.stepper, self.validation, self.validation_batches, self.display, "val")
-        if loss is None:
+        means = evaluate(
+            self.stepper, self.validation, self.validation_batches, self.display, "val"
+        )
+        if means is None:
             return False
+        loss = means["loss"]
         seconds, progress.validated_step = time.perf_counter() - began, progress.step
         if is_best := progress.is_best(loss):
             progress.best_step, progress.best_loss = progress.step, loss
-        self.display.validation(progress.step, loss, seconds)
-        self.log(val_loss=_for_json(loss))
+        self.display.validation(progress.step, means, seconds)
+        self.log(**_for_json(means, "val_"))
         for callback in self.callbacks:
-            report = {"iteration": progress.step, "val_loss": loss, "val_time": seconds}
-            callback.on_val_loss_report(report)
+            report = {f"val_{name}": n for name, n in (means | {"time": seconds}).items()}
+            callback.on_val_loss_report({"iteration": progress.step, **report})
         return is_best
 
     def log(self, **values: Any) -> None:
@@ -240,7 +252,7 @@ class Training:
         step, weights = self.progress.step, named_arrays(self.stepper.model.trainable_parameters())
         # Weights can be finite and yet overflow the model. A bad row, in contrast, is only skipped.
         if self.sound_rows and not math.isfinite(
-            self.stepper.evaluate(self.data, self.sound_rows).loss
+            self.stepper.evaluate(self.data, self.sound_rows).sums["loss"]
         ):
             raise self.diverged("the model's loss is no longer finite")
         if step == self.steps > 0 and self.optimizer.step.item() == 0:

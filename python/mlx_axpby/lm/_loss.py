@@ -52,8 +52,20 @@ def next_token(
     model: Model, tokens: mx.array, counted: mx.array, chunked: int = True, most: int | None = None
 ) -> tuple[mx.array, mx.array]:
     """The default objective. With at `most` so many targets, the LM head runs on no more rows."""
+    return of_targets(model, tokens, counted, chunked, most, "mean")[0], counted[:, 1:].sum()
+
+
+def of_targets(
+    model: Model,
+    tokens: mx.array,
+    counted: mx.array,
+    chunked: int,
+    most: int | None,
+    reduction: str = "none",
+) -> tuple[mx.array, mx.array | None]:
+    """The cross entropy, and the flat positions that it was taken at, unless those are all."""
     targets = mx.where(counted, tokens.astype(mx.int32), IGNORED)[:, 1:]  # [B, T - 1]
-    logits = model(tokens[:, :-1])  # [B, T - 1, V], still lazy
+    logits, picked = model(tokens[:, :-1]), None  # [B, T - 1, V], still lazy
     blocker = chunking_blocker(logits)
     if blocker and logits.nbytes >= LARGE:
         _warn_once(f"[lm.loss] {blocker} prevents chunking, so the whole logits are held.")
@@ -61,16 +73,21 @@ def next_token(
         # The loss moves this selection in front of the head's matmul.
         picked = mx.argsort((targets == IGNORED).astype(mx.int32).flatten())[:most]
         logits, targets = logits.flatten(0, 1)[picked], targets.flatten()[picked]
-    options: Any = {"ignore_index": IGNORED, "chunked": blocker is None and chunked}
-    return cross_entropy(logits, targets, reduction="mean", **options), counted[:, 1:].sum()
+    options: Any = {"reduction": reduction, "chunked": blocker is None and chunked}
+    losses = cross_entropy(logits, targets, ignore_index=IGNORED, **options)
+    return losses.flatten() if losses.ndim else losses, picked
 
 
 def in_mlx_ops(model: Model, tokens: mx.array, counted: mx.array) -> tuple[mx.array, mx.array]:
-    """The same with no kernel of ours."""
-    logits, counted = model(tokens[:, :-1]).astype(mx.float32), counted[:, 1:]
+    """The default objective with no kernel of ours."""
+    count = counted[:, 1:].sum()
+    return each_in_mlx_ops(model, tokens, counted).sum() / mx.maximum(count, 1), count
+
+
+def each_in_mlx_ops(model: Model, tokens: mx.array, counted: mx.array) -> mx.array:
+    logits = model(tokens[:, :-1]).astype(mx.float32)
     picked = mx.take_along_axis(logits, tokens[:, 1:, None], -1).squeeze(-1)
-    losses = mx.where(counted, mx.logsumexp(logits, -1) - picked, 0)
-    return losses.sum() / mx.maximum(counted.sum(), 1), counted.sum()
+    return mx.where(counted[:, 1:], mx.logsumexp(logits, -1) - picked, 0)
 
 
 def chunking_blocker(logits: mx.array) -> str | None:
@@ -88,7 +105,7 @@ def chunking_blocker(logits: mx.array) -> str | None:
 
 @cache
 def _warn_once(message: str) -> None:
-    warnings.warn(message, RuntimeWarning, stacklevel=4)
+    warnings.warn(message, RuntimeWarning, stacklevel=5)
 
 
 def _to_integers(name: str, value: object) -> mx.array:

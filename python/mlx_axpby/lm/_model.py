@@ -22,6 +22,10 @@ def named_arrays(tree: Any) -> dict[str, mx.array]:
     return dict(tree_flatten(tree))
 
 
+def has_adapters(model: Module) -> bool:
+    return any("lora_a" in layer for layer in model.modules())
+
+
 def _loading(settings: Settings) -> Any:
     is_local = Path(settings.model).exists()
     where = "" if is_local else " (there is no such folder, so it is taken for a name on the Hub)"
@@ -66,7 +70,7 @@ def load_trained(model: Module, adapter_path: str) -> None:
 
 def choose_trained(model: Module, settings: Settings) -> None:
     """As mlx-lm does, with the same initial values."""
-    if any("lora_a" in layer for layer in model.modules()):
+    if has_adapters(model):
         raise TrainingError(
             "The model has adapters already. Load it without them, and give resume_adapter_file."
         )

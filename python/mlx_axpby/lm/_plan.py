@@ -104,7 +104,7 @@ def _choose_way(
 
     # A caller's own objective is given rows.
     can_join = stepper.optimizer and stepper.objective in (_loss.next_token, _loss.in_mlx_ops)
-    for way in list(Way)[0 if can_join and len(batches[0]) > 1 else 1 :]:
+    for way in list(Way)[0 if can_join and len(batches[0]) * data.sides > 1 else 1 :]:
         most = Row(data.most_tokens - (way is not Way.JOINED), int(data.targets.max()))
         sample = Sample([rows_of(data, b, way) for b in batches], most, way, stepper.device)
         length = max(sample.wanted_positions() if way is Way.JOINED else 0, longest + UNIT)

@@ -18,13 +18,13 @@ from mlx_lm.utils import maybe_set_recommended_wired_limit
 
 from mlx_axpby.lm import _folder, _model, _optimizer
 from mlx_axpby.lm._api import Result
-from mlx_axpby.lm._batching.batches import blank_batch
 from mlx_axpby.lm._batching.shapes import this_device
 from mlx_axpby.lm._checkpoint import Checkpoint, Identity, Progress, decisive_settings
 from mlx_axpby.lm._data import formats, sources
 from mlx_axpby.lm._data.dataset import Dataset
 from mlx_axpby.lm._data.tokenizing import Tokenizing
-from mlx_axpby.lm._display import Display, duration
+from mlx_axpby.lm._display import Display, duration, rewards
+from mlx_axpby.lm._dpo import PairStepper
 from mlx_axpby.lm._errors import TrainingError, failing_as
 from mlx_axpby.lm._folder import Folder
 from mlx_axpby.lm._loop import Training, evaluate, held_out, rows_wanted
@@ -60,7 +60,9 @@ def run(settings: Settings, objective: Objective | None = None, callback: Any = 
         tokenizer = _model.load_tokenizer(settings)
         today = datetime.fromisoformat(began)
         tokenize = Tokenizing(tokenizer, settings.train_on, settings.max_seq_length, today)
-        data = {split: _read(split, its, tokenize, display) for split, its in found.items()}
+        data = {
+            split: _read(split, its, tokenize, settings, display) for split, its in found.items()
+        }
         identity = Identity(
             decisive_settings(settings), began, data["train"].digest() if trains else "", ""
         )
@@ -73,6 +75,9 @@ def run(settings: Settings, objective: Objective | None = None, callback: Any = 
         limit = round(settings.max_memory * 1e9) if settings.max_memory else available()
         model, tokenizer = _model.load(settings, max(limit, available()))
         stack.enter_context(limited(held := half_way(limit), held - 1))
+        # Without adapters, DPO's reference is these weights, whatever is loaded over them.
+        replaces_them = checkpoint or settings.resume_adapter_file or not trains
+        loaded = model.parameters() if settings.objective == "dpo" and replaces_them else None
         if trains:
             _model.choose_trained(model, settings)
             identity = replace(identity, model=_model.digest(model))
@@ -91,6 +96,9 @@ def run(settings: Settings, objective: Objective | None = None, callback: Any = 
             checkpoint.restore(model, stepper.optimizer)
         progress = checkpoint.progress if checkpoint else Progress()
         stack.enter_context(planned(stepper, splits, settings, limit, progress, display.say))
+        if isinstance(stepper, PairStepper) and not (stepper.has_adapters or settings.dry_run):
+            _store_reference(stepper, loaded, splits, settings, display)
+        del loaded
 
         metrics: list[dict[str, Any]] = []
         if trains and settings.dry_run:
@@ -125,7 +133,33 @@ def _sped_up(
     chunked = chunk_for(model, limit)
     objective, optimizer, report = speed_up(rehearsal, objective, optimizer, settings, chunked)
     display.say(str(report))
+    if settings.objective == "dpo":
+        return PairStepper(model, objective, optimizer, ranks, chunked, beta=settings.beta)
     return Stepper(model, objective, optimizer, ranks, chunked)
+
+
+def _store_reference(
+    stepper: PairStepper,
+    weights: Any,
+    splits: dict[str, Dataset],
+    settings: Settings,
+    display: Display,
+) -> None:
+    """For the pairs that the run will read. `weights` is None if the model still has them."""
+    display.say("Computing the reference's log-probabilities")
+    model, size, ranks = stepper.model, settings.batch_size, stepper.ranks
+    current = model.parameters()
+    model.update(weights or current)
+    for name, data in splits.items():
+        if name == "train":
+            starts = range(0, min(rows_wanted(settings, data), len(data)), size)
+            groups = [data.in_order(settings.seed, i, min(i + size, len(data))) for i in starts]
+        else:
+            batches = settings.val_batches if name == "valid" else settings.test_batches
+            groups = held_out(data, batches, settings, ranks)
+        with display.bar(name, len(groups)) as advance:
+            stepper.store_reference(data, groups, name == "train", advance)
+    model.update(current)
 
 
 def _checkpoint(settings: Settings, ranks: Ranks, display: Display) -> Checkpoint | None:
@@ -152,11 +186,21 @@ def _checkpoint(settings: Settings, ranks: Ranks, display: Display) -> Checkpoin
 
 
 def _read(
-    split: str, found: list[sources.Source], tokenize: Tokenizing, display: Display
+    split: str,
+    found: list[sources.Source],
+    tokenize: Tokenizing,
+    settings: Settings,
+    display: Display,
 ) -> Dataset:
-    rows = (tokenize(formats.read(source, tokenize.train_on != "all")) for source in found)
-    data = Dataset.of(chain.from_iterable(rows), tokenize.longest)
+    pairs = settings.objective == "dpo"
+    rows = (tokenize(formats.read(each, tokenize.train_on != "all", pairs)) for each in found)
+    data = Dataset.of(chain.from_iterable(rows), tokenize.longest, 1 + pairs)
     names = ", ".join(source.name for source in found)
+    if not data and data.dropped_pairs:
+        raise TrainingError(
+            f"The sides of all {data.dropped:,} pairs, from {data.dropped_pairs[0]} on, are the "
+            f"same within --max-seq-length {data.longest}. Raise that, or check the answers."
+        )
     if not data and data.dropped:
         raise TrainingError(
             f"None of the {data.dropped:,} rows of {names} has a token to train on within "
@@ -192,7 +236,7 @@ def _estimate(stepper: Stepper, data: Dataset, settings: Settings, display: Disp
     typical = shapes[len(shapes) // 2]
     for _ in range(2):  # the first compiles
         began = time.perf_counter()
-        mx.eval(stepper.gradient(blank_batch(typical), stepper.saving))
+        mx.eval(stepper.work(typical))
     scale = sum(map(ladder.device.cost, shapes)) / len(sampled) / ladder.device.cost(typical)
     seconds = (time.perf_counter() - began) * scale
     display.say(
@@ -205,8 +249,9 @@ def _estimate(stepper: Stepper, data: Dataset, settings: Settings, display: Disp
 
 def _test(stepper: Stepper, data: Dataset, settings: Settings, display: Display) -> float:
     batches = held_out(data, settings.test_batches, settings, stepper.ranks)
-    loss = evaluate(stepper, data, batches, display, "test")
-    if loss is None or not math.isfinite(loss):
+    means = evaluate(stepper, data, batches, display, "test") or {"loss": math.nan}
+    if not math.isfinite(loss := means["loss"]):
         raise TrainingError(f"The test loss is {loss}: the model or its adapters overflow.")
-    display.say(f"Test loss {loss:.3f}, Test ppl {math.exp(min(loss, 700)):.3f}.")
+    rest = rewards(means).strip() or f"Test ppl {math.exp(min(loss, 700)):.3f}"
+    display.say(f"Test loss {loss:.3f}, {rest}.")
     return loss

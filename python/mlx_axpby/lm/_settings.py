@@ -19,7 +19,10 @@ from mlx_axpby.lm._errors import TrainingError, failing_as
 #: Every change to mlx-lm's arithmetic has a name here, by which `skip` turns it off.
 CHANGES = (*KINDS, "loss", "optimizer")
 TRAIN_ON = ("all", "assistant", "last")
+OBJECTIVES = ("sft", "dpo")
 OURS: dict[str, Any] = {
+    "objective": "sft",
+    "beta": 0.1,
     "skip": [],
     "unmeasured": False,
     "clip_grad_norm": None,
@@ -84,9 +87,10 @@ RULES: dict[str, Rule] = {
     "test_batches": _whole(1, -1),
     "num_layers": _whole(0, -1),
     "max_seq_length": _whole(2),
-    **dict.fromkeys(["epochs", "max_memory"], _number(lambda value: value > 0, "above 0")),
+    **dict.fromkeys(["epochs", "max_memory", "beta"], _number(lambda value: value > 0, "above 0")),
     "fine_tune_type": _one_of("lora", "dora", "full"),
     "optimizer": _one_of("adam", "adamw", "muon", "sgd", "adafactor"),
+    "objective": _one_of(*OBJECTIVES),
     "train_on": _one_of(*TRAIN_ON),
     "skip": (
         lambda names: isinstance(names, list) and all(name in CHANGES for name in names),
@@ -128,6 +132,8 @@ def from_flags(flags: dict[str, Any]) -> Settings:
             values["clear_cache_threshold"] = _parse_size(values["clear_cache_threshold"])
     _check(values, {k: rule for k, rule in RULES.items() if values[k] is not None})
     values["skip"] = sorted(set(values["skip"]))
+    if (values["objective"], values["train_on"]) == ("dpo", "all"):
+        values["train_on"] = "assistant"
     if values["fine_tune_type"] == "full":
         values["lora_parameters"] = None
     else:

@@ -6,6 +6,7 @@ gradient is weighted by its count, on every rank, and the sum is float32.
 
 import math
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -36,7 +37,10 @@ from mlx_axpby.lm._recompute import recomputing
 class Totals(NamedTuple):
     """Of a batch, over all ranks."""
 
-    loss: float  # the sum, not the mean
+    #: Of the "loss", and of whatever else the objective reports the mean of.
+    sums: dict[str, float]
+    #: Of those sums: targets, or pairs.
+    terms: float
     counted: float
     tokens: float
     positions: float
@@ -66,8 +70,8 @@ class Stepper:
         self.layers, self.dropouts = _with_a_backward_pass(model), dropouts_of(model)
         #: The gradients since the last update, each times its count, and those counts.
         self.sums: Any = None
-        self.counted = 0.0
-        self.compiled: dict[tuple[Shape, Saving], Callable[..., Any]] = {}
+        self.terms = 0.0
+        self.compiled: dict[tuple[Any, ...], Callable[..., Any]] = {}
         self.state = [model.state]
         if optimizer is None:
             return
@@ -88,63 +92,59 @@ class Stepper:
         """Takes the gradient of these rows, and with `updates` applies all that were taken."""
         # Random numbers follow from the seed alone, so a resumed run needs no saved random state.
         mx.random.seed(hashed(seed, self.ranks.rank))
-        parts = self.ladder.split(rows_of(data, self._share(rows), self.way))
-        batches = [batch_of(data, *part, seed) for part in parts]
+        batches = self._for_training(data, rows, seed)
+        results: list[Any] = []
+        ready = self._with_inputs(data, batches, results)
         if updates and self.sums is None and len(batches) == self.ranks.size == 1:
-            result, gradient = self.gradient(batches[0], self.saving)
+            result, gradient = self.gradient(next(ready), self.saving)
             mx.async_eval(result)  # the device starts, and the phases are those of a trial
             self._update(gradient)
             del gradient  # or its memory could not be reused
             mx.eval(self.state)
             return self._totals(batches, [result])
 
-        self.sums, results = self.sums or self._zeros(), []
-        for batch in batches:
+        self.sums = self.sums or self._zeros()
+        for batch in ready:
             results.append(self._accumulate(batch, self.saving))
             mx.async_eval(results[-1])
             mx.eval(self.sums)
         totals = self._totals(batches, results)
-        self.counted += totals.counted
+        self.terms += totals.terms
         if updates:
-            self._update(self.sums, mx.array(self.ranks.size / (self.counted or math.inf)))
-            self.sums, self.counted = None, 0.0
+            self._update(self.sums, mx.array(self.ranks.size / (self.terms or math.inf)))
+            self.sums, self.terms = None, 0.0
             mx.eval(self.state)
         return totals
 
     def evaluate(self, data: Dataset, rows: list[int]) -> Totals:
-        mine = rows_of(data, self._share(rows), Way.PADDED)
-        parts = by_length(mine, self.ladder.most, self.way, self.device)
-        batches, results = [batch_of(data, *part) for part in parts], []
+        batches, results = self._for_evaluation(data, rows), []
         for batch in batches:
             results.append(self._loss(batch, self.saving))
             mx.eval(results[-1])
         return self._totals(batches, results)
 
     def gradient(self, batch: Batch, saving: Saving) -> tuple[Any, Any]:
-        """The mean and the count, and the mean's gradient."""
-        if not self.model.training:
-            self.model.train()
-        key, arrays = (
-            (batch.shape, saving),
-            (batch.tokens, batch.counted, batch.keys, *batch.indices),
-        )
-        if self.way is Way.ALONE:  # each length is another shape
-            return self._gradient(*key, *arrays)
-        if key not in self.compiled:
-            state = [self.model.state, mx.random.state]
-            self.compiled[key] = mx.compile(partial(self._gradient, *key), state, state)
-        return self.compiled[key](*arrays)  # type: ignore[no-any-return]
+        """The objective's results in one array, and the mean's gradient."""
+        self._set_mode(trains=True)
+        key = batch.shape, saving
+        inputs = batch.tokens, batch.counted, *batch.inputs
+        function = self._compiled(key, partial(self._gradient, *key))
+        return function(inputs, batch.keys, *batch.indices)  # type: ignore[no-any-return]
+
+    def work(self, shape: Shape) -> Any:
+        """What a micro-batch of this shape takes the time of."""
+        return self.gradient(self._blank(shape), self.saving)
 
     # A trial gives what to evaluate in each phase of some work, and changes nothing.
 
     def trial(self, shape: Shape, saving: Saving, adds_up: bool) -> Iterator[Any]:
         """The forward pass, and the backward pass."""
         if not adds_up:
-            yield from self.gradient(blank_batch(shape), saving)
+            yield from self.gradient(self._blank(shape), saving)
             return
         self.sums = self._zeros()
         mx.eval(self.sums)
-        yield self._accumulate(blank_batch(shape), saving)
+        yield self._accumulate(self._blank(shape), saving)
         yield self.sums
         self.sums = None
 
@@ -159,10 +159,42 @@ class Stepper:
         self.optimizer.state["skipped"] = skipped
 
     def trial_of_evaluation(self, shape: Shape, saving: Saving) -> Iterator[Any]:
-        yield self._loss(blank_batch(shape), saving)
+        yield self._loss(self._blank(shape), saving)
 
-    def _share(self, rows: list[int]) -> list[int]:
-        return rows[self.ranks.rank :: self.ranks.size]
+    def _for_training(self, data: Dataset, rows: list[int], seed: object = 0) -> list[Batch]:
+        mine = rows_of(data, rows[self.ranks.rank :: self.ranks.size], self.way)
+        return [batch_of(data, *part, seed) for part in self.ladder.split(mine)]
+
+    def _for_evaluation(self, data: Dataset, rows: list[int]) -> list[Batch]:
+        mine = rows_of(data, rows[self.ranks.rank :: self.ranks.size], Way.PADDED)
+        parts = by_length(mine, self.ladder.most, self.way, self.device)
+        return [batch_of(data, *part) for part in parts]
+
+    def _with_inputs(
+        self, data: Dataset, batches: list[Batch], results: list[Any]
+    ) -> Iterator[Batch]:
+        """Each is asked for once `results` has those of the batches before it."""
+        return iter(batches)
+
+    def _blank(self, shape: Shape) -> Batch:
+        return blank_batch(shape)
+
+    def _set_mode(self, trains: bool) -> None:
+        if self.model.training != trains:
+            self.model.train(trains)
+
+    def _compiled(self, key: tuple[Any, ...], function: Callable[..., Any]) -> Callable[..., Any]:
+        if self.way is Way.ALONE:  # each length is another shape
+            return function
+        if key not in self.compiled:
+            state = [self.model.state, mx.random.state]
+            self.compiled[key] = mx.compile(function, state, state)
+        return self.compiled[key]
+
+    @contextmanager
+    def _batching(self, shape: Shape, keys: mx.array, *indices: mx.array) -> Iterator[None]:
+        with rows_apart(shape, *indices), dropping_by_token(self.dropouts, keys):
+            yield
 
     def _objective(self, shape: Shape, saving: Saving) -> Objective:
         if self.objective is not _loss.next_token:
@@ -170,22 +202,16 @@ class Stepper:
         return partial(self.objective, chunked=saving.chunked, most=shape.counted)
 
     def _loss(self, batch: Batch, saving: Saving) -> Any:
-        if self.model.training:
-            self.model.eval()
+        self._set_mode(trains=False)
         objective = self._objective(batch.shape, saving)
         return _in_one_array(*objective(self.model, batch.tokens, batch.counted))
 
-    def _gradient(self, shape: Shape, saving: Saving, *arrays: mx.array) -> tuple[Any, Any]:
-        tokens, counted, keys, *indices = arrays
+    def _gradient(self, shape: Shape, saving: Saving, inputs: Any, *of_batching: Any) -> Any:
         parameters = self.model.trainable_parameters()
         function = value_and_grad(self.model, self._objective(shape, saving))
         try:
-            with (
-                recomputing(self.layers[: saving.layers]),
-                rows_apart(shape, *indices),
-                dropping_by_token(self.dropouts, keys),
-            ):
-                result, gradient = function(self.model, tokens, counted)
+            with recomputing(self.layers[: saving.layers]), self._batching(shape, *of_batching):
+                result, gradient = function(self.model, *inputs)
             return _in_one_array(*result), gradient
         finally:
             self.model.update(parameters)  # in place of the transform's tracers
@@ -208,13 +234,21 @@ class Stepper:
     def _totals(self, batches: list[Batch], results: list[Any]) -> Totals:
         pairs: list[Any] = [result.tolist() for result in results]
         loss, counted = sum(mean * n for mean, n in pairs if n), sum(n for _, n in pairs)
+        return self._over_ranks(batches, counted, counted, {"loss": loss})
+
+    def _over_ranks(
+        self, batches: list[Batch], terms: float, counted: float, sums: dict[str, float]
+    ) -> Totals:
         sizes = sum(b.real for b in batches), sum(b.shape.positions for b in batches)
-        return Totals(*self.ranks.sum(loss, counted, *sizes))
+        terms, counted, tokens, positions, *each = self.ranks.sum(
+            terms, counted, *sizes, *sums.values()
+        )
+        return Totals(dict(zip(sums, each, strict=True)), terms, counted, tokens, positions)
 
 
-def _in_one_array(mean: mx.array, count: mx.array) -> mx.array:
-    """That is a copy. The mean itself may keep the logits alive."""
-    return mx.stack([mx.array(number, mx.float32) for number in (mean, count)])
+def _in_one_array(*results: mx.array) -> mx.array:
+    """The mean, the count and any others. That is a copy: the mean may keep the logits alive."""
+    return mx.concatenate([mx.array(each, mx.float32).flatten() for each in results])
 
 
 def _added(sums: Any, gradient: Any, count: mx.array) -> Any:

@@ -23,12 +23,19 @@ class Batch(NamedTuple):
     indices: tuple[mx.array, ...]
     #: For `dropping_by_token`.
     keys: mx.array
-    #: Tokens that are no padding.
+    #: Tokens that are no padding, and that count.
     real: int = 0
+    targets: int = 0
+    #: The number of each row in the data, and its length.
+    rows: tuple[int, ...] = (0,)
+    lengths: tuple[int, ...] = (1,)
+    #: What the objective takes beyond the tokens and `counted`.
+    inputs: tuple[mx.array, ...] = ()
 
 
-def rows_of(data: Dataset, numbers: Sequence[int], way: Way) -> list[Row]:
+def rows_of(data: Dataset, examples: Sequence[int], way: Way) -> list[Row]:
     """The longest first. A row's last token is no input, but `Frames` needs a position for it."""
+    numbers = data.rows(examples)
     lengths = data.lengths(numbers) - (way is not Way.JOINED)
     rows = map(Row, lengths.tolist(), data.targets[np.asarray(numbers, np.int64)].tolist(), numbers)
     return sorted(rows, key=lambda row: -row.length)
@@ -73,6 +80,9 @@ def batch_of(data: Dataset, shape: Shape, rows: Sequence[Row], seed: object = 0)
         indices_of(shape, lengths),
         of_inputs,
         real,
+        sum(row.counted for row in rows),
+        tuple(row.number for row in rows),
+        tuple(lengths),
     )
 
 
@@ -80,6 +90,15 @@ def blank_batch(shape: Shape) -> Batch:
     """It takes the time and the memory of any other of this shape."""
     tokens, keys = mx.zeros(_size_of(shape), mx.int32), mx.zeros((shape.positions, 2), mx.uint32)
     return Batch(shape, tokens, tokens == 0, indices_of(shape, [1]), keys)
+
+
+def slots_of(batch: Batch) -> mx.array:
+    """[positions]: the place among the batch's rows of the one whose token is predicted there."""
+    size = _size_of(batch.shape)
+    slots = np.searchsorted(
+        starts_of(batch.shape, batch.lengths), np.arange(size[0] * size[1]), "right"
+    )
+    return mx.array((slots - 1).reshape(size)[:, 1:].ravel(), mx.int32)
 
 
 def hashed(*parts: object) -> int:

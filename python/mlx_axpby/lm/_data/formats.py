@@ -11,6 +11,10 @@ Message = dict[str, Any]
 SHAREGPT_ROLES = {"human": "user", "gpt": "assistant", "observation": "tool"}
 #: A template leaves out, without a word, a role that it does not know.
 ROLES = {"system", "developer", "user", "assistant", "model", "tool", "function", "ipython"}
+ANSWERING = ("assistant", "model")
+SIDES = ("chosen", "rejected")
+#: The keys that the prompt of a pair may have.
+PROMPTS = ("prompt", "question", "instruction", "conversations", "messages")
 JSON_NAMES = {dict: "an object", list: "a list", str: "a string", type(None): "null"}
 
 
@@ -28,20 +32,31 @@ class Chat:
 Format = tuple[tuple[str, ...], Callable[..., str | Chat]]
 
 
-def read(source: Source, wants_turns: bool) -> Iterator[tuple[str, str | Chat]]:
-    """The first row decides the format of all."""
+def read(
+    source: Source, wants_turns: bool, wants_pairs: bool = False
+) -> Iterator[tuple[str, str | Chat]]:
+    """The first row decides the format of all. A pair gives its chosen side, and then the other."""
     chosen = None
     for place, row in source.rows:
         try:
             if not isinstance(row, dict):
                 raise BadRowError(f"a row must be an object, but this is {_kind(row)}.")
+            if wants_pairs:
+                yield from ((place, _side(row, side, source.options)) for side in SIDES)
+                continue
             keys, convert = chosen = chosen or _format_of(row, source.options, wants_turns)
-            for key in keys:
-                if key not in row:
-                    raise BadRowError(f"the row has no {key!r}. Its keys are {list(row)}.")
+            _require(row, *keys)
             yield place, convert(row, *keys)
         except BadRowError as error:
-            raise TrainingError(f"{place}: {error}") from None
+            is_pair = isinstance(row, dict) and row.keys() >= {*SIDES} and not wants_pairs
+            hint = " To train on pairs, give --objective dpo." * is_pair
+            raise TrainingError(f"{place}: {error}{hint}") from None
+
+
+def _require(row: dict[str, Any], *keys: str) -> None:
+    for key in keys:
+        if key not in row:
+            raise BadRowError(f"the row has no {key!r}. Its keys are {list(row)}.")
 
 
 def _format_of(row: dict[str, Any], options: Mapping[str, Any], wants_turns: bool) -> Format:
@@ -109,6 +124,30 @@ def _alpaca(row: dict[str, Any], instruction: str, output: str) -> Chat:
     ]
     request = "\n\n".join(filter(None, parts))
     return Chat(messages + _exchange(request, _string(row, output)), row.get("tools"))
+
+
+def _side(row: dict[str, Any], side: str, options: Mapping[str, Any]) -> Chat:
+    """The prompt and the answer may each be text or messages, and those may repeat the prompt."""
+    _require(row, side)
+    if isinstance(row[side], list | dict):
+        listed = [row[side]] if isinstance(row[side], dict) else row[side]
+        answer = _messages({side: listed}, side).messages
+    else:
+        answer = [{"role": "assistant", "content": _string(row, side)}]
+    if answer[-1]["role"] not in ANSWERING:
+        raise BadRowError(f"{side!r} must end with an answer, not the role {answer[-1]['role']!r}.")
+    keys = [str(options.get("prompt_feature") or "prompt"), *PROMPTS]
+    key = next((key for key in keys if row.get(key) is not None), keys[0])
+    if answer[0]["role"] not in ANSWERING:
+        prompt = []
+    elif key == "instruction":
+        prompt = _alpaca(row | {side: ""}, key, side).messages[:-1]
+    elif isinstance(row.get(key), list):
+        prompt = _messages(row, key).messages
+    else:
+        prompt = [{"role": "user", "content": _string(row, key)}]
+    system = _system(row) if [*prompt, *answer][0]["role"] != "system" else []
+    return Chat(system + prompt + answer, row.get("tools") or None)
 
 
 def _messages(row: dict[str, Any], key: str) -> Chat:

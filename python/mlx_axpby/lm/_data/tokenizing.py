@@ -16,7 +16,7 @@ from typing import Any
 
 from transformers import PreTrainedTokenizerBase
 
-from mlx_axpby.lm._data.formats import ROLES, Chat, Message
+from mlx_axpby.lm._data.formats import ANSWERING, ROLES, Chat, Message
 from mlx_axpby.lm._errors import TrainingError, failing_as
 
 #: Of the rows that are tokenized together, on all cores.
@@ -25,7 +25,6 @@ BATCH_CHARACTERS = 1 << 19
 MARK = "\U0010fffd"
 NO_BATCH: Any = None
 DATE = re.compile(r"""strftime_now\(\s*["'](?P<format>[^"']*)["']\s*\)""")
-ANSWERING = ("assistant", "model")
 
 
 @dataclass(frozen=True)
@@ -35,6 +34,7 @@ class Row:
     tokens: list[int]
     #: Ranges of the tokens that count.
     spans: list[tuple[int, int]]
+    place: str = ""
 
 
 @dataclass(frozen=True)
@@ -44,7 +44,7 @@ class _Rendered:
     chat: Chat | None
 
 
-def _shared(a: Any, b: Any) -> int:
+def shared_length(a: Any, b: Any) -> int:
     """The length of the common prefix of two strings or lists."""
     return len(os.path.commonprefix([a, b]))  # noqa: RUF071
 
@@ -133,13 +133,13 @@ class Tokenizing:
         if row.chat is None and end is not None and tokens[-1:] != [end]:
             tokens.append(end)
         if row.chat is None or self.train_on == "all":
-            return Row(tokens, [(0, len(tokens))])
+            return Row(tokens, [(0, len(tokens))], row.place)
 
         def token_at(character: int) -> int:
             """The first that reaches past so many characters."""
             if encoding is None:
                 before = self.plain.encode(row.text[:character], add_special_tokens=False)
-                return _shared(before, tokens)
+                return shared_length(before, tokens)
             ends = range(len(tokens))
             return bisect_left(ends, character + 1, key=lambda i: encoding.token_to_chars(i)[1])
 
@@ -158,7 +158,7 @@ class Tokenizing:
                 after = token_at(stop)
                 near = enumerate(tokens[after : token_at(stop + slack) + (slack > 0)], after + 1)
                 spans.append((first, next((i for i, t in near if t in self.special), after)))
-        return Row(tokens, spans)
+        return Row(tokens, spans, row.place)
 
     def _prefix(self, text: str, chat: Chat, count: int, **options: bool) -> int | None:
         """The length of the first messages, if the whole text starts with them."""
@@ -172,7 +172,7 @@ class Tokenizing:
         """Where the model would begin to write this turn."""
         is_answer = chat.messages[turn]["role"] in ANSWERING
         found = self._prefix(text, chat, turn, add_generation_prompt=is_answer)
-        return _shared(text, self._marked(chat, turn)[0]) if found is None else found
+        return shared_length(text, self._marked(chat, turn)[0]) if found is None else found
 
     def _stop(self, text: str, chat: Chat, turn: int) -> tuple[int, int]:
         """Where a turn in the middle ends.
@@ -182,7 +182,7 @@ class Tokenizing:
         """
         if (found := self._prefix(text, chat, turn + 1)) is not None:
             return found, 0
-        content_end = len(text) - _shared(text[::-1], self._marked(chat, turn)[2][::-1])
+        content_end = len(text) - shared_length(text[::-1], self._marked(chat, turn)[2][::-1])
         closing = self._marked(chat, turn, turn + 1)[2]
         if text.startswith(closing, content_end):
             return content_end + len(closing), 0
