@@ -1,18 +1,20 @@
 # Every target sets up what it needs in $(VENV). On an NVIDIA GPU, add BACKEND=cuda13.
+# MLX=0.32.4 takes another release of MLX.
 PYTHON ?= python3
 BACKEND ?= cpu
-VENV ?= .venv$(if $(filter-out cpu,$(BACKEND)),-$(BACKEND))
+VENV ?= .venv$(if $(filter-out cpu,$(BACKEND)),-$(BACKEND))$(MLX:%=-%)
+export AXPBY_MLX := $(MLX)
 BIN := $(abspath $(VENV))/bin
 # Few of the venv's modules are ever imported, so each is compiled and cached at its first use.
 PIP := $(BIN)/pip install --quiet --disable-pip-version-check --no-compile
 unexport PYTHONDONTWRITEBYTECODE
 export PATH := $(BIN):$(PATH)
 
-BUILD := build/$(BACKEND)
+BUILD := build/$(BACKEND)$(MLX:%=-%)
 BUILD_INPUTS := CMakeLists.txt $(shell find axpby_ext cmake -not -name '*.pyc' -not -name __pycache__)
 CXX_FILES := $(shell find axpby_ext tests tools -name '*.h' -o -name '*.cpp' -o -name '*.cu' -o -name '*.metal')
 
-.PHONY: demo test torch lint format stubs cuda-check bench fuzz sanitize pool-check install-check install
+.PHONY: demo test no-shortcuts torch lint format stubs cuda-check bench fuzz sanitize pool-check install-check install
 
 demo: $(VENV)/.examples
 	$(BIN)/python examples/train_digits.py
@@ -21,6 +23,11 @@ demo: $(VENV)/.examples
 
 test: install
 	$(BIN)/pytest -q -n auto
+
+# The tests of what has a shortcut, as with a release of MLX that is not known.
+no-shortcuts: install
+	AXPBY_SHORTCUTS=0 $(BIN)/pytest -q -n auto tests/families/loss/test_chunked_graph.py tests/families/tree \
+	  tests/lm/test_lm_chunks.py tests/test_memory.py
 
 # With it, `make test` also compares with PyTorch. On Linux its wheels can take gigabytes.
 torch: install
@@ -70,7 +77,7 @@ stubs: install
 install: $(VENV)/.dev
 
 # The build's requirements live in the venv, so that rebuilds are incremental.
-$(VENV)/.requirements: pyproject.toml
+$(VENV)/.requirements: pyproject.toml python/mlx_axpby/_releases.py
 	$(PYTHON) -m venv $(VENV)
 	$(PIP) scikit-build-core
 	$(BIN)/python -m scikit_build_core.build requires --mode editable | \

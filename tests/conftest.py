@@ -47,6 +47,11 @@ def pytest_configure(config):
         mx.set_cache_limit(0)  # a reused buffer may be longer than its array
 
 
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("shortcuts") and not ax.info()["shortcuts"]:
+        pytest.skip("it measures what a shortcut saves")
+
+
 def pytest_generate_tests(metafunc):
     if "backend" in metafunc.fixturenames:
         metafunc.parametrize("backend", chosen_backends(metafunc.config), indirect=True)

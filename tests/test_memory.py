@@ -22,6 +22,7 @@ LOSSES = {
 @pytest.mark.large
 @pytest.mark.parametrize("transform", [mx.compile, lambda f: f], ids=["compiled", "plain"])
 @pytest.mark.parametrize("loss", LOSSES.values(), ids=LOSSES)
+@pytest.mark.shortcuts
 def test_the_gradient_takes_the_buffer_of_the_logits(backend, loss, transform):
     hidden, head = mx.random.normal((ROWS, 4)), mx.random.normal((4, CLASSES))
     step = transform(mx.value_and_grad(lambda h: loss(h @ head)))

@@ -46,3 +46,37 @@ def test_free_threaded_python_is_refused(monkeypatch):
     monkeypatch.setattr(skbuild_overrides, "get_abi_flags", lambda: "t")
     assert settings().fail
     assert "free-threaded Python" in settings().messages.after_failure
+
+
+@pytest.fixture
+def provider(monkeypatch):
+    """As in an isolated build, where no MLX is installed yet."""
+    monkeypatch.setattr("importlib.metadata.distributions", lambda name: [])
+    monkeypatch.delenv("AXPBY_MLX", raising=False)
+    monkeypatch.delenv("AXPBY_NANOBIND", raising=False)
+    return runpy.run_path(str(ROOT / "cmake/mlx_release.py"))
+
+
+@pytest.mark.parametrize(
+    ("environment", "expected"),
+    [
+        ({}, ["mlx[cpu]==0.32.5", "nanobind==3.1.0"]),
+        ({"AXPBY_MLX": "0.32.4"}, ["mlx[cpu]==0.32.4", "nanobind==3.1.0"]),
+        ({"AXPBY_MLX": "0.100.0"}, ["mlx[cpu]==0.100.0", "nanobind>=3.1"]),
+        ({"AXPBY_MLX": "1.0", "AXPBY_NANOBIND": "4.0"}, ["mlx[cpu]==1.0", "nanobind==4.0"]),
+    ],
+)
+def test_the_release_of_mlx(provider, monkeypatch, environment, expected):
+    for name, value in environment.items():
+        monkeypatch.setenv(name, value)
+    assert provider["get_requires_for_dynamic_metadata"]({}) == expected
+
+
+def test_a_release_that_cannot_be_built_for_is_refused(provider, monkeypatch):
+    monkeypatch.setenv("AXPBY_MLX", "0.32.3")
+    with pytest.raises(SystemExit, match=r"needs MLX 0\.32\.4 or later"):
+        provider["release"]()
+    monkeypatch.undo()
+    monkeypatch.setenv("AXPBY_MLX", "0.40.0")
+    with pytest.raises(SystemExit, match=r"this build would use MLX 0\.32"):
+        provider["release"]()

@@ -2,6 +2,7 @@
 
 import json
 import os
+import shlex
 import sys
 
 import mlx.core as mx
@@ -34,7 +35,7 @@ def test_threads_follow_the_affinity():
     assert python("-c", pin + THREADS, AXPBY_NUM_THREADS="").stdout == "1\n"
 
 
-@pytest.mark.parametrize("name", ["AXPBY_NUM_THREADS", "AXPBY_CPU_ISA"])
+@pytest.mark.parametrize("name", ["AXPBY_NUM_THREADS", "AXPBY_CPU_ISA", "AXPBY_SHORTCUTS"])
 def test_a_bad_setting_stops_the_import(name):
     assert f"[mlx_axpby] {name}" in python("-c", THREADS, check=False, **{name: "many"}).stderr
 
@@ -51,6 +52,23 @@ def test_another_mlx_stops_the_import(setup, found):
     assert last.startswith("ImportError")
     assert found in last
     assert "pip install" in last
+
+
+def test_after_an_upgrade_of_mlx_the_error_says_how_to_rebuild():
+    script = "import mlx.core; mlx.core.__version__ = '1.0.0'; import mlx_axpby"
+    command = python("-c", script, check=False).stderr.splitlines()[-1].rpartition("this: ")[2]
+    assert shlex.split(command)[:5] == ["AXPBY_MLX=1.0.0", sys.executable, "-m", "pip", "install"]
+    assert command.endswith(ROOT.as_uri())
+
+
+@pytest.mark.parametrize(
+    ("suffix", "setting", "expected"),
+    [("", "", True), ("", "0", False), (".dev1", "", False), (".dev1", "1", True)],
+)
+def test_shortcuts_are_taken_only_with_a_tested_release(suffix, setting, expected):
+    script = f"import mlx.core as mx; mx.__version__ += {suffix!r}; import mlx_axpby as ax"
+    found = python("-c", f"{script}; print(ax.info()['shortcuts'])", AXPBY_SHORTCUTS=setting).stdout
+    assert found == f"{expected}\n"
 
 
 def test_an_mlx_of_another_nanobind_stops_the_import():

@@ -21,6 +21,7 @@ class Info(TypedDict):
     threads: int
     blas: str | None
     gpu: str | None
+    shortcuts: bool
 
 
 def on_gpu() -> bool:
@@ -48,10 +49,11 @@ def info() -> Info:
 
     ``cpu_isa`` is ``"baseline"``, ``"avx2"``, ``"avx512"`` or ``"neon"``; ``gpu`` is
     ``"metal"``, ``"cuda"`` or None. ``blas`` is None if there is none. For OpenBLAS it names
-    the processor whose kernels run, which ``OPENBLAS_CORETYPE`` can change.
+    the processor whose kernels run, which ``OPENBLAS_CORETYPE`` can change. ``shortcuts`` is
+    false with a release of MLX that has not been tested, which costs time and memory.
 
     >>> sorted(ax.info())
-    ['blas', 'cpu_isa', 'gpu', 'mlx', 'threads', 'version']
+    ['blas', 'cpu_isa', 'gpu', 'mlx', 'shortcuts', 'threads', 'version']
     """
     return {
         "version": VERSION,
@@ -60,4 +62,5 @@ def info() -> Info:
         "threads": _ext.get_num_threads(),
         "blas": None if _blas.load() else _ext._describe_blas(),
         "gpu": _ext._gpu(),
+        "shortcuts": bool(_ext._limit("shortcuts")),
     }

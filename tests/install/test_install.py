@@ -7,12 +7,20 @@ import zipfile
 
 import pytest
 
+from mlx_axpby._releases import TESTED
 from processes import ROOT
 from saved_model import save_tiny_model
 
 pytestmark = pytest.mark.toolchain
 
 MOST_WHEEL_BYTES = 15e6
+
+
+@pytest.fixture(scope="module", autouse=True)
+def _the_default_release():
+    with pytest.MonkeyPatch.context() as patch:
+        patch.delenv("AXPBY_MLX", raising=False)
+        yield
 
 
 def run(*command, cwd=None):
@@ -69,11 +77,19 @@ def test_the_digits_example_runs(request, tmp_path, clone, source):
     assert float(output.rpartition("test accuracy: ")[2]) >= 0.95
 
 
-def test_the_lora_command_runs_from_the_wheel(built, tmp_path):
+@pytest.mark.parametrize("release", TESTED)
+def test_a_wheel_for_each_release_of_mlx_trains_and_passes_check(request, clone, tmp_path, release):
     pytest.importorskip("mlx_lm")
+    if release == [*TESTED][-1]:
+        wheel = request.getfixturevalue("built")["whl"]
+    else:
+        run("env", f"AXPBY_MLX={release}", sys.executable, "-m", "build", "-wo", tmp_path, clone)
+        (wheel,) = tmp_path.glob("*.whl")
     run(sys.executable, "-m", "venv", tmp_path / "venv")
     python = tmp_path / "venv/bin/python"
-    run(python, "-m", "pip", "install", f"{built['whl']}[cpu,lm]")
+    run(python, "-m", "pip", "install", f"{wheel}[cpu,lm]")
+    assert run(python, "-c", "import mlx.core as mx; print(mx.__version__)") == f"{release}\n"
+    run(python, "-m", "mlx_axpby", "check", cwd=tmp_path)
     for name in ["train", "valid"]:
         (tmp_path / f"{name}.jsonl").write_text('{"text": "The ferry to Ash leaves at six."}\n' * 4)
     flags = ["--model", save_tiny_model(tmp_path / "model", 0), "--data", ".", "--num-layers", 1]

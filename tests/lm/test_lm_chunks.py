@@ -8,7 +8,7 @@ import pytest
 from mlx.utils import tree_flatten
 
 import mlx_axpby as ax
-from families.loss.heads import assert_close, primitives
+from families.loss.heads import PASSES, assert_close, primitives
 from mlx_axpby.lm._loss import between, in_mlx_ops, next_token
 
 pytest.importorskip("mlx_lm")
@@ -87,11 +87,11 @@ def small_chunks(set_limits):
 
 @pytest.mark.parametrize("head", HEADS)
 def test_each_head_is_chunked(backend, head):
-    assert compare(Model(HEADS[head]), with_lengths(partial(next_token, chunked=4))) == 6
+    assert compare(Model(HEADS[head]), with_lengths(partial(next_token, chunked=4))) == 6 * PASSES
 
 
 def test_large_logits_are_chunked(backend, small_chunks):
-    assert compare(Model(HEADS["quantized"])) == 6
+    assert compare(Model(HEADS["quantized"])) == 6 * PASSES
 
 
 def test_a_short_batch_is_not(backend):

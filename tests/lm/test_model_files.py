@@ -26,7 +26,7 @@ MODELS = {
 WITHOUT = {
     "attention": {"mamba"},
     "embedding": set(),
-    "experts": MODELS.keys() - {"mixtral", "deepseek_v2", "kimi_linear"},
+    "experts": MODELS.keys() - {"mixtral", "deepseek_v2", "qwen3_5", "kimi_linear"},
     "linear": set(),
     "lora": set(),
     "mlp": set(),

@@ -136,6 +136,7 @@ def test_a_skipped_step_changes_nothing_but_the_count(backend, name, bad):
 
 @pytest.mark.large
 @pytest.mark.parametrize("transform", [mx.compile, lambda f, *_: f], ids=["compiled", "plain"])
+@pytest.mark.shortcuts
 def test_it_updates_in_place(backend, transform):
     parameters, gradients = (
         {"w": [mx.full((1 << 17,), i, mx.bfloat16) for i in range(8)]} for _ in "ab"

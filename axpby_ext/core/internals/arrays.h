@@ -73,7 +73,8 @@ inline mx::array slice_of(const mx::array& a, int axis, int64_t start, int64_t c
   return view;
 }
 
-// An array's memory, for as long as something else keeps it.
+// An array's memory, for as long as something else keeps it. It is a shortcut, which only our
+// matmuls on CUDA take.
 // A change shows as: the tests of peak memory in test_quantized_matmul.py failing.
 class WeakMemory {
  public:

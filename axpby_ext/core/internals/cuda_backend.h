@@ -15,7 +15,7 @@ namespace ax::internals {
 
 // MLX exports only its allocator of managed memory, and a buffer from anywhere else would be
 // neither counted, cached nor donated. But its unary ops give a strided input's result device
-// memory of the result's own size, and launch nothing when that input is empty.
+// memory of the result's own size, and launch nothing when that input is empty. It is a shortcut.
 // A change shows as: illegal addresses in any test on a GPU, or the tests of peak memory failing.
 class DeviceAllocator {
  public:

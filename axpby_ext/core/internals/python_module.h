@@ -14,7 +14,8 @@ inline void import_mlx() {
   nanobind::module_::import_("mlx.core");
   if (!nanobind::type<mlx::core::array>().is_valid()) {
     throw nanobind::import_error("it was built with nanobind " AX_NANOBIND_VERSION
-                                 ", which does not match the nanobind inside MLX");
+                                 ", which does not match the nanobind inside MLX. AXPBY_NANOBIND "
+                                 "chooses another version for the build");
   }
 }
 

@@ -4,6 +4,7 @@
 #include <exception>
 
 #include "core/internals/arrays.h"
+#include "core/internals/shortcuts.h"
 #include "mlx/backend/metal/metal.h"
 #include "mlx/ops.h"
 #include "mlx/primitives.h"
@@ -87,6 +88,7 @@ bool try_eval(std::vector<mx::array> arrays) {
 
 SoleHolder::SoleHolder(const std::vector<mx::array>& inputs, std::vector<mx::array>& outputs)
     : inputs_(inputs), outputs_(outputs) {
+  if (!takes_shortcuts()) return;
   // Stand-ins for the inputs do not keep them alive.
   if (std::ranges::none_of(outputs_, [&](mx::array& a) { return &a.inputs() == &inputs_; })) return;
   for (mx::array& output : outputs_) {
@@ -97,7 +99,7 @@ SoleHolder::SoleHolder(const std::vector<mx::array>& inputs, std::vector<mx::arr
 // MLX is about to drop the inputs itself, unless it is tracing or the evaluation has failed. The
 // vectors have kept their capacity, so nothing is allocated.
 SoleHolder::~SoleHolder() {
-  if (!is_traced(outputs_) && std::uncaught_exceptions() == 0) return;
+  if (!takes_shortcuts() || (!is_traced(outputs_) && std::uncaught_exceptions() == 0)) return;
   for (mx::array& output : outputs_) {
     if (output.inputs().empty()) output.inputs().assign(inputs_.begin(), inputs_.end());
   }
@@ -105,7 +107,8 @@ SoleHolder::~SoleHolder() {
 
 void hold_inputs_in_output(const std::vector<mx::array>& inputs, size_t count,
                            std::vector<mx::array>& outputs) {
-  if (is_traced(outputs)) return;  // then the graph is kept, and its inputs with it
+  // A traced graph is kept, and its inputs with it.
+  if (!takes_shortcuts() || is_traced(outputs)) return;
   auto& memory = const_cast<std::shared_ptr<mx::array::Data>&>(outputs[0].data_shared_ptr());
   Holds holds{memory, {}};
   for (size_t i = 0; i < count; ++i) holds.inputs.push_back(inputs[i].data_shared_ptr());
@@ -123,17 +126,18 @@ void release_input(const mx::array& holder, const mx::array& input) {
 
 mx::array outside_transforms(const mx::array& a, mx::Stream stream) {
   mx::array constant = mx::stop_gradient(a, stream);
-  constant.set_tracer(false);
+  if (takes_shortcuts()) constant.set_tracer(false);
   return constant;
 }
 
 void replace_last_inputs(std::vector<mx::array> outputs, const std::vector<mx::array>& inputs) {
+  if (!takes_shortcuts()) return;
   for (mx::array& output : outputs) std::ranges::copy_backward(inputs, output.inputs().end());
 }
 
 void drop_unread_inputs(const std::vector<mx::array>& inputs, size_t count,
                         const std::vector<mx::array>& outputs) {
-  if (is_traced(outputs)) return;
+  if (!takes_shortcuts() || is_traced(outputs)) return;
   auto& held = const_cast<std::vector<mx::array>&>(inputs);
   held.erase(held.begin() + count, held.end());
 }

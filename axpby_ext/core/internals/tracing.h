@@ -59,6 +59,14 @@ std::vector<mx::array> call_as_transform(
 // Evaluates the arrays, or returns false if mx.compile or mx.vmap traces them.
 bool try_eval(std::vector<mx::array> arrays);
 
+// While a primitive is evaluated: waits for the work that is queued on a CPU stream, which MLX runs
+// far ahead of. On a Mac it returns false at once: that work may be waiting for a command buffer
+// that MLX has yet to commit.
+// A change shows as: test_chunked_memory.py failing, or never ending.
+bool drain(mx::Stream stream);
+
+// The rest are shortcuts. Without those, they leave MLX's graph as it is.
+
 // Each output of a primitive holds all its inputs, so with several outputs no input would ever look
 // donatable. While this lives, only the output that MLX is evaluating holds them.
 // A change shows as: the tests of peak memory in test_tree.py failing.
@@ -103,13 +111,8 @@ void drop_unread_inputs(const std::vector<mx::array>& inputs, size_t count,
 
 // While a primitive is evaluated: queues MLX's own ops that make `a` from arrays which have their
 // memory, as MLX's evaluation would. `keep` must hold an array until the queued work has run.
+// Only our matmuls on CUDA need it, and without shortcuts those are MLX's.
 // A change shows as: test_matmul.py failing on a GPU or the emulator.
 void evaluate_nested(const mx::array& a, const std::function<void(const mx::array&)>& keep);
-
-// While a primitive is evaluated: waits for the work that is queued on a CPU stream, which MLX runs
-// far ahead of. On a Mac it returns false at once: that work may be waiting for a command buffer
-// that MLX has yet to commit.
-// A change shows as: test_chunked_memory.py failing, or never ending.
-bool drain(mx::Stream stream);
 
 }  // namespace ax::internals

@@ -5,6 +5,7 @@
 #include "core/axes.h"
 #include "core/checks.h"
 #include "core/dtypes.h"
+#include "core/internals/shortcuts.h"
 #include "core/internals/tracing.h"
 #include "families/matmul/blas.h"
 #include "families/matmul/quantized.h"
@@ -15,7 +16,8 @@ namespace ax {
 namespace {
 
 bool is_ours(mx::Stream stream) {
-  return stream.device == mx::Device::cpu ? cpu::blas::is_loaded() : !mx::metal::is_available();
+  if (stream.device == mx::Device::cpu) return cpu::blas::is_loaded();
+  return !mx::metal::is_available() && internals::takes_shortcuts();
 }
 
 // MLX's grouped matmul on CUDA takes no more.

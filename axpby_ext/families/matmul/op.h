@@ -1,4 +1,5 @@
-// MLX's matmuls, with their arguments. On Metal, and on a CPU with no BLAS, they are MLX's calls.
+// MLX's matmuls, with their arguments. On Metal, on a CPU with no BLAS, and on CUDA without
+// shortcuts, they are MLX's calls.
 #pragma once
 
 #include <optional>

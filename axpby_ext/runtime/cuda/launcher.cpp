@@ -50,7 +50,9 @@ class CudaLauncher final : public Launcher {
     return hardware_.at(device.index);
   }
 
-  void allocate(mx::array& out, mx::Stream stream) override { allocator_.allocate(out, stream); }
+  void allocate_on_device(mx::array& out, mx::Stream stream) override {
+    allocator_.allocate(out, stream);
+  }
 
   [[nodiscard]] uint64_t address(const mx::array& array) const override {
     return reinterpret_cast<uintptr_t>(mx::gpu_ptr<void>(array));

@@ -5,6 +5,7 @@
 #include <span>
 #include <string>
 
+#include "core/internals/shortcuts.h"
 #include "mlx/array.h"
 #include "mlx/stream.h"
 #include "runtime/gpu/specialisation.h"
@@ -45,8 +46,13 @@ class Launcher {
 
   [[nodiscard]] virtual Hardware hardware(mx::Device device) const = 0;
 
-  // Gives a non-empty array row-major device memory.
-  virtual void allocate(mx::array& out, mx::Stream stream) = 0;
+  // Gives a non-empty array row-major memory. On CUDA, MLX's public allocator has managed memory.
+  void allocate(mx::array& out, mx::Stream stream) {
+    if (internals::takes_shortcuts()) return allocate_on_device(out, stream);
+    out.set_data(mx::allocator::malloc(out.nbytes()));
+  }
+
+  virtual void allocate_on_device(mx::array& out, mx::Stream stream) = 0;
 
   // A number congruent to the device address of the first element, modulo kVectorBytes.
   [[nodiscard]] virtual uint64_t address(const mx::array& array) const = 0;

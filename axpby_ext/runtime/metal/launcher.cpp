@@ -51,7 +51,7 @@ class MetalLauncher final : public Launcher {
 
   [[nodiscard]] Hardware hardware(mx::Device /*device*/) const override { return hardware_; }
 
-  void allocate(mx::array& out, mx::Stream /*stream*/) override {
+  void allocate_on_device(mx::array& out, mx::Stream /*stream*/) override {
     out.set_data(mx::allocator::malloc(out.nbytes()));
   }
 

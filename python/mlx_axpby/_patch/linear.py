@@ -43,7 +43,7 @@ def on_cpu() -> bool:
 
 
 def dequantizing_gains() -> bool:
-    return on_cpu() or _ext._gpu() == "cuda"
+    return on_cpu() or (_ext._gpu() == "cuda" and bool(_ext._limit("shortcuts")))
 
 
 def missing_blas(layer: Module) -> str | None:

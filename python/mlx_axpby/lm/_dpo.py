@@ -55,6 +55,8 @@ class PairStepper(Stepper):
         self.beta, self.has_adapters = beta, has_adapters(self.model)
         #: Of the rows of the step that is being taken.
         self.reference: Scores = {}
+        #: The same for the batches of validation, which come again.
+        self.evaluated: dict[tuple[int, tuple[int, ...]], Scores] = {}
         #: Without adapters: the reference's scores, by the id of the data and the number of a row.
         self.stored: dict[int, NDArray[np.float32]] = {}
 
@@ -73,7 +75,9 @@ class PairStepper(Stepper):
         batches = self._for_evaluation(data, rows)
         gains: Scores = {}
         for batch in batches:
-            reference = self._reference(data, batch, trains=False)
+            if (key := (id(data), batch.rows)) not in self.evaluated:
+                self.evaluated[key] = self._reference(data, batch, trains=False)
+            reference = self.evaluated[key]
             gains |= {row: s - reference[row] for row, s in self._scores(batch, False).items()}
         return self._of_pairs(batches, gains)
 

@@ -130,6 +130,7 @@ def test_a_function_with_no_noise_is_traced_for_two_leaves():
 @pytest.mark.parametrize(
     "run", [ax.fuse, lambda f: lambda *x: ax.tree_map(f, *x)], ids=["fuse", "tree"]
 )
+@pytest.mark.shortcuts
 def test_an_output_takes_no_buffer_that_only_another_reads(backend, run):
     """Metal's compiler may assume that buffers do not alias, and store before the other's load."""
     kept = mx.ones(1 << 14)

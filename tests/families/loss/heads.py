@@ -107,6 +107,10 @@ HEADS = {
 }
 
 
+#: Over the chunks, for a value and its gradient.
+PASSES = 1 if ax.info()["shortcuts"] else 2
+
+
 def assert_close(found, expected, share=2e-5):
     """Within a share of the largest element."""
     assert (found.shape, found.dtype) == (expected.shape, expected.dtype)

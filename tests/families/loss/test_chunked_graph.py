@@ -26,6 +26,7 @@ def arguments():
     ("objective", "trained", "products"),
     [(mx.mean, 0, 2), (mx.mean, (0, 1), 3), (mx.std, 0, 2), (mx.std, (0, 1), 4)],
 )
+@pytest.mark.shortcuts
 def test_only_a_trained_head_with_a_late_cotangent_is_computed_twice(
     objective, trained, products, smoothing
 ):
@@ -59,6 +60,7 @@ def test_very_many_chunks(transform):
     ("rows", "trained", "chunks"),
     [(64, 0, 0), (65, 0, 2), (640, 0, 10), (256, (0, 1), 1), (640, (0, 1), 5)],
 )
+@pytest.mark.shortcuts
 def test_automatic_chunks_are_no_smaller_than_the_sums(set_limits, rows, trained, chunks):
     """A chunk of 64 rows, and a weight as large as 128."""
     set_limits(chunk_bytes=64 * 256 * 4, min_chunk_rows=1)

@@ -69,6 +69,7 @@ def test_a_trained_operand_that_all_rows_share(backend, head):
     assert extra_bytes(step, 32) < 8 * CHUNK_BYTES
 
 
+@pytest.mark.shortcuts
 def test_an_evaluation_inside_a_transform_keeps_no_chunk(backend):
     assert extra_bytes(mx.value_and_grad(evaluated_inside), 32) < 8 * CHUNK_BYTES
 

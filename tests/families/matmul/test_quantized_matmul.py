@@ -9,7 +9,7 @@ import pytest
 
 import mlx_axpby as ax
 from arrays import FLOATS, assert_identical, assert_ulps, name_of, to_numpy
-from families.loss.heads import primitives
+from families.loss.heads import PASSES, primitives
 from families.matmul.formats import AFFINE, FORMATS, Format
 from families.matmul.products import assert_product, draw
 from memory import peak_bytes_of
@@ -200,7 +200,7 @@ def test_a_chunked_loss_takes_such_a_head(backend, form):
         mx.value_and_grad(lambda x, rows=rows: ax.entropy(head(x), chunked=rows).sum())(x)
         for rows in [False, 4]
     )
-    assert primitives(*chunked)["After"] == 3
+    assert primitives(*chunked)["After"] == 3 * PASSES
     for found, expected in zip(chunked, map(to_numpy, whole), strict=True):
         assert_ulps(found, expected, 64, np.abs(expected).max())
 

@@ -120,6 +120,7 @@ def test_some_leaves_mapped_and_some_broadcast(backend):
 
 
 @pytest.mark.large
+@pytest.mark.shortcuts
 def test_leaves_that_are_needed_no_more_are_overwritten(backend):
     def leaves():
         fresh = [mx.ones(1 << 16) * i for i in range(40)]
