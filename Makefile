@@ -18,7 +18,8 @@ CXX_FILES := $(shell find axpby_ext tests tools -name '*.h' -o -name '*.cpp' -o 
 
 demo: $(VENV)/.examples
 	$(BIN)/python examples/train_digits.py
-	@if $(BIN)/pip show --quiet mlx-lm; then $(BIN)/python examples/tiny_lm.py; \
+	@if $(BIN)/pip show --quiet mlx-lm; then $(BIN)/python examples/tiny_lm.py && \
+	  $(BIN)/python -m mlx_axpby compare --models dense; \
 	  else echo "The language model's demo needs Python 3.11 or later."; fi
 
 test: install

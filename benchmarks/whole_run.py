@@ -5,12 +5,9 @@ loss to its last. "In all" is the whole process, which also imports, loads, plan
 """
 
 import argparse
-import os
-import re
 import subprocess
 import sys
 import tempfile
-import time
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass, field
 from importlib.util import find_spec
@@ -22,6 +19,7 @@ import mlx.core as mx
 import architectures
 import mlx_axpby as ax
 import texts
+from mlx_axpby._commands.timed_run import COMMANDS, Run, timed_run
 from mlx_axpby._info import on_gpu
 
 SMOLLM2 = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -56,43 +54,11 @@ ON_A_CPU = {
 }
 WORKLOADS = ON_A_GPU | ON_A_CPU
 
-WITH_ITS_PEAK = (
-    "import mlx.core as mx, mlx_lm.lora; mlx_lm.lora.main(); "
-    "print(f'a peak memory of {mx.get_peak_memory() / 1e9:.2f} GB')"
-)
-SIDES = {
-    "ours": ["-m", "mlx_axpby", "lora", "--train"],
-    "mlx-lm": ["-c", WITH_ITS_PEAK, "--train"],
-    "peft": [str(Path(__file__).with_name("peft_run.py"))],
-}
-#: A report line: the step, the loss, and at its end the thousands of tokens so far.
-REPORT = re.compile(r"\s*\d+\s+(\d+\.\d+)\s.*\s\d+\.\dk")
-PEAK = re.compile(r"a peak memory of (\S+) GB")
-COLOUR = re.compile(r"\x1b\[[\d;]*m")
+SIDES = COMMANDS | {"peft": [str(Path(__file__).with_name("peft_run.py"))]}
 
 
-@dataclass(frozen=True)
-class Run:
-    seconds: float
-    in_all: float
-    gib: float
-    last_loss: float
-
-    def __str__(self) -> str:
-        return f"{self.seconds:.1f} | {self.in_all:.0f} | {self.gib:.3g} | {self.last_loss}"
-
-
-def run(side: str, flags: list[str]) -> Run:
-    command = [sys.executable, *SIDES[side], "--steps-per-report", "1", *flags]
-    environment, began = os.environ | {"PYTHONUNBUFFERED": "1"}, time.perf_counter()
-    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True, env=environment) as process:
-        lines = [(time.perf_counter(), COLOUR.sub("", line)) for line in process.stdout]
-    if process.returncode:
-        raise subprocess.CalledProcessError(process.returncode, command)
-    reports = [(when, float(found[1])) for when, line in lines if (found := REPORT.match(line))]
-    peaks = [float(found[1]) for _, line in lines if (found := PEAK.search(line))] or [float("nan")]
-    seconds = reports[-1][0] - reports[0][0]
-    return Run(seconds, time.perf_counter() - began, peaks[-1] * 1e9 / 2**30, reports[-1][1])
+def figures(run: Run) -> str:
+    return f"{run.seconds:.1f} | {run.in_all:.0f} | {run.gib:.3g} | {run.last_loss}"
 
 
 def model_for(workload: Workload, side: str, args: argparse.Namespace) -> str:
@@ -125,7 +91,9 @@ def measure(workload: Workload, side: str, args: argparse.Namespace) -> Run:
         "--iters": args.steps or workload.steps,
     }
     masks = ["--mask-prompt"] * ("chats" in workload.data)
-    return run(side, [*(str(word) for pair in flags.items() for word in pair), *masks])
+    return timed_run(
+        [*SIDES[side], *(str(word) for pair in flags.items() for word in pair), *masks]
+    )
 
 
 def parse_arguments(scratch: Path) -> argparse.Namespace:
@@ -154,12 +122,12 @@ def main() -> None:
         for name in args.workloads:
             workload = WORKLOADS[name]
             ours = measure(workload, "ours", args)
-            print(f"| {name} | ours | {ours} | | |", flush=True)
+            print(f"| {name} | ours | {figures(ours)} | | |", flush=True)
             for side in args.baselines:
                 theirs = measure(workload, side, args)
                 gain = f"{theirs.seconds / ours.seconds:.2f}x, {ours.gib / theirs.gib:.2f}x"
                 print(
-                    f"| | {side} | {theirs} | {gain} | {workload.targets.get(side, '')} |",
+                    f"| | {side} | {figures(theirs)} | {gain} | {workload.targets.get(side, '')} |",
                     flush=True,
                 )
 

@@ -1,94 +1,84 @@
-"""Fine-tune a tiny language model with LoRA twice: as mlx-lm does, and with three lines changed.
+"""Teach a tiny language model a ferry timetable with our trainer, and then ask it.
 
 The model starts from random weights, so nothing is downloaded. Needs the `lm` extra.
 """
 
 import argparse
-import itertools
-import random
-import statistics
-import time
-from functools import partial
+import tempfile
 
 import mlx.core as mx
-import mlx.nn as nn
-import mlx.optimizers as optim
+import mlx_lm
 from mlx_lm.models import qwen3
-from mlx_lm.tuner import linear_to_lora_layers
-from mlx_lm.tuner.trainer import default_loss
+from tokenizers import Tokenizer, models, pre_tokenizers
+from transformers import PreTrainedTokenizerFast
 
 import mlx_axpby as ax
 
-#: As in a real model, the vocabulary dwarfs the width.
-MODEL = qwen3.ModelArgs(
-    model_type="qwen3",
-    vocab_size=8192,
-    hidden_size=32,
-    intermediate_size=96,
-    num_hidden_layers=2,
-    num_attention_heads=4,
-    num_key_value_heads=2,
-    head_dim=16,
-    rms_norm_eps=1e-6,
-    rope_theta=1e4,
-    max_position_embeddings=1024,
-    tie_word_embeddings=True,
-)
-LORA = {"rank": 8, "scale": 20.0, "dropout": 0.0}
-RATE = 3e-3
-BATCH = 16
 FERRIES = {"Ash": "six", "Birch": "nine", "Cedar": "noon", "Elm": "four"}
+QUESTIONS = ["When is the ferry to {} ?", "I am going to {} . When do I have to be at the pier ?"]
+ROWS = [
+    {"prompt": question.format(island), "completion": f"The ferry leaves at {hour} ."}
+    for island, hour in FERRIES.items()
+    for question in QUESTIONS
+]
+TEMPLATE = (
+    "{% for message in messages %}{{ message.role }} {{ message.content }} <end> {% endfor %}"
+    "{% if add_generation_prompt %}assistant {% endif %}"
+)
 
 
-def timetable(rows: int, length: int) -> mx.array:
-    """Rows of sentences, with a number for each word."""
-    islands = random.Random(0).choices(list(FERRIES), k=rows * length)
-    text = (f"The ferry to {island} leaves at {FERRIES[island]} .".split() for island in islands)
-    words = itertools.islice(itertools.chain.from_iterable(text), rows * length)
-    numbers: dict[str, int] = {}
-    return mx.array([numbers.setdefault(word, len(numbers)) for word in words]).reshape(rows, -1)
+def make_tokenizer() -> PreTrainedTokenizerFast:
+    """It has a token for each word."""
+    texts = ["<end> user assistant", *(text for row in ROWS for text in row.values())]
+    numbers = {word: i for i, word in enumerate(dict.fromkeys(" ".join(texts).split()))}
+    words = Tokenizer(models.WordLevel(numbers, "<end>"))
+    words.pre_tokenizer = pre_tokenizers.WhitespaceSplit()
+    return PreTrainedTokenizerFast(
+        tokenizer_object=words, eos_token="<end>", chat_template=TEMPLATE
+    )
 
 
-def fine_tune(ours: bool, steps: int, tokens: int) -> None:
+def make_model(vocabulary: int) -> qwen3.Model:
     mx.random.seed(0)
-    model = qwen3.Model(MODEL).freeze()
-    linear_to_lora_layers(model, MODEL.num_hidden_layers, LORA)
-    loss, optimizer = default_loss, optim.AdamW(RATE)
-    if ours:
-        ax.patch(model)
-        loss = ax.lm.loss
-        optimizer = ax.optimizers.AdamW(RATE)
-    optimizer.init(model.trainable_parameters())
-    state = [model.state, optimizer.state]
-
-    @partial(mx.compile, inputs=state, outputs=state)
-    def step(batch: mx.array) -> mx.array:
-        spans = mx.array([[0, tokens + 1]] * BATCH)
-        (value, _), grads = nn.value_and_grad(model, loss)(model, batch, spans)
-        optimizer.update(model, grads)
-        return value
-
-    losses, seconds = [], []
-    mx.reset_peak_memory()
-    for batch in mx.split(timetable(steps * BATCH, tokens + 1), steps):
-        start = time.perf_counter()
-        losses.append(step(batch))
-        mx.eval(losses, state)
-        seconds.append(time.perf_counter() - start)
-    print(
-        f"{'ours' if ours else 'stock':5}  {1e3 * statistics.median(seconds):7.1f} ms a step  "
-        f"{mx.get_peak_memory() / 2**20:6.1f} MiB  loss {losses[0]:.3f} -> {losses[-1]:.3f}"
+    return qwen3.Model(
+        qwen3.ModelArgs(
+            model_type="qwen3",
+            vocab_size=vocabulary,
+            hidden_size=64,
+            intermediate_size=192,
+            num_hidden_layers=2,
+            num_attention_heads=4,
+            num_key_value_heads=2,
+            head_dim=16,
+            rms_norm_eps=1e-6,
+            rope_theta=1e4,
+            max_position_embeddings=1024,
+            tie_word_embeddings=True,
+        )
     )
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--steps", type=int, default=10)
-    parser.add_argument("--tokens", type=int, default=64, help=f"in each of {BATCH} rows")
-    args = parser.parse_args()
-    print(f"LoRA on a tiny language model, {args.steps} steps of {BATCH} x {args.tokens} tokens:")
-    for ours in (False, True):
-        fine_tune(ours, args.steps, args.tokens)
+    parser.add_argument("--steps", type=int, default=100)
+    steps, tokenizer = parser.parse_args().steps, make_tokenizer()
+    with tempfile.TemporaryDirectory() as folder:
+        result = ax.lm.train(
+            model=(make_model(len(tokenizer)), tokenizer),
+            data={"train": ROWS, "valid": ROWS},
+            adapter_path=folder,
+            mask_prompt=True,
+            num_layers=-1,
+            iters=steps,
+            batch_size=8,
+            learning_rate=1e-3,
+            steps_per_report=20,
+        )
+    print()
+    for island in FERRIES:
+        question = QUESTIONS[0].format(island)
+        prompt = tokenizer.encode(f"user {question} <end> assistant")
+        print(question, mlx_lm.generate(result.model, tokenizer, prompt, max_tokens=10).strip())
 
 
 if __name__ == "__main__":

@@ -73,12 +73,9 @@ def test_two_processes_train_as_one_does():
 
 def test_the_tiny_language_model():
     pytest.importorskip("mlx_lm")
-    command = [EXAMPLES / "tiny_lm.py", "--steps", 3, "--tokens", 8]
-    output = python(*command, MLX_DISABLE_COMPILE="1").stdout
-    rows = re.findall(r"ms a step +[\d.]+ MiB  loss ([\d.]+) -> ([\d.]+)", output)
-    stock, ours = np.array(rows, float)
-    assert ours[1] < ours[0]
-    np.testing.assert_allclose(ours, stock, rtol=2e-3)
+    output = python(EXAMPLES / "tiny_lm.py", MLX_DISABLE_COMPILE="1").stdout
+    assert "Trained 100 steps" in output
+    assert re.findall(r"leaves at (\w+)", output) == ["six", "nine", "noon", "four"]
 
 
 @pytest.mark.filterwarnings("ignore")

@@ -17,8 +17,14 @@ body:
     validations:
       required: true
   - type: textarea
+    id: compare
+    attributes:
+      label: Output of `python -m mlx_axpby compare`
+      description: >-
+        It downloads nothing, and prints a table. Run it on mains power, with nothing else at work.
+        On a Mac, a second one with `--unmeasured` tells us which other changes to turn on.
+  - type: textarea
     id: bench
     attributes:
       label: Output of `python -m mlx_axpby bench --dtypes bfloat16 --layouts contiguous`
-      description: Run it on mains power, with nothing else at work.
       render: text

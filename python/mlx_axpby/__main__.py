@@ -5,7 +5,7 @@ import signal
 import sys
 
 from mlx_axpby._built import MLX_VERSION, VERSION
-from mlx_axpby._commands import bench, check
+from mlx_axpby._commands import bench, check, compare
 
 
 def main() -> int:
@@ -23,11 +23,14 @@ def main() -> int:
     for name, command, summary in [
         ("check", check, "run every op on every device against float64"),
         ("bench", bench, "time every op beside MLX's"),
+        ("compare", compare, "fine-tune small models with mlx-lm's command and with ours"),
     ]:
-        command.add_arguments(commands.add_parser(name, parents=[shared], help=summary))
+        own = commands.add_parser(name, parents=[shared], help=summary)
+        own.set_defaults(run=command.run)
+        command.add_arguments(own)
     commands.add_parser("lora", help="fine-tune a language model")
     args = parser.parse_args()
-    return check.run(args) if args.command == "check" else bench.run(args)
+    return int(args.run(args))
 
 
 if __name__ == "__main__":

@@ -80,15 +80,13 @@ blas::Matrix<T> Dense::read(const Offsets& offsets, Range rows, Range columns,
 
 template <class T>
 void Dense::copy(const Offsets& offsets, Range rows, Range columns, T* to, int64_t pitch) const {
-  int64_t done = 0;  // columns
   if (widen_rows_ != nullptr && column_stride_ == 1) {
-    widen_rows_(at(offsets, rows.start, columns.start), row_stride_, reinterpret_cast<float*>(to),
-                pitch, rows.count, columns.count / kPack);
-    done = columns.count / kPack * kPack;
+    return widen_rows_(at(offsets, rows.start, columns.start), row_stride_,
+                       reinterpret_cast<float*>(to), pitch, rows.count, columns.count);
   }
   Block scratch;
   for (int64_t r = 0; r < rows.count; ++r) {
-    for (int64_t c = done; c < columns.count; c += kBlock) {
+    for (int64_t c = 0; c < columns.count; c += kBlock) {
       const int64_t n = std::min(kBlock, columns.count - c);
       const std::byte* first = at(offsets, rows.start + r, columns.start + c);
       convert_line(widen_, gather(first, column_stride_, item_size_, n, scratch), item_size_,

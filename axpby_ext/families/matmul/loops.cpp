@@ -65,15 +65,22 @@ constexpr int64_t kRowsAhead = 8;
 
 template <class Half>
 static void widen(const std::byte* source, int64_t stride, float* to, int64_t pitch, int64_t rows,
-                  int64_t packs) {
+                  int64_t columns) {
+  const int64_t whole = columns - columns % kPack;
   for (int64_t r = 0; r < rows; ++r) {
     const Half* from = reinterpret_cast<const Half*>(source) + r * stride;
     const Half* ahead = r + kRowsAhead < rows ? from + kRowsAhead * stride : from;
-    for (int64_t c = 0; c < packs * kPack; c += kPack) {
+    for (int64_t c = 0; c < whole; c += kPack) {
       __builtin_prefetch(ahead + c, 0, 2);
       AX_UNROLL
       for (int i = 0; i < kPack; i += kLanes)
         store(to + r * pitch + c + i, load_floats(from + c + i));
+    }
+    // An adapter's rows are shorter than a pack.
+    for (int64_t c = whole; c < columns; ++c) {
+      const uint32_t bits = from[c].bits;
+      to[r * pitch + c] =
+          std::is_same_v<Half, Float16> ? math::widen_float16(bits) : math::widen_bfloat16(bits);
     }
   }
 }

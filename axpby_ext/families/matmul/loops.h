@@ -12,9 +12,9 @@ namespace ax::cpu {
 using Dequantizer = void (*)(const std::byte* codes, const float* scales, const float* biases,
                              float* to, int64_t packs);
 
-// For `rows` rows of `packs` packs of a half type. Strides and pitches are in elements.
+// For `rows` rows of a half type. Strides and pitches are in elements.
 using Widener = void (*)(const std::byte* from, int64_t stride, float* to, int64_t pitch,
-                         int64_t rows, int64_t packs);
+                         int64_t rows, int64_t columns);
 
 struct MatmulLoops {
   Dequantizer (*dequantizer)(QuantizationMode mode, int bits);

@@ -1,4 +1,4 @@
-"""What `check` and `bench` share: the choice of ops, the machine's description, and progress."""
+"""What the commands share: the choice of ops, the machine's description, and progress."""
 
 import argparse
 import platform

@@ -14,6 +14,7 @@ from mlx_axpby.lm._data.dataset import Dataset
 from mlx_axpby.lm._display import Display, duration, plot
 from mlx_axpby.lm._errors import Interrupted, TrainingError
 from mlx_axpby.lm._folder import Folder
+from mlx_axpby.lm._memory import in_gb
 from mlx_axpby.lm._model import named_arrays
 from mlx_axpby.lm._ranks import Ranks
 from mlx_axpby.lm._settings import Settings
@@ -277,7 +278,7 @@ class Training:
         say(
             f"Trained {progress.step:,} steps in {duration(seconds)}, at "
             f"{progress.tokens / seconds:,.0f} tokens a second and a peak memory of "
-            f"{self.stepper.peak_memory() / 1e9:.2f} GB; "
+            f"{in_gb(self.stepper.peak_memory())}; "
             f"skipped {self.optimizer.skipped.item()} steps."
         )
         if not self.folder:
