@@ -6,6 +6,9 @@ import numpy as np
 
 import subnormals
 
+#: Its transforms copy their arguments on the default stream.
+TRANSFORMS_COPY = mx.__version__ == "0.32.4"
+
 HALVES = (mx.float16, mx.bfloat16)
 FLOATS = (mx.float32, *HALVES)
 SIGNED = (mx.int8, mx.int16, mx.int32, mx.int64)

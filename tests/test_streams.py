@@ -8,6 +8,7 @@ import pytest
 from mlx.utils import tree_flatten
 
 import mlx_axpby as ax
+from arrays import TRANSFORMS_COPY
 from mlx_axpby import _ext
 
 INDICES = mx.array([[0], [2]])
@@ -77,7 +78,7 @@ def test_nothing_runs_on_the_default_stream(name, foreign_stream):
     values = outputs(name, x, own)
     with mx.stream(foreign_stream):
         results = outputs(name, x, own)
-        if values[0].dtype == x.dtype:
+        if values[0].dtype == x.dtype and not TRANSFORMS_COPY:
             results += mx.vjp(lambda a: outputs(name, a, own), [x], values)[1]
             results += mx.jvp(lambda a: outputs(name, a, own), [x], [x])[1]
     mx.eval(results)

@@ -54,6 +54,10 @@ void bind_graph(nb::module_& m) {
       nb::sig(
           "def _after(arrays: list[array], earlier: list[array], waits: bool, /) -> list[array]"));
   m.def(
+      "_with_tied_gradients",
+      [](const Arrays& arrays) { return with_tied_gradients(arrays, mx::to_stream({})); },
+      nb::sig("def _with_tied_gradients(arrays: list[array], /) -> list[array]"));
+  m.def(
       "_with_label",
       [](const mx::array& a, int64_t label) { return with_label(a, label, mx::to_stream({})); },
       nb::sig("def _with_label(a: array, label: int, /) -> array"));

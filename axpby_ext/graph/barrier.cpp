@@ -11,7 +11,7 @@ namespace {
 constexpr size_t kBreadth = 20;
 
 // Its outputs are `count` of its inputs, from `first` on.
-class After final : public Primitive {
+class After : public Primitive {
  public:
   After(mx::Stream stream, const char* name, size_t first, size_t count,
         Earlier earlier = Earlier::held, Wait wait = Wait::nothing)
@@ -31,7 +31,7 @@ class After final : public Primitive {
     return shapes;
   }
 
- private:
+ protected:
   [[nodiscard]] mx::Dtype output_dtype(const Arrays& inputs, size_t output) const override {
     return inputs[first_ + output].dtype();
   }
@@ -66,6 +66,7 @@ class After final : public Primitive {
     return apply(std::move(inputs));
   }
 
+ private:
   const char* name_;
   size_t first_;
   size_t count_;
@@ -73,7 +74,25 @@ class After final : public Primitive {
   Wait wait_;
 };
 
+// MLX asks only for the gradients that are wanted, so no other is computed for it.
+class TiesGradients final : public After {
+ public:
+  TiesGradients(mx::Stream stream, size_t count) : After(stream, "TiesGradients", 0, count) {}
+
+ private:
+  Arrays gradients(const Arrays& primals, const Cotangents& cotangents,
+                   const std::vector<int>& argnums, const Arrays& outputs) override {
+    const Arrays found = After::gradients(primals, cotangents, argnums, outputs);
+    return mx::depends(found, found);
+  }
+};
+
 }  // namespace
+
+Arrays with_tied_gradients(const Arrays& arrays, mx::Stream stream) {
+  if (arrays.empty()) return {};
+  return std::make_shared<TiesGradients>(stream, arrays.size())->apply(arrays);
+}
 
 Arrays after(const Arrays& arrays, const Arrays& earlier, Earlier kind, Wait wait,
              mx::Stream stream) {

@@ -17,6 +17,10 @@ enum class Earlier { held, donatable };
 Arrays after(const Arrays& arrays, const Arrays& earlier, Earlier kind, Wait wait,
              mx::Stream stream);
 
+// The same float arrays, whose gradients are all made before any is used. MLX would leave those of
+// parameters to the end, and hold what they are made from until then.
+Arrays with_tied_gradients(const Arrays& arrays, mx::Stream stream);
+
 // The results of a chain of chunks. Evaluating one evaluates all, so each chunk's have a later
 // reader. The chunks of two such chains are not interleaved.
 Arrays finish_together(const Arrays& results, mx::Stream stream);

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import mlx_axpby as ax
-from arrays import FLOATS, name_of, to_numpy
+from arrays import FLOATS, TRANSFORMS_COPY, name_of, to_numpy
 from attention.reference import assert_exact, both_passes, exact, make
 
 CAUSAL = {"mask": "causal"}
@@ -147,6 +147,7 @@ def test_inputs_promote_and_may_be_empty():
     assert not ax.scaled_dot_product_attention(q, k[:, :, :0], k[:, :, :0], scale=1).any()
 
 
+@pytest.mark.skipif(TRANSFORMS_COPY, reason="this MLX uses the default stream itself")
 def test_both_passes_are_on_the_given_stream(small_blocks, foreign_stream):
     (arrays, options), own = make(40, **CASES["all"]), mx.default_stream(mx.cpu)
     with pytest.raises(RuntimeError, match="There is no Stream"):

@@ -1,5 +1,7 @@
 """The table of ways holds for the installed MLX, and the work is linear in the length."""
 
+from itertools import product
+
 import mlx.core as mx
 import pytest
 
@@ -8,7 +10,7 @@ from attention.reference import assert_exact, both_passes, make
 from families.loss.heads import primitives
 from memory import peak_bytes_of
 from mlx_axpby import _ext
-from mlx_axpby._attention import tiling, ways
+from mlx_axpby._attention import fused, tiling, ways
 
 FUSED = "ScaledDotProductAttentionVJP"
 USUAL = {"queries": 128, "dtype": mx.bfloat16, "sizes": (64, 64), "rows": 1, "mask": "causal"}
@@ -26,10 +28,10 @@ CASES = {
     "wide heads": ({"sizes": (192, 128)}, False, True),
     "wider heads": ({"sizes": (264, 8)}, False, False),
     "float32": ({"dtype": mx.float32}, False, True),
-    "window": ({"window_size": 40, "queries": 200}, True, False),
+    "window": ({"window_size": 40, "queries": 200}, ways.HAS_WINDOW, False),
     "two-sided window": ({"window_size": 40, "mask": None}, False, False),
     "sinks": ({"sinks": True, "queries": 100}, True, False),
-    "sinks and window": ({"sinks": True, "window_size": 40}, True, False),
+    "sinks and window": ({"sinks": True, "window_size": 40}, ways.HAS_WINDOW, False),
     "bool mask": ({"mask": ("bool", "B1LS"), "queries": 100, "rows": 2}, True, False),
     "bool keys": ({"mask": ("bool", "B11S"), "queries": 100, "rows": 2}, True, False),
     "added mask": ({"mask": ("added", "HLS"), "queries": 50, "keys": 100}, True, False),
@@ -52,7 +54,7 @@ def test_the_table_holds_on_this_device(backend, name):
 
 
 @pytest.mark.parametrize(
-    "name", ["usual", "no mask, any length", "wide heads", "float32", "window"]
+    "name", ["usual", "no mask, any length", "wide heads", "float32", *["window"] * ways.HAS_WINDOW]
 )
 def test_mlx_has_no_fused_backward_pass_where_we_take_blocks(backend, name):
     arrays, options = make(**USUAL | CASES[name][0])
@@ -60,7 +62,7 @@ def test_mlx_has_no_fused_backward_pass_where_we_take_blocks(backend, name):
     assert FUSED not in graph or is_fused(name, ways.backend_of(mx.default_device()))
 
 
-def has_backward_kernel(gpu, q, k, v, *, mask, window_size, sinks=None, **others):
+def has_backward_kernel(gpu, q, k, v, *, mask, window_size=-1, sinks=None, **others):
     """From the messages and the names of the kernels in MLX's builds."""
     sizes = q.shape[3], v.shape[3]
     if gpu == "cuda":
@@ -88,7 +90,9 @@ def test_a_gpu_is_asked_only_for_what_it_has(decide_as, monkeypatch, uncompiled,
 def test_every_rule_has_a_case(decide_as, monkeypatch):
     met, rule_for = set(), ways.rule_for
     monkeypatch.setattr(ways, "rule_for", lambda *a: met.add((a[1], rule := rule_for(*a))) or rule)
-    for backend in ways.RULES:
+    monkeypatch.setattr(fused, "attend", lambda call, backend: call.q)
+    for backend, has_window in product(ways.RULES, [False, True]):
+        monkeypatch.setattr(ways, "HAS_WINDOW", has_window)
         decide_as(backend)
         for changes, *_ in CASES.values():
             arrays, options = make(**USUAL | changes)

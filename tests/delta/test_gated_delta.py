@@ -152,7 +152,7 @@ def test_other_transforms_are_right_or_refused(small_segments, uncompiled):
 
     want = curvature(loop)
     assert mx.linalg.norm(curvature(ax.gated_delta_update) - want) < 1e-4 * mx.linalg.norm(want)
-    with pytest.raises(ValueError, match="has no jvp"):
+    with pytest.raises((ValueError, RuntimeError), match=r"has no jvp|JVP is not implemented"):
         mx.jvp(lambda k: ax.gated_delta_update(k=k, **arrays)[0], [k], [k])
     mapped = mx.vmap(lambda k: ax.gated_delta_update(k=k, **arrays)[0])(mx.stack([k, -k]))
     np.testing.assert_allclose(mapped[1], loop(k=-k, **arrays)[0], atol=1e-4)

@@ -1,6 +1,8 @@
 // The losses on the CPU.
 #include "families/loss/cpu.h"
 
+#include <cstring>
+
 #include "families/loss/cpu_panels.h"
 #include "families/loss/cpu_picks.h"
 #include "math/jensen_shannon.h"

@@ -50,7 +50,9 @@ def attend(call: Call, backend: str) -> mx.array:
     v = padded(padded(call.v, 3, of_values), 2, keys)
 
     mask, sees_any = ("causal" if scoring.causal else None), None
-    options: dict[str, Any] = {"mask": mask, "window_size": scoring.window or -1}
+    options: dict[str, Any] = {"mask": mask}
+    if scoring.window is not None:
+        options["window_size"] = scoring.window
     if call.mask is not None:
         options["mask"], sees_any = _with_a_key_for_each_query(call, queries, keys)
     if call.sinks is not None:

@@ -12,6 +12,7 @@ from mlx_axpby._attention.call import Call
 CUDNN_TILE = 128
 #: The sizes of heads that have a fused kernel. Others are padded with zeros.
 HEAD_SIZES = {"cuda": tuple(range(8, 129, 8)), "metal": (64, 72, 80, 96, 128, 192, 256)}
+HAS_WINDOW = "window_size" in str(mx.fast.scaled_dot_product_attention.__doc__)
 
 
 class Rule(NamedTuple):
@@ -43,6 +44,9 @@ RULES: dict[str, tuple[Rule, ...]] = {
         _blocks(
             "padding would move a window that is not causal",
             lambda c: c.scoring.window is not None and not c.scoring.causal,
+        ),
+        _blocks(
+            "MLX 0.32.4 has no window", lambda c: c.scoring.window is not None and not HAS_WINDOW
         ),
         _blocks(
             "only a mask could hide padded keys",

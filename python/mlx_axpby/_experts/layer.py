@@ -13,6 +13,7 @@ from typing import Any
 import mlx.core as mx
 
 from mlx_axpby import _ext
+from mlx_axpby._checkpointing import checkpointed
 from mlx_axpby._experts.routing import Format, Routing
 from mlx_axpby._fuse import fuse
 from mlx_axpby._lora import factors
@@ -104,8 +105,8 @@ class Experts:
             scaled = _multiply(hidden, gains).astype(hidden.dtype)
             return routing.collect(self._project(last.using(floats), scaled))
 
-        y: mx.array = mx.checkpoint(mix)(
-            self.hidden, routing.sort(weights.reshape(-1, 1)), last.floats()
+        y: mx.array = checkpointed(
+            mix, self.hidden, routing.sort(weights.reshape(-1, 1)), last.floats()
         )
         if "bias" not in last.arrays:
             return y
@@ -129,4 +130,4 @@ def _project_tokens(routing: Routing, projections: Sequence[Projection], x: mx.a
         return results
 
     dropped = [None if each.dropout is None else each.dropout(x) for each in projections]
-    return mx.checkpoint(project)(x, dropped, [each.floats() for each in projections])
+    return checkpointed(project, x, dropped, [each.floats() for each in projections])

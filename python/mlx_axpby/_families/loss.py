@@ -1,3 +1,4 @@
+import math
 from collections import defaultdict
 from dataclasses import replace
 from typing import Any
@@ -27,9 +28,17 @@ def _targets(shape: Shape, dtype: mx.Dtype, key: mx.array) -> mx.array:
     return mx.random.randint(0, shape[-1], shape[:-1], key=key)
 
 
+def _exp(x: mx.array) -> mx.array:
+    """In float64, that of MLX 0.32.4 has only float32's accuracy, and so has its logsumexp."""
+    return mx.power(mx.array(math.e, x.dtype), x) if x.dtype == mx.float64 else mx.exp(x)
+
+
 def _log_softmax(logits: mx.array) -> mx.array:
     wide = logits.astype(mx.result_type(logits, mx.float32))
-    return wide - mx.logsumexp(wide, -1, keepdims=True)
+    if wide.dtype != mx.float64:
+        return wide - mx.logsumexp(wide, -1, keepdims=True)
+    shifted = wide - mx.stop_gradient(wide.max(-1, keepdims=True))
+    return shifted - mx.log(_exp(shifted).sum(-1, keepdims=True))
 
 
 def _logprobs(logits: mx.array, targets: mx.array) -> mx.array:
@@ -40,17 +49,17 @@ def _logprobs(logits: mx.array, targets: mx.array) -> mx.array:
 
 def _entropy(logits: mx.array) -> mx.array:
     log_p = _log_softmax(logits)
-    return -(mx.exp(log_p) * log_p).sum(-1)
+    return -(_exp(log_p) * log_p).sum(-1)
 
 
 def _kl_div(logits: mx.array, target: mx.array) -> mx.array:
     log_q = _log_softmax(target)
-    return (mx.exp(log_q) * (log_q - _log_softmax(logits))).sum(-1)
+    return (_exp(log_q) * (log_q - _log_softmax(logits))).sum(-1)
 
 
 def _js_div(logits: mx.array, target: mx.array, beta: float) -> mx.array:
     log_p, log_q = _log_softmax(logits), _log_softmax(target)
-    p, q = mx.exp(log_p), mx.exp(log_q)
+    p, q = _exp(log_p), _exp(log_q)
     log_m = mx.log(beta * q + (1 - beta) * p)
     return (beta * q * (log_q - log_m) + (1 - beta) * p * (log_p - log_m)).sum(-1)
 

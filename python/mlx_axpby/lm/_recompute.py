@@ -9,6 +9,7 @@ from typing import Any
 import mlx.core as mx
 from mlx.nn.layers.base import Module
 
+from mlx_axpby._checkpointing import checkpointed
 from mlx_axpby._ext import _assign_array, _label_of
 from mlx_axpby._patch.classes import set_classes
 
@@ -48,6 +49,6 @@ def _checkpointed(cls: Any) -> type:
 
         key = mx.stop_gradient(random_state[0])
         values = [None if name in masks else value for name, value in given.items()]
-        return mx.checkpoint(of_inputs)(layer.trainable_parameters(), key, values)
+        return checkpointed(of_inputs, layer.trainable_parameters(), key, values)
 
     return type(cls.__name__, (cls,), {"__call__": call})
