@@ -24,7 +24,6 @@ PyObject* bind_method(PyObject* self, PyObject* layer, PyObject* /*type*/) {
   // Ours stands in for `theirs` alone, and not for what has been put in its place since.
   nb::object chosen = runs_stock_methods || !current.is(method.theirs) ? current : method.ours;
   if (layer == nullptr || layer == Py_None) return chosen.release().ptr();
-  if (PyFunction_Check(chosen.ptr())) return PyMethod_New(chosen.ptr(), layer);
   const descrgetfunc get = Py_TYPE(chosen.ptr())->tp_descr_get;
   return get != nullptr ? get(chosen.ptr(), layer, nullptr) : chosen.release().ptr();
 }

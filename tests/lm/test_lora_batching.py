@@ -32,7 +32,7 @@ DYNAMIC = {"rope_scaling": {"type": "dynamic", "factor": 4.0}, "max_position_emb
         ("llama", {}, "joined"),
         ("gemma2", {}, "joined"),
         ("gemma3_text", {}, "joined"),
-        ("gemma3n", {}, "Rows are"),
+        ("gemma3n", {}, ""),
         ("gpt_oss", {}, "joined"),
         ("gpt2", {}, "padded, since it depends on the position"),
         ("ministral3", {}, "padded, since it depends on the position"),
@@ -40,13 +40,19 @@ DYNAMIC = {"rope_scaling": {"type": "dynamic", "factor": 4.0}, "max_position_emb
         ("lfm2", {}, "joined"),
         ("qwen3_5", {}, "joined"),
         ("mamba2", {}, "padded, since a layer mixes positions"),
-        ("internlm2", DYNAMIC, "one at a time, since it computes something from the length"),
+        ("internlm2", DYNAMIC, "taken one at a time, since it computes something from the length"),
     ],
 )
 def test_an_update_is_that_of_one_unpadded_row_at_a_time(uncompiled, name, changes, said):
     way, faults = updates.compare(name, **changes)
-    assert said in way
+    assert way.startswith(f"Rows are {said}")
     assert faults == []
+
+
+@pytest.mark.parametrize("name", ["afm7", "mixtral"])
+def test_the_same_with_checkpoints(uncompiled, name):
+    """A layer of afm7 hands its keys to later ones through a cache."""
+    assert updates.compare(name, grad_checkpoint=True)[1] == []
 
 
 @pytest.mark.parametrize("gpu", ["cuda", "metal"])

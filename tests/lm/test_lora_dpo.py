@@ -1,5 +1,6 @@
 """`--objective dpo`, against two plain models that take one unpadded row at a time."""
 
+import gc
 import math
 from pathlib import Path
 
@@ -151,6 +152,8 @@ def test_it_needs_the_memory_of_sft_on_the_same_tokens(run):
     write_rows("sides", train=sides)
     peaks = []
     for flags in [f"{DPO} --data long", "--train --data sides --mask-prompt --batch-size 4"]:
+        gc.collect()
+        mx.synchronize()
         before = mx.get_active_memory()
         run(f"{flags} --iters 2 --num-layers 2")
         peaks.append(metrics("peak_memory")[2] - before)

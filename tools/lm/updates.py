@@ -73,7 +73,7 @@ def loss_of_one_row(stepper: Stepper, data: Dataset, number: int) -> float:
     return float(stepper.gradient(batch, stepper.saving)[0][0])
 
 
-def compare(name: str, **changes: Any) -> Outcome:
+def compare(name: str, grad_checkpoint: bool = False, **changes: Any) -> Outcome:
     data = dataset(0)
     try:
         model = models.add_adapters(models.build(name, **changes), keys=LORA_KEYS.get(name)).train()
@@ -89,7 +89,9 @@ def compare(name: str, **changes: Any) -> Outcome:
         Stepper(model, _loss.next_token, Guarded(optim.SGD(1), None), Ranks(), True),
         [],
     )
-    settings = _settings.from_keywords({"batch_size": len(ROWS)})
+    settings = _settings.from_keywords(
+        {"batch_size": len(ROWS), "grad_checkpoint": grad_checkpoint}
+    )
     with planned(stepper, {"train": data}, settings, 1 << 30, Progress(), lines.append):
         among = [loss_of_one_row(stepper, dataset(seed, but=2), 2) for seed in (0, 1)]
         totals = stepper.train(data, list(range(len(ROWS))), 0, updates=True)
@@ -110,11 +112,13 @@ def compare(name: str, **changes: Any) -> Outcome:
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", metavar="NAME", help="the default is all")
+    parser.add_argument("--grad-checkpoint", action="store_true")
+    args = parser.parse_args()
     mx.disable_compile()  # MLX's compiler for the CPU would take most of the time
     counts: Counter[str] = Counter()
-    for name in parser.parse_args().names or sweep.model_files():
+    for name in args.names or sweep.model_files():
         try:
-            way, faults = compare(name)
+            way, faults = compare(name, args.grad_checkpoint)
         except sweep.StockError as failure:
             print(f"{name}: does not run unpatched: {failure}", flush=True)
             counts["do not run unpatched"] += 1

@@ -8,10 +8,13 @@ from typing import Any
 
 import mlx.core as mx
 from mlx.nn.layers.base import Module
+from mlx.utils import tree_flatten
 
 from mlx_axpby._checkpointing import checkpointed
 from mlx_axpby._ext import _assign_array, _label_of
 from mlx_axpby._patch.classes import set_classes
+
+PLAIN = (mx.array, str, int, float, type(None))
 
 
 @contextmanager
@@ -32,6 +35,9 @@ def _checkpointed(cls: Any) -> type:
         is_first_pass = True
         # As an argument of the checkpoint, an [L, L] mask would be computed, though never read.
         given: dict[Any, Any] = dict(enumerate(args)) | keywords
+        if not all(isinstance(leaf, PLAIN) for _, leaf in tree_flatten([args, keywords])):
+            # Arrays may leave through such an object, as afm7's keys do, and would get no gradient.
+            return cls.__call__(layer, *args, **keywords)
         masks = {k: a for k, a in given.items() if isinstance(a, mx.array) and _label_of(a)}
 
         def of_inputs(parameters: Any, key: mx.array, values: list[Any]) -> Any:

@@ -5,7 +5,10 @@ weak effect, and some begin only at a position or a length that would be costly 
 graph is read too, at the greatest length, which evaluates nothing.
 """
 
+from collections import defaultdict
+from collections.abc import Iterator
 from dataclasses import dataclass, field
+from itertools import count
 from typing import Any
 
 import mlx.core as mx
@@ -94,7 +97,7 @@ def _trace(model: Module, length: int) -> Trace:
     mx.eval(model.state)  # Gemma 3n changes its own at each call
     tokens = mx.array(np.zeros((1, length), np.int32))
     with mixing_by(_Unmixed()):
-        found = Trace(length, _ext._graph_of(-tokens)[0][1], _ext._graph_of(model(tokens)))
+        found = Trace(length, _ext._graph_of(-tokens)[0][1], _graph_of(model(tokens)))
     for a, key, name, _ in found.nodes:
         found.ops.add(name)
         if not name:
@@ -102,6 +105,15 @@ def _trace(model: Module, length: int) -> Trace:
         if name in WITH_SETTINGS and not any(_ext._same_op(a, b) for b in found.settings):
             found.settings.append(a)
     return found
+
+
+def _graph_of(logits: mx.array) -> list[tuple[mx.array, int, str, list[int]]]:
+    """A checkpoint passes all its arguments through one node, of which each output is one input."""
+    nodes, places = _ext._graph_of(logits), defaultdict[tuple[int, ...], Iterator[int]](count)
+    for i, (a, key, name, inputs) in enumerate(nodes):
+        if name == "TiesGradients":
+            nodes[i] = a, key, "Copy", [inputs[next(places[tuple(inputs)]) % len(inputs)]]
+    return nodes
 
 
 def _has_axis_of(a: mx.array, length: int) -> bool:
