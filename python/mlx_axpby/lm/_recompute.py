@@ -33,11 +33,12 @@ def _checkpointed(cls: Any) -> type:
     def call(layer: Module, *args: Any, **keywords: Any) -> Any:
         random_state: Any = mx.random.state
         is_first_pass = True
-        # As an argument of the checkpoint, an [L, L] mask would be computed, though never read.
         given: dict[Any, Any] = dict(enumerate(args)) | keywords
-        if not all(isinstance(leaf, PLAIN) for _, leaf in tree_flatten([args, keywords])):
+        leaves: Any = tree_flatten(given)
+        if not all(isinstance(leaf, PLAIN) for _, leaf in leaves):
             # Arrays may leave through such an object, as afm7's keys do, and would get no gradient.
             return cls.__call__(layer, *args, **keywords)
+        # As an argument of the checkpoint, an [L, L] mask would be computed, though never read.
         masks = {k: a for k, a in given.items() if isinstance(a, mx.array) and _label_of(a)}
 
         def of_inputs(parameters: Any, key: mx.array, values: list[Any]) -> Any:
