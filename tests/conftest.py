@@ -1,6 +1,7 @@
 """Every test that takes `backend` runs once on each back end."""
 
 import os
+import signal
 from concurrent.futures import ThreadPoolExecutor
 
 import mlx.core as mx
@@ -43,6 +44,7 @@ def chosen_backends(config):
 
 
 def pytest_configure(config):
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores it
     if config.getoption("sanitize"):
         mx.set_cache_limit(0)  # a reused buffer may be longer than its array
 
