@@ -310,13 +310,13 @@ def test_a_loss_that_disagrees_on_the_device_is_left(run, monkeypatch):
 
 #: The changes that need each family's kernels. The table of embeddings is never trained.
 LEFT_OUT = {
-    "map": {"attention", "mlp", "loss", "optimizer", "linear"},
+    "map": {"attention", "mlp", "loss", "optimizer"},
     "reduce": {"attention", "norm", "loss", "optimizer", "linear"},
     "gather": set(),
     "loss": {"loss"},
     "tree": {"optimizer"},
     "layer": {"norm", "rope"},
-    "matmul": {"linear"},
+    "matmul": {"linear", "lora"},
 }
 
 
