@@ -11,6 +11,7 @@
 #include <utility>
 
 #include "core/internals/cpu_backend.h"
+#include "mlx/memory.h"
 #include "runtime/fault.h"
 
 NS::String* MTL::Device::name() {
@@ -49,6 +50,8 @@ constexpr std::chrono::microseconds kPause{50};
 void wait_until_asleep(pid_t thread, Clock::time_point deadline) {
   const std::string path = text("/proc/self/task/", thread, "/stat");
   for (std::string line; Clock::now() < deadline; std::this_thread::sleep_for(kPause)) {
+    // Over its memory limit, MLX waits for the device without sleeping.
+    if (mlx::core::get_active_memory() > mlx::core::get_memory_limit()) return;
     std::getline(std::ifstream(path), line);
     if (line.find(") R ") == std::string::npos) return;
     line.clear();
