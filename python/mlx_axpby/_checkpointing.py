@@ -4,7 +4,8 @@ For that, the second forward pass waits for the cotangents, and all the gradient
 That of MLX 0.32.4 does neither.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable
+from itertools import repeat
 from typing import Any
 
 import mlx.core as mx
@@ -15,12 +16,12 @@ from mlx_axpby import _ext
 
 def checkpointed(function: Callable[..., Any], *arguments: Any) -> Any:
     """Calls it. The arguments and the result are trees, which may hold more than arrays."""
-    shell, result = _with_arrays(arguments, [_HOLE] * len(_arrays_of(arguments))), None
+    shell, result = _with_arrays(arguments, repeat(_HOLE)), None
 
     def flat(*arrays: mx.array) -> list[mx.array]:
         nonlocal result
         found = function(*_with_arrays(shell, arrays))
-        result = _with_arrays(found, [_HOLE] * len(_arrays_of(found)))
+        result = _with_arrays(found, repeat(_HOLE))
         return _arrays_of(found)
 
     def gradients(primals: Any, cotangents: list[mx.array], outputs: Any) -> list[mx.array]:
@@ -45,6 +46,6 @@ def _arrays_of(tree: Any) -> list[mx.array]:
     return [leaf for _, leaf in named if isinstance(leaf, mx.array)]
 
 
-def _with_arrays(tree: Any, arrays: Sequence[object]) -> Any:
+def _with_arrays(tree: Any, arrays: Iterable[object]) -> Any:
     left = iter(arrays)
     return tree_map(lambda a: next(left) if a is _HOLE or isinstance(a, mx.array) else a, tree)

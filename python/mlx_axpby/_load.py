@@ -5,7 +5,6 @@ import os
 import shlex
 import sys
 import warnings
-from importlib import metadata
 
 from mlx_axpby._built import MLX_VERSION
 from mlx_axpby._releases import OLDEST, TESTED
@@ -22,6 +21,8 @@ def _install_mlx() -> str:
 
 def _rebuild(release: str) -> str:
     """From the folder, repository or sdist that pip has noted, if it has."""
+    from importlib import metadata  # it is slow to import, and only a failure needs it
+
     noted = (each.read_text("direct_url.json") for each in metadata.distributions(name="mlx-axpby"))
     origin = json.loads(next(filter(None, noted), "{}"))
     url, where = origin.get("url", ".whl"), ""

@@ -99,13 +99,13 @@ def gather_qmm(
                 raise ValueError(f"[{op}] {name} must have at least two axes, got {a.shape}.")
         _, *tables = arrays.values()
         call = _Call(op, left, tables[0].shape[:-2], lhs_indices, rhs_indices)
-        form = transpose, group_size, bits, mode
+        stacks, form = [*map(_stack, tables)], (transpose, group_size, bits, mode)
         gains = None if global_scale is None else _gains(global_scale, mode, call.count)
 
         def multiply(routing: Routing, rows: mx.array) -> mx.array:
             if gains is None:
-                return routing.quantized_matmul(rows, list(map(_stack, tables)), form)
-            wide = routing.quantized_matmul(rows.astype(mx.float32), [*map(_stack, tables)], form)
+                return routing.quantized_matmul(rows, stacks, form)
+            wide = routing.quantized_matmul(rows.astype(mx.float32), stacks, form)
             return (wide * gains[routing.experts, None]).astype(rows.dtype)
 
         # This one is never evaluated. It checks the rest, and gives the width and the type.

@@ -21,6 +21,7 @@ from mlx_axpby._patch.swap import (
     Function,
     Sample,
     Swap,
+    call_of,
     dtype_of,
     known_as,
     noise,
@@ -40,10 +41,6 @@ PARTS = {GLU: ("up_proj", "gate_proj", "down_proj"), MLP: ("fc1", "fc2")}
 MOST_EXPERTS = 1024
 #: Of a sample. It has enough rows to be sorted and dequantized.
 EXPERTS, WIDTH, TOKENS = 4, 128, 40
-
-
-def call_of(layer: Module) -> str | None:
-    return known_as(original_class(layer).__call__)
 
 
 def projection_of(layer: Any) -> Projection | None:

@@ -14,7 +14,7 @@ from mlx.nn.layers.quantized import QuantizedLinear
 from mlx_axpby import _ext
 from mlx_axpby._lora import factors, lora
 from mlx_axpby._patch.linear import BY_THE_BLAS, missing_blas, on_cpu
-from mlx_axpby._patch.swap import Function, Sample, Swap, dtype_of, known_as, noise, specimen
+from mlx_axpby._patch.swap import Function, Sample, Swap, call_of, dtype_of, noise, specimen
 
 #: For the attributes that hold the base layer, A and B: the classes that call them so.
 CLASSES = {
@@ -27,11 +27,6 @@ CLASSES = {
 ROW_WISE = {f"{c.__module__}.{c.__name__}.__call__" for c in (Linear, QuantizedLinear, Dropout)}
 
 
-def is_row_wise(layer: object) -> bool:
-    cls = getattr(layer, "_axpby_original", type(layer))
-    return known_as(cls.__call__) in ROW_WISE
-
-
 def in_bfloat16(parts: Function, theirs: Function) -> Function:
     """`ax.lora`, with the sum made inside the second matmul.
 
@@ -41,7 +36,7 @@ def in_bfloat16(parts: Function, theirs: Function) -> Function:
     """
 
     def on_rows(layer: Any, x: mx.array) -> Any:
-        if is_row_wise(layer):
+        if call_of(layer) in ROW_WISE:
             return layer(x.reshape(-1, x.shape[-1]))
         y = layer(x)
         return y.reshape(-1, y.shape[-1])

@@ -59,6 +59,10 @@ def original_class(layer: Module) -> type:
     return original
 
 
+def call_of(layer: Module) -> str | None:
+    return known_as(original_class(layer).__call__)
+
+
 def swaps_of(layer: Module) -> tuple[Swap, ...]:
     swaps: tuple[Swap, ...] = vars(type(layer)).get("_axpby_swaps", ())
     return swaps

@@ -9,8 +9,7 @@ pair's loss with the other side's score as a constant. Together those have the p
 """
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager, nullcontext
-from functools import partial
+from contextlib import contextmanager, nullcontext
 from typing import Any
 
 import mlx.core as mx
@@ -150,13 +149,11 @@ class PairStepper(Stepper):
         """With no gradient. If it `trains`, the batch is computed as for one."""
 
         def scores(tokens: mx.array, counted: mx.array, slots: mx.array, *others: Any) -> mx.array:
-            with off(), self._batching(shape, *others):
+            off = adapters_off(self.model) if is_reference else nullcontext()
+            with off, self._batching(shape, *others):
                 return self._scores_of(shape, self.saving, tokens, counted, slots)
 
         shape = batch.shape
-        off: Callable[[], AbstractContextManager[None]] = nullcontext
-        if is_reference:
-            off = partial(adapters_off, self.model)
         self._set_mode(trains)
         function = self._compiled((shape, self.saving, is_reference), scores) if trains else scores
         found: Any = function(
