@@ -1,9 +1,12 @@
+#include <nanobind/stl/optional.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
 
 #include "bindings/module.h"
 #include "families/matmul/blas.h"
+#include "families/matmul/low_rank.h"
 #include "families/matmul/op.h"
+#include "families/matmul/scan.h"
 
 namespace ax::bindings {
 namespace {
@@ -67,6 +70,25 @@ void bind_grouped(nb::module_& m) {
         return sum_rows(table, places, owners, mx::to_stream({}));
       },
       nb::sig("def _sum_rows(table: array, places: array, owners: array, /) -> array"));
+}
+
+// Each gives None where its kernels do not apply. They run on the default stream.
+void bind_cuda_kernels(nb::module_& m) {
+  using Array = const mx::array&;
+  m.def(
+      "_low_rank_update",
+      [](Array x, Array base, Array a, Array b, double scale) {
+        return low_rank_update(x, base, a, b, scale, mx::to_stream({}));
+      },
+      nb::sig("def _low_rank_update(x: array, base: array, a: array, b: array, scale: float, "
+              "/) -> array | None"));
+  m.def(
+      "_scan_chunks", [](const Arrays& inputs) { return scan_chunks(inputs, mx::to_stream({})); },
+      nb::sig("def _scan_chunks(inputs: list[array], /) -> list[array] | None"));
+  m.def(
+      "_unit_lower_inverse",
+      [](Array lower) { return unit_lower_inverse(lower, mx::to_stream({})); },
+      nb::sig("def _unit_lower_inverse(lower: array, /) -> array | None"));
 }
 
 }  // namespace
@@ -134,6 +156,7 @@ is kept for the backward pass. On Metal it is MLX's call.
 array([64, 128], dtype=float32))");
 
   bind_grouped(m);
+  bind_cuda_kernels(m);
   m.def("_load_blas", cpu::blas::load, nb::arg("path"));
   m.def("_describe_blas", cpu::blas::describe);
 }

@@ -35,13 +35,13 @@
   X(bool, reads_ahead, 11)    /* the next row, and keeps the weights in registers */      \
   X(bool, rotates_a_part, 12) /* of the row */
 
-#define AX_MATMUL_CONSTANTS(X)                                                  \
-  X(QuantizationMode, mode, 4)                                                  \
-  X(int, bits, 5)                                                               \
-  X(int, rank, 6)       /* dimensions of the rows and the batch */              \
-  X(bool, wide, 7)      /* whether offsets need 64 bits */                      \
-  X(bool, rank_last, 8) /* in the memory of a thin matmul's factor or result */ \
-  X(bool, adds, 9)
+#define AX_MATMUL_CONSTANTS(X)                                                 \
+  X(QuantizationMode, mode, 4)                                                 \
+  X(int, bits, 5)                                                              \
+  X(int, rank, 6)      /* dimensions of the rows and the batch */              \
+  X(bool, wide, 7)     /* whether offsets need 64 bits */                      \
+  X(bool, of_x, 8)     /* whether a low-rank update's input gets a gradient */ \
+  X(bool, backward, 9) /* of a scan */
 
 // A program's steps are constants too, so the compiler unrolls the interpreter and folds it away.
 #define AX_FIRST_STEP step4

@@ -1,6 +1,7 @@
 #include "runtime/backend.h"
 
 #include <algorithm>
+#include <stdexcept>
 
 #include "core/internals/arrays.h"
 #include "core/internals/tracing.h"
@@ -43,6 +44,11 @@ bool Backend::allocate_or_reuse(mx::array& out, const mx::Strides& strides,
   allocate(out);
   if (!flags.row_contiguous) out.copy_shared_buffer(out, strides, flags, out.size());
   return false;
+}
+
+gpu::Queue Backend::gpu_queue() const {
+  if (launcher_ == nullptr) throw std::logic_error("[mlx_axpby] This op has no loop for the CPU.");
+  return {*launcher_, stream_};
 }
 
 bool Backend::catch_up(bool overlap) const {

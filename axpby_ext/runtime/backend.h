@@ -37,6 +37,9 @@ class Backend {
   // previous call, unless MLX is over its memory limit. False if the back end cannot wait.
   bool catch_up(bool overlap) const;
 
+  // For a primitive that is made only where there is a GPU.
+  [[nodiscard]] gpu::Queue gpu_queue() const;
+
   // Each family declares a `run` for its job in namespace cpu and another in namespace gpu.
   template <class Job>
   void execute(const Job& job) const {

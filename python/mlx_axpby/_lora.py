@@ -1,4 +1,4 @@
-"""The low-rank update of LoRA, built from matmuls."""
+"""The low-rank update of LoRA: one kernel on CUDA, and elsewhere two matmuls."""
 
 from collections.abc import Callable
 from numbers import Real
@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 import mlx.core as mx
 
 from mlx_axpby._arguments import to_device, to_floats, wrong_type
-from mlx_axpby._ext import matmul
+from mlx_axpby._ext import _low_rank_update, matmul
 
 if TYPE_CHECKING:
     from mlx_axpby._ext import ArrayLike, StreamOrDevice
@@ -31,6 +31,7 @@ def lora(
     A bfloat16 ``x`` goes into the matmuls as it is, so no float32 copy of it is made or kept
     for the backward pass. ``a``, ``scale * b`` and both results are then rounded to bfloat16,
     and the sums inside a matmul are float32. Any other ``x``, float16 too, has float32 matmuls.
+    On CUDA it is usually one kernel, which rounds only its result.
 
     >>> x, base = mx.ones((1, 4), mx.bfloat16), mx.zeros((1, 3), mx.bfloat16)
     >>> ax.lora(x, base, mx.ones((4, 2)), mx.ones((2, 3)), 0.5)
@@ -44,9 +45,18 @@ def lora(
     _check_shapes(x, base, a, b)
     scale = _to_scale(scale, device)
     with mx.stream(device if stream is None else stream):
+        if (result := in_one_kernel(x, base, a, b, scale)) is not None:
+            return result
         down, up = factors(x, a, b, scale, base.dtype)
         # Not addmm: `base` may have axes that the product lacks.
         return (base + matmul(down, up)).astype(base.dtype)
+
+
+def in_one_kernel(
+    x: mx.array, base: mx.array, a: mx.array, b: mx.array, scale: float | mx.array
+) -> mx.array | None:
+    """The update, if the device has that kernel for such arrays."""
+    return None if isinstance(scale, mx.array) else _low_rank_update(x, base, a, b, scale)
 
 
 def factors(

@@ -121,10 +121,24 @@ def test_in_several_segments(backend, small_segments, by_channel, name):
 
 @EACH_GATING
 @pytest.mark.parametrize("beta", [(1, 1), (0.9, 1), (1.9, 2)])
-def test_a_key_repeated_for_a_whole_chunk(by_channel, beta):
+def test_a_key_repeated_for_a_whole_chunk(backend, by_channel, beta):
     """The errors of a chunk's tokens then add up, where they would otherwise be forgotten."""
     arrays = make(128, by_channel=by_channel, repeats=True, gates=[1], beta=beta)
     assert_exact(*arrays, epsilons=4 * chunks.CHUNK)
+
+
+@pytest.mark.parametrize(
+    ("more", "epsilons"),
+    [
+        ({"beta": (0, 2)}, 16),
+        ({"repeats": True, "gates": [1], "beta": (0.9, 1)}, 4 * chunks.CHUNK),
+        # Its sums alternate, and a matmul that adds every other term first makes them CHUNK large.
+        ({"repeats": True, "gates": [1], "beta": (1.9, 2)}, chunks.CHUNK**2),
+    ],
+)
+def test_the_inverse_by_matmuls_as_on_metal(monkeypatch, more, epsilons):
+    monkeypatch.setattr(_ext, "_unit_lower_inverse", lambda lower: None)
+    assert_exact(*make(128, **more), epsilons=epsilons)
 
 
 @EACH_GATING
@@ -142,8 +156,33 @@ def test_both_passes_in_one_compiled_function(by_channel):
         np.testing.assert_allclose(got, slope(arrays)[name], rtol=1e-4, atol=1e-4)
 
 
-def test_other_transforms_are_right_or_refused(small_segments, uncompiled):
-    arrays, _ = make(20)
+#: CUDA's kernels take keys in multiples of 32, and values in multiples of 4.
+FOR_THE_KERNELS = {"rows": 1, "heads": (1, 2), "sizes": (32, 20)}
+
+
+@EACH_GATING
+@pytest.mark.parametrize(
+    ("length", "more"),
+    [
+        (20, {"sizes": (160, 4)}),
+        (130, {"rows": 2, "gates": [0, 1, 1, 1, 0.5]}),
+        (64, {"dtype": mx.bfloat16, "beta": (0, 2)}),
+    ],
+)
+def test_the_kernels_of_the_serial_parts(backend, by_channel, length, more):
+    arrays, mask = make(length, by_channel=by_channel, **FOR_THE_KERNELS | more)
+    names = {name for _, _, name, _ in _ext._graph_of(ax.gated_delta_update(**arrays)[0])}
+    is_cuda = ax.info()["gpu"] == "cuda" and ax.info()["shortcuts"]
+    has_them = backend == "emulator" or (backend == "gpu" and is_cuda)
+    assert ("ChunkScan" in names) == has_them
+    assert ("UnitLowerInverse" in names) == (has_them or backend == "cpu")
+    assert_exact(arrays, mask)
+
+
+def test_other_transforms_are_right_or_refused(backend, monkeypatch, uncompiled):
+    monkeypatch.setattr(chunks, "CHUNK", 32)
+    monkeypatch.setattr(chunks, "block_bytes", lambda: 1)
+    arrays, _ = make(40, **FOR_THE_KERNELS)
     k = arrays.pop("k")
 
     def curvature(function):

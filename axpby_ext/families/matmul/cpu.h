@@ -9,5 +9,6 @@ namespace ax::cpu {
 void run(const MatmulJob& job, const Queue& queue);
 void run(const GroupedJob& job, const Queue& queue);
 void run(const RowSumJob& job, const Queue& queue);
+void run(const InverseJob& job, const Queue& queue);
 
 }  // namespace ax::cpu

@@ -19,6 +19,12 @@ AX_LIMIT(max_dequantized_bytes, 128 << 20)
 namespace ax::gpu {
 namespace {
 
+mx::array copy_of(const mx::array& a, mx::Dtype dtype, const Queue& queue) {
+  const mx::array copy = queue.scratch(a.shape(), dtype);
+  copy_rows(a, copy, queue);
+  return copy;
+}
+
 // The result if the depth is 0, which some of MLX's matmuls refuse.
 mx::array scaled_addend(const MatmulJob& job, const mx::array& out, const Queue& queue) {
   const mx::Stream s = queue.stream;
@@ -72,9 +78,15 @@ void quantized_product(const MatmulJob& job, mx::array& out, const Queue& queue)
 mx::array readable(const mx::array& a, mx::Dtype dtype, const Queue& queue) {
   const bool forwards = std::ranges::all_of(a.strides(), [](int64_t step) { return step >= 0; });
   if (a.dtype() == dtype && forwards && queue.launcher.address(a) % kVectorBytes == 0) return a;
-  const mx::array copy = queue.scratch(a.shape(), dtype);
-  copy_rows(a, copy, queue);
-  return copy;
+  return copy_of(a, dtype, queue);
+}
+
+bool is_packed(const mx::array& a, const Queue& queue) {
+  return a.flags().row_contiguous && queue.is_aligned(a, kVectorBytes / a.itemsize());
+}
+
+mx::array packed(const mx::array& a, const Queue& queue) {
+  return is_packed(a, queue) ? a : copy_of(a, a.dtype(), queue);
 }
 
 // Its kernels for an untransposed weight are no faster at any number of rows. On CUDA it has none
@@ -97,7 +109,6 @@ void run(const MatmulJob& job, const Queue& queue) {
   if (job.arrays[kLeftSlot]->size() == 0)
     return out.copy_shared_buffer(queue.evaluate(scaled_addend(job, out, queue)));
   if (job.quantization) return quantized_product(job, out, queue);
-  if (multiply_thin(job, out, queue)) return;
   out.copy_shared_buffer(queue.evaluate(dense_product(job, out.dtype(), queue)));
 }
 

@@ -1,4 +1,4 @@
-// A matmul on CUDA, by MLX's own unless it is thin. A quantized weight is dequantized for it first.
+// A matmul on CUDA, by MLX's own. A quantized weight is dequantized for it first.
 #pragma once
 
 #include <functional>
@@ -18,15 +18,27 @@ void run(const GroupedJob& job, const Queue& queue);
 
 void run(const RowSumJob& job, const Queue& queue);
 
+// `out` may have the memory of y.
+void run(const LowRankJob& job, const mx::array& out, const Queue& queue);
+
+// The gradients are those of a, of b, and perhaps of x.
+void run_backward(const LowRankJob& job, std::span<const mx::array> gradients, const Queue& queue);
+
+void run(const ScanJob& job, const Queue& queue);
+void run(const InverseJob& job, const Queue& queue);
+
+// Whether it is row-major, and starts on a vector's boundary.
+bool is_packed(const mx::array& a, const Queue& queue);
+
+// Itself if it is, and otherwise a copy.
+mx::array packed(const mx::array& a, const Queue& queue);
+
 // MLX's CUDA kernels assume that an operand starts on a vector's boundary, and some misread one
 // that is reversed. Any such operand is copied.
 mx::array readable(const mx::array& a, mx::Dtype dtype, const Queue& queue);
 
 // If it is less than the result's columns, a quantized weight is multiplied in parts.
 int64_t columns_in_part(const MatmulJob& job);
-
-// Makes `out` if the matmul is thin, and has layouts that our kernels for those take.
-bool multiply_thin(const MatmulJob& job, mx::array& out, const Queue& queue);
 
 // A weight's w, scales and, in the affine mode, biases.
 using Tables = std::vector<mx::array>;

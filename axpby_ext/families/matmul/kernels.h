@@ -2,8 +2,9 @@
 // header must come first.
 #pragma once
 
+#include "families/matmul/kernels_low_rank.h"
 #include "families/matmul/kernels_row_sums.h"
-#include "families/matmul/kernels_thin.h"
+#include "families/matmul/kernels_scan.h"
 #include "families/matmul/params.h"
 #include "runtime/gpu/kernels/memory.h"
 #include "runtime/gpu/kernels/walk.h"
@@ -103,25 +104,56 @@ AX_KERNEL matmul_dequantize(AX_INPUT(words, 0), AX_INPUT(scales, 1), AX_INPUT(bi
   }
 }
 
-#define AX_THIN_KERNEL(name)                                                                    \
-  AX_KERNEL name(AX_INPUT(large, 0), AX_INPUT(thin, 1), AX_INPUT(addend, 2), AX_OUTPUT(out, 3), \
-                 AX_PARAMS(ThinParams, 4))
-
-AX_THIN_KERNEL(matmul_down) {
-  (void)addend;
-  AX_SHARED ThinScratch scratch;
-  multiply_down(large, thin, out, params, scratch, AX_POSITION);
+AX_KERNEL matmul_low_rank(AX_INPUT(x, 0), AX_INPUT(y, 1), AX_INPUT(a, 2), AX_INPUT(b, 3),
+                          AX_OUTPUT(out, 4), AX_PARAMS(LowRankParams, 5)) {
+  AX_SHARED LowRankScratch scratch;
+  narrow_rows(side_of_x(x, a, params), params, scratch, AX_POSITION);
+  widen_rows(side_of_y(y, b, params), true, out, params, scratch, AX_POSITION);
 }
 
-AX_THIN_KERNEL(matmul_up) { multiply_up(large, thin, addend, out, params, AX_POSITION); }
+// `narrow` gets scale * x @ a, and then scale * g @ b.T.
+AX_KERNEL matmul_low_rank_of_rows(AX_INPUT(x, 0), AX_INPUT(g, 1), AX_INPUT(a, 2), AX_INPUT(b, 3),
+                                  AX_OUTPUT(narrow, 4), AX_OUTPUT(of_x, 5),
+                                  AX_PARAMS(LowRankParams, 6)) {
+  AX_SHARED LowRankScratch scratch;
+  narrow_rows(side_of_x(x, a, params), params, scratch, AX_POSITION);
+  store_narrow(narrow, 0, params, scratch, AX_POSITION);
+  narrow_rows(side_of_y(g, b, params), params, scratch, AX_POSITION);
+  store_narrow(narrow, 1, params, scratch, AX_POSITION);
+  if (spec::of_x()) widen_rows(side_of_x(x, a, params), false, of_x, params, scratch, AX_POSITION);
+}
 
-AX_THIN_KERNEL(matmul_over_rows) {
-  (void)addend;
-  AX_SHARED ThinScratch scratch;
-  sum_over_rows(large, thin, out, params, scratch, AX_POSITION);
+// The strips of a's gradient come first, and then those of b's.
+AX_KERNEL matmul_low_rank_of_factors(AX_INPUT(x, 0), AX_INPUT(g, 1), AX_INPUT(narrow, 2),
+                                     AX_OUTPUT(of_a, 3), AX_OUTPUT(of_b, 4),
+                                     AX_PARAMS(LowRankParams, 5)) {
+  AX_SHARED LowRankScratch scratch;
+  const Position at = AX_POSITION;
+  const int strip = int(at.group) / (params.rank / kLowRankRun);
+  const int strips_of_a = (params.inputs + kLowRankColumns - 1) / kLowRankColumns;
+  if (strip < strips_of_a) {
+    sum_over_rows(side_of_x(x, x, params), strip, narrow, 1, of_a, params, scratch, at);
+  } else {
+    sum_over_rows(side_of_y(g, g, params), strip - strips_of_a, narrow, 0, of_b, params, scratch,
+                  at);
+  }
 }
 
 AX_KERNEL matmul_sum_rows(AX_INPUT(table, 0), AX_INPUT(places, 1), AX_OUTPUT(out, 2),
                           AX_PARAMS(RowSumParams, 3)) {
   sum_rows(table, places, out, params, AX_POSITION);
+}
+
+AX_KERNEL matmul_scan(AX_INPUT(values, 0), AX_INPUT(readers, 1), AX_INPUT(writers, 2),
+                      AX_INPUT(decays, 3), AX_INPUT(first, 4), AX_INPUT(added, 5),
+                      AX_OUTPUT(starts, 6), AX_OUTPUT(written, 7), AX_OUTPUT(last, 8),
+                      AX_PARAMS(ScanParams, 9)) {
+  AX_SHARED ScanScratch scratch;
+  const ScanInputs in = {values, readers, writers, decays, added};
+  scan_chunks(in, first, starts, written, last, params, scratch, AX_POSITION);
+}
+
+AX_KERNEL matmul_invert_lower(AX_INPUT(lower, 0), AX_OUTPUT(out, 1), AX_PARAMS(InverseParams, 2)) {
+  AX_SHARED InverseScratch scratch;
+  invert_lower(lower, out, params, scratch, AX_POSITION);
 }

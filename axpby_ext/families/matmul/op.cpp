@@ -11,6 +11,7 @@
 #include "families/matmul/quantized.h"
 #include "mlx/backend/metal/metal.h"
 #include "mlx/ops.h"
+#include "runtime/gpu/loader.h"
 
 namespace ax {
 namespace {
@@ -142,6 +143,10 @@ Arrays quantized_inputs(const char* op, const mx::array& x, const mx::array& w,
 }
 
 }  // namespace
+
+bool has_matmul_kernels(mx::Stream stream) {
+  return stream.device == mx::Device::gpu ? is_ours(stream) : gpu::emulator() != nullptr;
+}
 
 mx::array matmul(const mx::array& a, const mx::array& b, mx::Stream stream) {
   return dense("matmul", {}, a, b, 1, 0, stream);

@@ -9,6 +9,9 @@
 
 namespace ax {
 
+// Whether this family's kernels run there. Those are CUDA's, which tests run on an emulator too.
+bool has_matmul_kernels(mx::Stream stream);
+
 mx::array matmul(const mx::array& a, const mx::array& b, mx::Stream stream);
 
 mx::array addmm(const mx::array& c, const mx::array& a, const mx::array& b, double alpha,

@@ -1,13 +1,16 @@
-// The entry points, constants and parameters of the kernels that dequantize a weight, make thin
-// matmuls, and sum gathered rows.
+// The entry points, constants and parameters of the kernels that dequantize a weight, add a
+// low-rank update, sum gathered rows, and scan the chunks of the delta rule.
 #pragma once
 
 #include "families/constants.h"
 #include "math/quantized.h"
 #include "runtime/gpu/kernels/interface.h"
 
-#define AX_MATMUL_KERNELS(X) \
-  X(matmul_dequantize) X(matmul_down) X(matmul_up) X(matmul_over_rows) X(matmul_sum_rows)
+#define AX_MATMUL_KERNELS(X)                                                                 \
+  X(matmul_dequantize)                                                                       \
+  X(matmul_low_rank)                                                                         \
+  X(matmul_low_rank_of_rows) X(matmul_low_rank_of_factors) X(matmul_sum_rows) X(matmul_scan) \
+      X(matmul_invert_lower)
 
 namespace ax {
 namespace gpu {
@@ -33,21 +36,26 @@ struct DequantizeParams {
   WalkDim rows[AX_IN_USE(spec::rank(), kWalkDims)];
 };
 
-// A thin matmul's thread takes a vector of a half type from each of so many rows at once.
-AX_CONST int kThinRun = 8;
-AX_CONST int kThinRows = 4;
+// Those of a low-rank update whose types are constants. A result has the type of its like.
+AX_CONST int kXBuffer = 0;
+AX_CONST int kYBuffer = 1;
+AX_CONST int kFactorBuffer = 2;
+
+// A thread takes a vector from each of so many rows at once, and a threadgroup has twice the rows.
+AX_CONST int kLowRankRun = 8;
+AX_CONST int kLowRankRows = 4;
+AX_CONST int kLowRankGroupRows = 2 * kLowRankRows;
+AX_CONST int kMostRank = kThreads / kLowRankGroupRows;
 
 // Of a threadgroup that sums over rows.
-AX_CONST int kThinColumns = 2 * kThinRun;
+AX_CONST int kLowRankColumns = 2 * kLowRankRun;
 
-struct ThinParams {
+struct LowRankParams {
   int32_t rows;
-  int32_t width;
+  int32_t inputs;
+  int32_t outputs;
   int32_t rank;
-  int32_t large_stride;  // between the contiguous lines of each operand
-  int32_t thin_stride;
-  float alpha;
-  float beta;
+  float scale;
 };
 
 // Consecutive columns that one thread sums.
@@ -61,6 +69,31 @@ struct RowSumParams {
   uint32_t table_rows;
   int32_t width;
   int32_t terms;
+};
+
+// The most tokens in a chunk, and rows of a state.
+AX_CONST int kMostChunk = 64;
+AX_CONST int kMostStateRows = 256;
+
+// The columns of a state that a thread takes, and that a threadgroup does.
+AX_CONST int kScanRun = 4;
+AX_CONST int kScanColumns = kThreads / kMostChunk * kScanRun;
+
+// Terms of a sum whose loads are in flight at once.
+AX_CONST int kScanDepth = 32;
+
+struct ScanParams {
+  int64_t heads;
+  int32_t chunks;
+  int32_t chunk;
+  int32_t rows;  // of the state
+  int32_t columns;
+  int32_t decays_rows;  // whether each row has a decay of its own
+};
+
+struct InverseParams {
+  int64_t matrices;
+  int32_t size;
 };
 
 }  // namespace gpu

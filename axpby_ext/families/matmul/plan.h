@@ -2,6 +2,7 @@
 #pragma once
 
 #include <optional>
+#include <span>
 
 #include "core/dims.h"
 #include "math/quantized.h"
@@ -62,6 +63,32 @@ struct RowSumJob {
   const mx::array* table;
   const mx::array* places;  // uint32
   const mx::array* out;     // row-major, and not empty
+};
+
+// y[..., N] + scale * x[..., K] @ a[K, R] @ b[R, N]. For the gradients, y is the cotangent.
+struct LowRankJob {
+  const mx::array* x;
+  const mx::array* y;
+  const mx::array* a;
+  const mx::array* b;
+  double scale;
+};
+
+// A state [1, ..., K, V] goes through N chunks of C tokens. In each,
+//   written = values[C, V] - readers[C, K] @ state,
+//   state = decays[K or 1, 1] * state + writers[C, K].T @ written.
+// With `added`, the chunks go backwards, both products change sign, and the state gets it too.
+struct ScanJob {
+  enum Input : uint8_t { values, readers, writers, decays, first, added };
+
+  std::span<const mx::array> inputs;
+  std::span<const mx::array> outputs;  // the state before each chunk, `written`, and the last state
+};
+
+// The inverse of 1 + lower[..., C, C], of which only the part below the diagonal is read.
+struct InverseJob {
+  const mx::array* lower;  // float32
+  const mx::array* out;    // row-major
 };
 
 // An axis of the matmul, in equal parts but for a shorter last one.

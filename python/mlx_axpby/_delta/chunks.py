@@ -18,7 +18,8 @@ import mlx.core as mx
 
 from mlx_axpby import _ext
 from mlx_axpby._attention.call import padded, round_up
-from mlx_axpby._delta.decays import ByChannel, ByHead, Decayed, dot, halves_apart, transposed
+from mlx_axpby._delta.decays import ByChannel, ByHead, Decayed, dot, transposed
+from mlx_axpby._delta.serial import inverse, scan
 from mlx_axpby._fuse import fuse
 from mlx_axpby._info import block_bytes
 
@@ -53,21 +54,6 @@ def _refuse_tangents(*_: Any) -> None:
     raise ValueError("[gated_delta_update] It has no jvp. Use mx.vjp or mx.grad.")
 
 
-def inverse(lower: mx.array) -> mx.array:
-    """Of 1 + `lower`, which is strictly lower triangular, from blocks that double in size.
-
-    The series of powers would be as few matmuls, but cancels badly when keys repeat.
-    """
-    size = lower.shape[-1]
-    found = fuse(lambda apart, a, one: mx.where(apart, -a, one))(
-        halves_apart(size, 1), lower, mx.eye(size, dtype=lower.dtype)
-    )
-    for half in (1 << i for i in range(1, size.bit_length() - 1)):
-        corner = fuse(lambda apart, a: mx.where(apart, a, 0))(halves_apart(size, half), lower)
-        found = _ext.addmm(found, _ext.matmul(found, corner), found, -1, 1)
-    return found
-
-
 class Segment:
     """The forward pass is made when it is."""
 
@@ -80,20 +66,8 @@ class Segment:
         solver = times(self.inverse, transposed(beta))
         #: What the state takes from the written values, for each of its rows.
         self.reads = _ext.matmul(solver, self.decayed.k)  # [C, Dk]
-        starts, written = [], []
-        for values, reads, keys, decay in _chunks(
-            _ext.matmul(solver, v),
-            self.reads,
-            transposed(self.decayed.k_to_end),
-            self.decayed.whole,
-        ):
-            starts.append(state)
-            written.append(_ext.addmm(values, reads, state, -1, 1))
-            state = _ext.addmm(times(decay, state), keys, written[-1])
-        self.starts, self.written, self.last = (
-            mx.concatenate(starts),
-            mx.concatenate(written),
-            state,
+        self.starts, self.written, self.last = scan(
+            _ext.matmul(solver, v), self.reads, self.decayed.k_to_end, self.decayed.whole, state
         )
 
     def outputs(self) -> mx.array:
@@ -102,18 +76,15 @@ class Segment:
     def backward(self, of_outputs: mx.array, of_state: mx.array) -> tuple[Arrays, mx.array]:
         """The gradients of q, k, v, the gates and beta, and that of the first state."""
         decayed, starts, written = self.decayed, transposed(self.starts), transposed(self.written)
-        direct = (_ext.matmul(transposed(a), of_outputs) for a in (decayed.qk, decayed.q))
-        steps = _chunks(*direct, decayed.k_to_end, transposed(self.reads), decayed.whole)
-        of_ends, of_values = [], []
-        for of_written, of_start, keys, reads, decay in reversed(steps):
-            of_ends.append(of_state)
-            of_values.append(_ext.addmm(of_written, keys, of_state))
-            kept = fuse(lambda a, b, c: a + b * c)(of_start, decay, of_state)
-            of_state = _ext.addmm(kept, reads, of_values[-1], -1, 1)
-        of_end = mx.concatenate(of_ends[::-1])
+        of_written, of_start = (
+            _ext.matmul(transposed(a), of_outputs) for a in (decayed.qk, decayed.q)
+        )
+        of_end, of_values, of_state = scan(
+            of_written, decayed.k_to_end, self.reads, decayed.whole, of_state, of_start
+        )
 
         # The system is differentiated as a whole, so the inverse needs no derivative.
-        of_right = _ext.matmul(transposed(self.inverse), mx.concatenate(of_values[::-1]))
+        of_right = _ext.matmul(transposed(self.inverse), of_values)
         errors = _ext.addmm(self.v, decayed.k, self.starts, -1, 1)
         errors = _ext.addmm(errors, decayed.kk, self.written, -1, 1)
         of_v, negated = fuse(lambda a, beta: (a * beta, -a * beta))(of_right, self.beta)
@@ -129,11 +100,6 @@ class Segment:
             )
         )
         return [of_q, of_k, of_v, of_gates, dot(of_right, errors)], of_state
-
-
-def _chunks(*arrays: mx.array) -> list[tuple[mx.array, ...]]:
-    """For each chunk, its part of each. mx.compile can fail on two equal calls of `mx.split`."""
-    return [tuple(a[i : i + 1] for a in arrays) for i in range(len(arrays[0]))]
 
 
 @dataclass(frozen=True)

@@ -15,14 +15,17 @@ from mlx_axpby._families._case import (
     Shape,
     Trial,
     reshaped,
+    uniform,
     whole,
 )
 
-COLUMNS = 40
+COLUMNS, RANK = 40, 16
 #: Every term and every sum is a whole number that float32 holds, and each factor is one that TF32
 #: holds. So a result is exact in any order, and only a half type's rounding is left.
 FACTOR = whole(-4, 5)
 RIGHT = reshaped(FACTOR, lambda shape: (shape[-1], COLUMNS))
+#: So is a sum of their products, even in a half type.
+SMALL = whole(-1, 2)
 SMALL_TILES = {"max_matmul_side": 32, "max_matmul_depth": 48}
 IN_PARTS = {"max_dequantized_bytes": 1}
 
@@ -50,6 +53,39 @@ def _quantized_case(name: str, trials: tuple[Trial, ...], batch: Shape = (), **f
         (reshaped(FACTOR, lambda shape: (*batch, *shape)),),
         trials=trials,
     )
+
+
+def _lora_case(name: str, trials: tuple[Trial, ...]) -> Case:
+    return _case(
+        name,
+        lambda x, base, a, b: ax.lora(x, base, a, b, 0.5),
+        lambda x, base, a, b: base + 0.5 * (x @ a @ b),
+        (
+            SMALL,
+            reshaped(SMALL, lambda shape: (shape[0], COLUMNS)),
+            reshaped(SMALL, lambda shape: (shape[1], RANK)),
+            reshaped(SMALL, lambda _: (RANK, COLUMNS)),
+        ),
+        trials=trials,
+    )
+
+
+def _ones(a: mx.array) -> mx.array:
+    return mx.ones((5, len(a)), a.dtype)
+
+
+def _delta_rule(q: mx.array, k: mx.array, v: mx.array, gates: mx.array) -> mx.array:
+    return ax.gated_delta_update(q, k, v, *gates)[0]
+
+
+def _token_by_token(q: mx.array, k: mx.array, v: mx.array, gates: mx.array) -> mx.array:
+    state, outputs = mx.zeros((*v[0, 0].shape, k.shape[3]), v.dtype), []
+    for t in range(v.shape[1]):
+        (gamma, beta), key = gates[:, 0, t, :, None], k[0, t, :, None]
+        state = gamma[..., None] * state
+        state = state + (beta * (v[0, t] - (state * key).sum(-1)))[..., None] * key
+        outputs.append((state * q[0, t, :, None]).sum(-1))
+    return mx.stack(outputs)[None]
 
 
 def _with_batch(shape: Shape) -> Shape:
@@ -87,19 +123,14 @@ CASES = [
         lambda a, b, c: 0.5 * (a @ b) + 2 * c,
         (reshaped(FACTOR, _with_batch), RIGHT, reshaped(FACTOR, lambda _: (COLUMNS,))),
     ),
+    _lora_case("lora", (Trial((75, 1048)), Trial((600, 16), layout="transposed"))),
+    _lora_case("lora/half", (Trial((13, 8), mx.bfloat16), Trial((9, 8), mx.float16, "sliced"))),
     _case(
-        "addmm/thin",
-        lambda a, b, c: ax.addmm(c, a, b),
-        lambda a, b, c: a @ b + c,
-        (FACTOR, RIGHT, reshaped(FACTOR, lambda shape: (shape[0], COLUMNS))),
-        trials=(Trial((75, 8), mx.bfloat16), Trial((600, 16), mx.float16)),
-    ),
-    _case(
-        "matmul/thin",
-        ax.matmul,
-        mx.matmul,
-        (FACTOR, reshaped(FACTOR, lambda shape: (shape[-1], 8))),
-        trials=(Trial((75, 1048), mx.bfloat16),),
+        "lora/frozen",
+        lambda a: ax.lora(_ones(a), _ones(a), a, a.T, 0.5),
+        lambda a: 1 + 0.5 * (_ones(a) @ a @ a.T),
+        (SMALL,),
+        trials=(Trial((24, 8)),),
     ),
     _quantized_case(
         "quantized_matmul",
@@ -143,5 +174,17 @@ CASES = [
         ),
         (FACTOR,),
         trials=(Trial((3, 128)), Trial((40, 128), limits={"max_dequantized_expert_bytes": 1})),
+    ),
+    Case(
+        "gated_delta_update",
+        _delta_rule,
+        _token_by_token,
+        (*[uniform(-0.3, 0.3)] * 3, reshaped(uniform(0.9, 1), lambda shape: (2, *shape[:3]))),
+        ulps=4 * TF32_ULPS,
+        gradient_ulps=4 * TF32_ULPS,
+        output_cancels=True,
+        gradient_cancels=True,
+        trials=(Trial((1, 70, 2, 32)),),
+        timed=False,
     ),
 ]

@@ -7,13 +7,12 @@ from typing import Any
 
 import mlx.core as mx
 from mlx.nn.layers.base import Module
-from mlx.nn.layers.dropout import Dropout
 from mlx.nn.layers.linear import Linear
-from mlx.nn.layers.quantized import QuantizedLinear
 
 from mlx_axpby import _ext
-from mlx_axpby._lora import factors, lora
-from mlx_axpby._patch.linear import BY_THE_BLAS, missing_blas, on_cpu
+from mlx_axpby._info import on_gpu
+from mlx_axpby._lora import factors, in_one_kernel, lora
+from mlx_axpby._patch.linear import BY_THE_BLAS, dense, missing_blas, on_cpu
 from mlx_axpby._patch.swap import Function, Sample, Swap, call_of, dtype_of, noise, specimen
 
 #: For the attributes that hold the base layer, A and B: the classes that call them so.
@@ -24,34 +23,32 @@ CLASSES = {
     ),
     ("original_layer", "A", "B"): ("mlx_vlm.trainer.peft.lora.LoRaLayer",),
 }
-ROW_WISE = {f"{c.__module__}.{c.__name__}.__call__" for c in (Linear, QuantizedLinear, Dropout)}
+LINEAR = f"{Linear.__module__}.Linear.__call__"
 
 
 def in_bfloat16(parts: Function, theirs: Function) -> Function:
-    """`ax.lora`, with the sum made inside the second matmul.
+    """`ax.lora`. If that takes two matmuls, the sum is made inside the second.
 
-    MLX would reshape around each matmul, and short steps are bound by the number of primitives.
-    Each branch has its own reshape of `x`. Then the gradients of all that read it meet in one chain
-    of sums, which `mx.compile` makes one pass.
+    Short steps on a GPU are bound by the number of primitives. MLX would reshape around each
+    matmul, and ours does not.
     """
-
-    def on_rows(layer: Any, x: mx.array) -> Any:
-        if call_of(layer) in ROW_WISE:
-            return layer(x.reshape(-1, x.shape[-1]))
-        y = layer(x)
-        return y.reshape(-1, y.shape[-1])
 
     def call(self: Module, x: mx.array) -> Any:
         linear, a, b = parts(self)  # a: [in, r], b: [r, out]
+        base = dense(linear, x) if on_gpu() and call_of(linear) == LINEAR else linear(x)
+        dropped, dtype = self.dropout(x), mx.result_type(base, x)
         if not _ext._has_fixed_shape(x):  # a reshape would keep the first shape that it saw
-            base = linear(x)
-            return lora(self.dropout(x), base, a, b, self.scale)
-        base = on_rows(linear, x)  # [rows, out]
-        down, up = factors(on_rows(self.dropout, x), a, b, self.scale, base.dtype)
-        result = _ext.addmm(base, down, up).astype(mx.result_type(base, x))
-        return result.reshape(*x.shape[:-1], base.shape[-1])
+            return lora(dropped, base, a, b, self.scale)
+        if (result := in_one_kernel(dropped, base, a, b, self.scale)) is None:
+            down, up = factors(_rows_of(dropped), a, b, self.scale, base.dtype)
+            result = _ext.addmm(_rows_of(base), down, up).reshape(base.shape)
+        return result.astype(dtype)
 
     return call
+
+
+def _rows_of(a: mx.array) -> mx.array:
+    return a.reshape(-1, a.shape[-1])
 
 
 def in_float32(parts: Function, theirs: Function) -> Function:
