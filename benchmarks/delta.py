@@ -1,18 +1,21 @@
 """Both passes of the gated delta rule for a layer of 16 heads of 128, beside mlx-lm's loop.
 
 Memory is the peak beyond the inputs. The loop keeps megabytes for each token, so it runs only at
-the first length.
+the first length. On CUDA, flash-linear-attention's kernels are timed too, if they are installed.
 """
 
 import argparse
 import timeit
 from collections.abc import Callable
+from functools import partial
+from importlib.util import find_spec
 from typing import Any
 
 import mlx.core as mx
 from mlx_lm.models.gated_delta import gated_delta_ops
 
 import mlx_axpby as ax
+from mlx_axpby._info import on_gpu
 from peaks import peak_of
 
 HEADS, SIZE = 16, 128
@@ -32,6 +35,27 @@ def measure(update: Callable[..., Any], length: int, by_channel: bool) -> tuple[
     return min(timeit.repeat(lambda: mx.eval(step(*arrays)), number=1, repeat=repeats)), peak
 
 
+def measure_triton(length: int) -> tuple[float, int]:
+    """They take the gates' logarithms, and multiply in bfloat16."""
+    import torch
+    from fla.ops.gated_delta_rule import chunk_gated_delta_rule
+
+    shape = 1, length, HEADS, SIZE
+    q, k, v = torch.randn((3, *shape), dtype=torch.bfloat16, device="cuda") * SIZE**-0.5
+    gates, beta = torch.rand((2, *shape[:3]), device="cuda")
+    arrays = [a.requires_grad_() for a in (q, k, v, (0.9 + 0.1 * gates).log(), beta)]
+
+    def step() -> None:
+        torch.autograd.grad(chunk_gated_delta_rule(*arrays, scale=1)[0].square().sum(), arrays)
+        torch.cuda.synchronize()
+
+    step()
+    inputs = torch.cuda.memory_allocated()
+    torch.cuda.reset_peak_memory_stats()
+    seconds = min(timeit.repeat(step, number=1, repeat=3))
+    return seconds, torch.cuda.max_memory_allocated() - inputs
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--lengths", type=int, nargs="+", default=[1024, 8192, 32768])
@@ -40,10 +64,13 @@ def main() -> None:
     args = parser.parse_args()
     print(mx.device_info().get("device_name"), ax.info())
     print("| tokens | by | seconds | MiB |\n|--:|---|--:|--:|")
-    cases = [(length, "ours", ax.gated_delta_update) for length in args.lengths]
-    cases += [] if args.no_loop else [(args.lengths[0], "mlx-lm", gated_delta_ops)]
-    for length, name, update in cases:
-        seconds, peak = measure(update, length, args.by_channel)
+    timer = partial(measure, by_channel=args.by_channel)
+    cases = [(length, "ours", partial(timer, ax.gated_delta_update)) for length in args.lengths]
+    cases += [] if args.no_loop else [(args.lengths[0], "mlx-lm", partial(timer, gated_delta_ops))]
+    if on_gpu() and find_spec("fla") and not args.by_channel:
+        cases += [(length, "flash-linear-attention", measure_triton) for length in args.lengths]
+    for length, name, function in cases:
+        seconds, peak = function(length)
         print(f"| {length} | {name} | {seconds:.3g} | {peak >> 20} |", flush=True)
 
 

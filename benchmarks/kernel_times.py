@@ -9,6 +9,8 @@ from itertools import pairwise
 GROUPS = {
     "attention": "sdpa|fmha|flash|cudnn",
     "matmuls": "gemm|gemv|nvjet|cutlass|splitK|qmm|qmv",
+    "low-rank updates": "low_rank",
+    "scans and inverses": "matmul_scan|invert_lower",
     "dequantizing": "dequantize",
     "norms and rope": "^layer_|norm|rope",
     "loss": "^loss_|logsumexp",

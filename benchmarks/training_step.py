@@ -7,8 +7,8 @@ model a GPU with 32 GB.
 """
 
 import argparse
-import bisect
 import json
+import math
 import statistics
 import time
 from collections import Counter
@@ -17,6 +17,7 @@ from concurrent.futures import ProcessPoolExecutor
 from dataclasses import asdict, dataclass, replace
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import mlx.core as mx
 import mlx.nn as nn
@@ -34,28 +35,34 @@ from peaks import peak_of
 @dataclass(frozen=True)
 class Workload:
     tokens: int
-    #: On an H100: at least this speed in at most this memory, beside stock.
-    target: tuple[float, float]
+    #: On an H100: our speed and memory beside stock's, or else our ms and GiB.
+    target: str = ""
     batch: int = 4
     full: bool = False
     checkpointed: bool = False
     bits: int | None = None
     #: Of the target, and on a GPU the default.
     model: str = "0.6b"
+    #: Whether mlx-lm takes the step within minutes.
+    has_stock: bool = True
 
 
 WORKLOADS = {
-    "lora": Workload(2048, (2.0, 0.5)),
-    "lora-checkpointed": Workload(2048, (2.0, 0.45), checkpointed=True),
-    "lora-short": Workload(256, (1.6, 0.85)),
-    "lora-4bit": Workload(2048, (1.45, 0.55), bits=4),
-    "lora-4bit-4b": Workload(512, (2.2, 0.7), bits=4, model="4b"),
-    "lora-2016": Workload(2016, (2.0, 0.55)),
-    "lora-gemma": Workload(8192, (1.85, 0.3), batch=1, model="gemma-1b"),
-    "lora-experts": Workload(512, (6.0, 0.75), bits=4, model="30b-a3b"),
-    "lora-gpt-oss": Workload(2048, (5.0, 0.75), batch=1, bits=4, model="gpt-oss"),
-    "full": Workload(2048, (1.25, 0.8), full=True),
-    "full-short": Workload(512, (1.4, 0.95), full=True),
+    "lora": Workload(2048, "2x, 0.5x"),
+    "lora-checkpointed": Workload(2048, "2x, 0.45x", checkpointed=True),
+    "lora-short": Workload(256, "1.6x, 0.85x"),
+    "lora-4bit": Workload(2048, "1.45x, 0.55x", bits=4),
+    "lora-4bit-4b": Workload(512, "2.2x, 0.7x", bits=4, model="4b"),
+    "lora-2016": Workload(2016, "within 5% of lora"),
+    "lora-gemma": Workload(8192, "120, 12", batch=1, model="gemma-1b"),
+    "lora-delta": Workload(2048, "150, 14", model="qwen3.5-0.8b", has_stock=False),
+    "lora-delta-short": Workload(512, "70, 2.8", batch=1, model="qwen3.5-0.8b", has_stock=False),
+    "lora-lfm2": Workload(2048, model="lfm2-1.2b"),
+    "lora-mamba2": Workload(1024, batch=1, model="granite-h-1b"),
+    "lora-experts": Workload(512, "6x, 0.75x", bits=4, model="30b-a3b"),
+    "lora-gpt-oss": Workload(2048, "5x, 0.75x", batch=1, bits=4, model="gpt-oss"),
+    "full": Workload(2048, "1.25x, 0.8x", full=True),
+    "full-short": Workload(512, "1.4x, 0.95x", full=True),
 }
 #: The small model's sequences are this many times shorter.
 SMALL_DIVISOR = 16
@@ -64,6 +71,8 @@ LORA = {"rank": 8, "scale": 20.0, "dropout": 0.0}
 RATE = 1e-5
 MAX_NORM = 1.0
 WARM_UP_STEPS = 3
+#: Of the search for the longest sequence.
+LENGTH_UNIT = 512
 
 
 @dataclass(frozen=True)
@@ -90,7 +99,8 @@ def make_step(model: nn.Module, workload: Workload, ours: bool) -> Callable[[], 
     max_norm = MAX_NORM if workload.full else None
     optimizer = ax.optimizers.AdamW(RATE, max_norm=max_norm) if ours else optim.AdamW(RATE)
     optimizer.init(model.trainable_parameters())
-    batch = mx.random.randint(0, model.args.vocab_size, (workload.batch, workload.tokens + 1))
+    vocabulary = architectures.SHAPES[workload.model]["vocab_size"]
+    batch = mx.random.randint(0, vocabulary, (workload.batch, workload.tokens + 1))
     lengths = mx.array([[0, workload.tokens + 1]] * workload.batch)
     state = [model.state, optimizer.state, mx.random.state]
     mx.eval(state, batch)
@@ -111,11 +121,15 @@ def make_step(model: nn.Module, workload: Workload, ours: bool) -> Callable[[], 
     return step
 
 
-def prepare(workload: Workload, ours: bool, args: argparse.Namespace) -> Callable[[], float]:
+def model_for(workload: Workload, ours: bool, args: argparse.Namespace) -> nn.Module:
     model = make_model(workload, args)
     if ours:
         ax.patch(model, skip=args.skip, unmeasured=args.unmeasured)
-    return make_step(model, workload, ours)
+    return model
+
+
+def prepare(workload: Workload, ours: bool, args: argparse.Namespace) -> Callable[[], float]:
+    return make_step(model_for(workload, ours, args), workload, ours)
 
 
 def measure(workload: Workload, ours: bool, args: argparse.Namespace) -> Result:
@@ -128,34 +142,39 @@ def measure(workload: Workload, ours: bool, args: argparse.Namespace) -> Result:
     return Result(statistics.median(seconds[WARM_UP_STEPS:]), peak_of(step), losses)
 
 
-def peak_bytes(workload: Workload, ours: bool, args: argparse.Namespace) -> int:
-    return peak_of(prepare(workload, ours, args))
-
-
-def longest_sequence(fits: Callable[[int], bool], unit: int) -> int:
-    """In whole units. No length is tried that is more than twice one that fits."""
-    low = 1
-    if not fits(unit):
-        return 0
-    while fits(2 * low * unit):
-        low *= 2
-    more = bisect.bisect(range(low + 1, 2 * low), False, key=lambda n: not fits(n * unit))
-    return (low + more) * unit
+def longest_sequence(workload: Workload, ours: bool, args: argparse.Namespace) -> int:
+    """It follows the line through the last two peaks, to at most twice a length that fits."""
+    model, limit = model_for(workload, ours, args), args.longest * 2**30
+    mx.set_cache_limit(0)
+    fits, too_long, units, last = 0, math.inf, 2, None
+    while too_long - fits > 1:
+        one = replace(workload, batch=args.batch or 1, tokens=units * LENGTH_UNIT)
+        peak = peak_of(make_step(model, one, ours))
+        fits, too_long = (units, too_long) if peak <= limit else (fits, units)
+        slope = max((peak - last[1]) / (units - last[0]), 1) if last else 1
+        last, aim = (units, peak), int(units + (limit - peak) / slope)
+        units = int(max(min(aim, 2 * fits, too_long - 1), fits + 1))
+    return fits * LENGTH_UNIT
 
 
 def report_longest(processes: ProcessPoolExecutor, args: argparse.Namespace) -> None:
-    def fits(workload: Workload, ours: bool, tokens: int) -> bool:
-        one = replace(workload, batch=args.batch or 1, tokens=tokens)
-        return processes.submit(peak_bytes, one, ours, args).result() <= args.longest * 2**30
-
     print(f"| workload | stock: tokens in {args.longest} GiB | ours |\n|---|--:|--:|")
     for name in args.workloads:
-        workload = sized(WORKLOADS[name], args)
-        stock, ours = (
-            longest_sequence(partial(fits, workload, side), workload.tokens)
-            for side in (False, True)
-        )
-        print(f"| {name} | {stock} | {ours} |", flush=True)
+        stock, ours = both_sides(processes, longest_sequence, sized(WORKLOADS[name], args), args)
+        print(f"| {name} | {'' if stock is None else stock} | {ours} |", flush=True)
+
+
+def both_sides(
+    processes: ProcessPoolExecutor,
+    function: Callable[..., Any],
+    workload: Workload,
+    args: argparse.Namespace,
+) -> tuple[Any, Any]:
+    """Stock's result, or None, and ours."""
+    stock = (
+        processes.submit(function, workload, False, args).result() if workload.has_stock else None
+    )
+    return stock, processes.submit(function, workload, True, args).result()
 
 
 def profile(workload: Workload, args: argparse.Namespace) -> Counter[str]:
@@ -179,13 +198,15 @@ def sized(workload: Workload, args: argparse.Namespace) -> Workload:
     return replace(workload, batch=args.batch or workload.batch, tokens=tokens, model=model)
 
 
-def table_row(name: str, workload: Workload, stock: Result, ours: Result) -> str:
+def table_row(name: str, workload: Workload, stock: Result | None, ours: Result) -> str:
     cells = [
         f"{name}, {workload.batch} x {workload.tokens}",
-        *(f"{1e3 * side.seconds:.1f}, {side.peak_bytes / 2**30:.3g}" for side in (stock, ours)),
-        f"{stock.seconds / ours.seconds:.2f}x, {ours.peak_bytes / stock.peak_bytes:.2f}x",
-        "{}x, {}x".format(*workload.target),
-        f"{stock.losses[-1]:.3f}, {ours.losses[-1]:.3f}",
+        *(f"{1e3 * s.seconds:.1f}, {s.peak_bytes / 2**30:.3g}" if s else "" for s in (stock, ours)),
+        f"{stock.seconds / ours.seconds:.2f}x, {ours.peak_bytes / stock.peak_bytes:.2f}x"
+        if stock
+        else "",
+        workload.target,
+        ", ".join(f"{side.losses[-1]:.3f}" for side in (stock, ours) if side),
     ]
     return f"| {' | '.join(cells)} |"
 
@@ -196,11 +217,9 @@ def report_steps(processes: ProcessPoolExecutor, args: argparse.Namespace) -> No
     results = {}
     for name in args.workloads:
         workload = sized(WORKLOADS[name], args)
-        stock, ours = (
-            processes.submit(measure, workload, side, args).result() for side in (False, True)
-        )
+        stock, ours = both_sides(processes, measure, workload, args)
         print(table_row(name, workload, stock, ours), flush=True)
-        results[name] = {**asdict(workload), "stock": asdict(stock), "ours": asdict(ours)}
+        results[name] = {**asdict(workload), "stock": stock and asdict(stock), "ours": asdict(ours)}
         if args.json:
             args.json.write_text(json.dumps(results, indent=1))
 

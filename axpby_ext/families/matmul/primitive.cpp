@@ -70,7 +70,12 @@ class Matmul final : public MatmulPrimitive {
     return same_bits(std::array{alpha_, beta_}, std::array{that.alpha_, that.beta_});
   }
 
-  mx::array transposed(const mx::array& a) { return mx::swapaxes(a, -1, -2, stream()); }
+  // Two transposes of a weight would be two more primitives for each layer.
+  mx::array transposed(const mx::array& a) {
+    const bool is_transpose = graph::kind_of(a) == graph::Kind::transpose &&
+                              graph::permutation_of(a) == std::vector{1, 0};
+    return is_transpose ? a.inputs()[0] : mx::swapaxes(a, -1, -2, stream());
+  }
 
   // Each term is the addend of the next.
   Arrays output_tangents(const Arrays& primals, const Arrays& tangents,
