@@ -6,8 +6,8 @@ from typing import Any
 
 import mlx.core as mx
 
-from mlx_axpby._attention.call import padded
 from mlx_axpby._fuse import fuse
+from mlx_axpby._padding import padded
 
 #: A program takes twelve arrays: a slice and a weight for each tap, the positions and a bias.
 MOST_TAPS = 5

@@ -9,15 +9,14 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
-from itertools import accumulate
 from typing import Any
 
 import mlx.core as mx
 
 from mlx_axpby import _attention, _ext
-from mlx_axpby._attention import ways
 from mlx_axpby._convolution import convolve
 from mlx_axpby._delta import gated_delta_update
+from mlx_axpby._padding import tokens_at, with_transpose
 
 
 class Mixers:
@@ -79,12 +78,12 @@ class Frames(Mixers):
 
     def attend(self, q: mx.array, k: mx.array, v: mx.array, **options: Any) -> mx.array:
         """Of [1, H, T, D]."""
+        framed = (with_transpose(self._framed, self._joined, a) for a in (q, k, v))
         results = [
-            _attention.scaled_dot_product_attention(*arrays, **options).swapaxes(1, 2).flatten(0, 1)
-            for arrays in zip(*map(self._framed, (q, k, v)), strict=True)
+            _attention.scaled_dot_product_attention(*arrays, **options)
+            for arrays in zip(*framed, strict=True)
         ]
-        joined = _permuted(mx.concatenate(results), self.place_of_position, self.position_of_place)
-        return joined[None].swapaxes(1, 2)
+        return with_transpose(self._joined, self._framed, results)
 
     def recur(self, *arrays: Any) -> list[mx.array]:
         q, k, v, gates, *others = arrays
@@ -96,27 +95,13 @@ class Frames(Mixers):
         return convolve(x, weight, self.in_row if is_causal else None)
 
     def _framed(self, a: mx.array) -> list[mx.array]:
-        """[b, H, L, D] for each frame."""
-        places = _permuted(
-            a.swapaxes(1, 2).squeeze(0), self.position_of_place, self.place_of_position
-        )
-        *starts, _ = accumulate(rows * length for rows, length in self.shapes)
-        parts = mx.split(places, starts) if starts else [places]
-        return [
-            mx.unflatten(part, 0, shape).swapaxes(1, 2)
-            for part, shape in zip(parts, self.shapes, strict=True)
-        ]
+        """From [1, H, T, D], [b, H, L, D] for each frame."""
+        tokens, frames, start = a.swapaxes(1, 2), [], 0
+        for rows, length in self.shapes:
+            positions = self.position_of_place[start : (start := start + rows * length)]
+            frames.append(tokens_at(tokens, positions.reshape(rows, length)).swapaxes(1, 2))
+        return frames
 
-
-def _rows_of(a: mx.array, indices: mx.array) -> mx.array:
-    """Of [n, H, D]. Our gather is not known to be the faster one on Metal."""
-    if ways.backend_of(mx.default_device()) == "metal":
-        return mx.take(a, indices, 0)
-    return _ext.take_along_axis(a, indices.reshape(-1, 1, 1), 0)
-
-
-def _permuted(a: mx.array, forth: mx.array, back: mx.array) -> mx.array:
-    function: Any = mx.custom_function(lambda a: _rows_of(a, forth))
-    function.vjp(lambda _, cotangent, __: _rows_of(cotangent, back))
-    result: mx.array = function(a)
-    return result
+    def _joined(self, frames: list[mx.array]) -> mx.array:
+        places = [a.swapaxes(1, 2).reshape(1, -1, a.shape[1], a.shape[3]) for a in frames]
+        return tokens_at(mx.concatenate(places, 1), self.place_of_position[None]).swapaxes(1, 2)

@@ -156,7 +156,7 @@ def test_both_passes_in_one_compiled_function(by_channel):
         np.testing.assert_allclose(got, slope(arrays)[name], rtol=1e-4, atol=1e-4)
 
 
-#: CUDA's kernels take keys in multiples of 32, and values in multiples of 4.
+#: CUDA's kernels take keys in multiples of 32 up to 128, and values in multiples of 4.
 FOR_THE_KERNELS = {"rows": 1, "heads": (1, 2), "sizes": (32, 20)}
 
 
@@ -164,7 +164,7 @@ FOR_THE_KERNELS = {"rows": 1, "heads": (1, 2), "sizes": (32, 20)}
 @pytest.mark.parametrize(
     ("length", "more"),
     [
-        (20, {"sizes": (160, 4)}),
+        (20, {"sizes": (128, 36)}),
         (130, {"rows": 2, "gates": [0, 1, 1, 1, 0.5]}),
         (64, {"dtype": mx.bfloat16, "beta": (0, 2)}),
     ],

@@ -224,9 +224,7 @@ def test_a_result_that_is_used_otherwise_is_the_stock_one():
         later = weights + 0
         early = later * layer(x, RANDOM)
         later *= 2
-        sums = [
-            (layer(x, RANDOM) * weights).sum(*a) for a in [(), (0,), (2,), (-2, True), ((1, 2),)]
-        ]
+        sums = [(layer(x, RANDOM) * weights).sum(*a) for a in [(0,), (2,), (-2, True), ((1, 2),)]]
         return [
             *sums,
             (changed * weights).sum(-2),
@@ -239,6 +237,8 @@ def test_a_result_that_is_used_otherwise_is_the_stock_one():
     stock = dict(enumerate(map(np.array, uses(layer, x, weights[..., None]))))
     ax.patch(layer)
     assert_near(dict(enumerate(uses(layer, x, weights[..., None]))), stock, 1e-5)
+    product = layer(x, RANDOM) * weights[..., None]  # its total cancels, so it is held to its bits
+    assert mx.array_equal(product.sum(), mx.sum(product))
 
 
 def test_an_index_out_of_range_spoils_its_token_alone(backend):

@@ -8,8 +8,9 @@
 
 namespace ax {
 
-// With fewer, MLX's quantized kernels beat the extra pass over the weight.
-AX_LIMIT(min_rows_to_dequantize, 64)
+// With fewer, MLX has a quantized kernel that is compiled already. Its three for up to 64 rows
+// would save microseconds, but each takes half a minute to compile.
+AX_LIMIT(min_rows_to_dequantize, 8)
 
 // A larger weight, such as a vocabulary's, is dequantized a part at a time.
 AX_LIMIT(max_dequantized_bytes, 128 << 20)

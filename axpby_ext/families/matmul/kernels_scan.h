@@ -42,6 +42,7 @@ struct ScanInputs {
 };
 
 AX_CONST int kScanQuads = kScanColumns / kScanRun;
+AX_CONST int kScanTokens = kMostChunk * kScanQuads / kThreads;  // of a thread
 
 // The columns of a state do not mix, so a threadgroup takes a few of them through all chunks.
 struct alignas(kVectorBytes) ScanScratch {
@@ -49,47 +50,67 @@ struct alignas(kVectorBytes) ScanScratch {
   Quad written[kMostChunk][kScanQuads];
 };
 
-// For a token, `matrix` being its chunk's place among all.
-AX_FN Quad written_by(int token, int64_t matrix, int column, ScanInputs in,
-                      AX_PARAM ScanParams& params, AX_GROUP ScanScratch& scratch) {
-  const int64_t row = matrix * params.chunk + token;
-  const Quad value = load_numbers<kScanRun>(in.values, row * params.columns + column);
-  Quad read = {};
-  for (int first = 0; first < params.rows; first += kScanDepth) {
-    const Run<float, kScanDepth> key =
-        load_numbers<kScanDepth>(in.readers, row * params.rows + first);
-    AX_UNROLL
-    for (int i = 0; i < kScanDepth; ++i)
-      read =
-          add_multiple(read, key.at[i], scratch.state[first + i][column % kScanColumns / kScanRun]);
-  }
-  return add_multiple(value, spec::backward() ? 1.0f : -1.0f, read);
-}
+// A thread's part of a chunk.
+struct ScanPart {
+  int64_t matrix;  // the chunk's place among those of all heads
+  int column;
+  int quad;  // of the column, in the threadgroup
+  int token;
+  int row;
+};
 
-// Takes two rows of the state from the start of a chunk to its end.
-AX_FN void advance_rows(int row, int64_t matrix, int column, ScanInputs in, Output starts,
-                        AX_PARAM ScanParams& params, AX_GROUP ScanScratch& scratch) {
-  const int quad = column % kScanColumns / kScanRun;
-  Run<Quad, 2> sums = {};
-  for (int first = 0; first < params.chunk; first += kScanDepth) {
+AX_FN void write_tokens(ScanPart part, ScanInputs in, Output written, AX_PARAM ScanParams& params,
+                        AX_GROUP ScanScratch& scratch) {
+  const int64_t token = part.matrix * params.chunk + part.token;
+  Run<Quad, kScanTokens> read = {};
+  for (int first = 0; first < params.rows; first += kScanDepth) {
+    Run<Run<float, kScanDepth>, kScanTokens> keys;
+    AX_UNROLL
+    for (int t = 0; t < kScanTokens; ++t)
+      keys.at[t] = load_numbers<kScanDepth>(in.readers, (token + t) * params.rows + first);
     AX_UNROLL
     for (int i = 0; i < kScanDepth; ++i) {
-      const Run<float, 2> key =
-          load_numbers<2>(in.writers, (matrix * params.chunk + first + i) * params.rows + row);
-      const Quad written = scratch.written[first + i][quad];
-      sums.at[0] = add_multiple(sums.at[0], key.at[0], written);
-      sums.at[1] = add_multiple(sums.at[1], key.at[1], written);
+      const Quad state = scratch.state[first + i][part.quad];
+      AX_UNROLL
+      for (int t = 0; t < kScanTokens; ++t)
+        read.at[t] = add_multiple(read.at[t], keys.at[t].at[i], state);
     }
   }
   AX_UNROLL
-  for (int r = 0; r < 2; ++r) {
-    const int64_t line = matrix * params.rows + row + r, index = line * params.columns + column;
-    const float decay = load_numbers<1>(in.decays, params.decays_rows != 0 ? line : matrix).at[0];
-    const Quad start = scratch.state[row + r][quad];
+  for (int t = 0; t < kScanTokens; ++t) {
+    const int64_t index = (token + t) * params.columns + part.column;
+    const Quad value = add_multiple(load_numbers<kScanRun>(in.values, index),
+                                    spec::backward() ? 1.0f : -1.0f, read.at[t]);
+    scratch.written[part.token + t][part.quad] = value;
+    store_quad(written, index, value);
+  }
+}
+
+// Takes some rows of the state from the start of a chunk to its end.
+AX_FN void advance_rows(ScanPart part, ScanInputs in, Output starts, AX_PARAM ScanParams& params,
+                        AX_GROUP ScanScratch& scratch) {
+  const int64_t keys = part.matrix * params.chunk * params.rows + part.row;
+  Run<Quad, kScanRun> sums = {};
+  for (int first = 0; first < params.chunk; first += kScanDepth) {
+    AX_UNROLL
+    for (int i = 0; i < kScanDepth; ++i) {
+      const Quad key = load_numbers<kScanRun>(in.writers, keys + (first + i) * params.rows);
+      const Quad written = scratch.written[first + i][part.quad];
+      AX_UNROLL
+      for (int r = 0; r < kScanRun; ++r) sums.at[r] = add_multiple(sums.at[r], key.at[r], written);
+    }
+  }
+  AX_UNROLL
+  for (int r = 0; r < kScanRun; ++r) {
+    const int64_t line = part.matrix * params.rows + part.row + r;
+    const int64_t index = line * params.columns + part.column;
+    const float decay =
+        load_numbers<1>(in.decays, params.decays_rows != 0 ? line : part.matrix).at[0];
+    const Quad start = scratch.state[part.row + r][part.quad];
     store_quad(starts, index, start);
     if (spec::backward())
       sums.at[r] = add_multiple(load_numbers<kScanRun>(in.added, index), -1.0f, sums.at[r]);
-    scratch.state[row + r][quad] = add_multiple(sums.at[r], decay, start);
+    scratch.state[part.row + r][part.quad] = add_multiple(sums.at[r], decay, start);
   }
 }
 
@@ -99,28 +120,23 @@ AX_FN void scan_chunks(ScanInputs in, Input first, Output starts, Output written
   const int64_t head = int(at.group) / tiles;
   if (head >= params.heads) return;
   const int quad = at.member % kScanQuads, place = at.member / kScanQuads;
-  const int column = int(at.group) % tiles * kScanColumns + quad * kScanRun;
-  // A thread beyond the last column only takes part in the barriers.
-  const int rows = column < params.columns ? params.rows : 0;
-  const int64_t of_state = head * params.rows * params.columns + column;
-  for (int row = place; row < rows; row += kMostChunk)
-    scratch.state[row][quad] = load_numbers<kScanRun>(first, of_state + row * params.columns);
+  ScanPart part = {0, int(at.group) % tiles * kScanColumns + quad * kScanRun, quad,
+                   place * kScanTokens, place * kScanRun};
+  const bool has_tokens = part.column < params.columns && part.token < params.chunk;
+  const int rows = part.column < params.columns && part.row < params.rows ? kScanRun : 0;
+  const int64_t own = (head * params.rows + part.row) * params.columns + part.column;
+  for (int r = 0; r < rows; ++r)
+    scratch.state[part.row + r][quad] = load_numbers<kScanRun>(first, own + r * params.columns);
   barrier();
   for (int step = 0; step < params.chunks; ++step) {
-    const int64_t matrix =
-        (spec::backward() ? params.chunks - 1 - step : step) * params.heads + head;
-    if (rows > 0 && place < params.chunk) {
-      const Quad value = written_by(place, matrix, column, in, params, scratch);
-      scratch.written[place][quad] = value;
-      store_quad(written, (matrix * params.chunk + place) * params.columns + column, value);
-    }
+    part.matrix = (spec::backward() ? params.chunks - 1 - step : step) * params.heads + head;
+    if (has_tokens) write_tokens(part, in, written, params, scratch);
     barrier();
-    for (int row = 2 * place; row < rows; row += 2 * kMostChunk)
-      advance_rows(row, matrix, column, in, starts, params, scratch);
+    if (rows > 0) advance_rows(part, in, starts, params, scratch);
     barrier();
   }
-  for (int row = place; row < rows; row += kMostChunk)
-    store_quad(last, of_state + row * params.columns, scratch.state[row][quad]);
+  for (int r = 0; r < rows; ++r)
+    store_quad(last, own + r * params.columns, scratch.state[part.row + r][quad]);
 }
 
 struct alignas(kVectorBytes) InverseScratch {

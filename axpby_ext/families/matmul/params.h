@@ -6,11 +6,11 @@
 #include "math/quantized.h"
 #include "runtime/gpu/kernels/interface.h"
 
-#define AX_MATMUL_KERNELS(X)                                                                 \
-  X(matmul_dequantize)                                                                       \
-  X(matmul_low_rank)                                                                         \
-  X(matmul_low_rank_of_rows) X(matmul_low_rank_of_factors) X(matmul_sum_rows) X(matmul_scan) \
-      X(matmul_invert_lower)
+#define AX_MATMUL_KERNELS(X) \
+  X(matmul_dequantize)       \
+  X(matmul_low_rank)         \
+  X(matmul_low_rank_of_rows) \
+  X(matmul_low_rank_of_factors) X(matmul_sum_rows) X(matmul_scan) X(matmul_invert_lower)
 
 namespace ax {
 namespace gpu {
@@ -73,11 +73,11 @@ struct RowSumParams {
 
 // The most tokens in a chunk, and rows of a state.
 AX_CONST int kMostChunk = 64;
-AX_CONST int kMostStateRows = 256;
+AX_CONST int kMostStateRows = 128;
 
-// The columns of a state that a thread takes, and that a threadgroup does.
+// A thread takes so many rows and columns of a state, and a threadgroup all rows of a few columns.
 AX_CONST int kScanRun = 4;
-AX_CONST int kScanColumns = kThreads / kMostChunk * kScanRun;
+AX_CONST int kScanColumns = kThreads / (kMostStateRows / kScanRun) * kScanRun;
 
 // Terms of a sum whose loads are in flight at once.
 AX_CONST int kScanDepth = 32;

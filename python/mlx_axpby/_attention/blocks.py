@@ -10,16 +10,19 @@ has l and s; D features. With L before R, a block of queries is one matrix, and 
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import reduce
 from typing import Any
 
 import mlx.core as mx
 
 from mlx_axpby import _ext
-from mlx_axpby._attention.call import Call, Scoring, padded
+from mlx_axpby._attention.call import Call, Scoring
 from mlx_axpby._attention.tiling import Band, Block, in_band, plan_blocks, window_tile
 from mlx_axpby._fuse import fuse
+from mlx_axpby._padding import padded
 
 Arrays = dict[str, mx.array]
+TWO_TERMS = True
 
 
 def attend(call: Call, backend: str) -> mx.array:
@@ -68,7 +71,8 @@ def _by_blocks(call: Call, backend: str) -> mx.array:
     plan, scoring = plan_blocks(call, backend), call.scoring
     in_matmul = backend == "cpu" and scoring.softcap is None and scoring.scale > 0
     band = Band(call, plan[0], wide, in_matmul) if scoring.causal or scoring.window else None
-    passes = Passes(scoring, plan, wide, narrow, band, stream)
+    operands = narrow if backend == "cuda" and TWO_TERMS else wide
+    passes = Passes(scoring, plan, operands, wide, narrow, band, stream)
     function: Any = mx.custom_function(passes.forward)
     function.vjp(passes.backward)
     result: mx.array = function(arrays)[0]
@@ -124,7 +128,9 @@ class _SumOverQueries:
 class Passes:
     scoring: Scoring
     plan: list[list[Block]]
-    #: The type of the scores, and that of what is multiplied by v, q and k after the softmax.
+    #: The type in which q and k are multiplied, that of the scores, and that of what is multiplied
+    #: by v, q and k after the softmax.
+    operands: mx.Dtype
     wide: mx.Dtype
     narrow: mx.Dtype
     #: None if neither a causal mask nor a window hides a key.
@@ -134,7 +140,7 @@ class Passes:
     def forward(self, a: Arrays) -> tuple[mx.array, mx.array, mx.array]:
         """The result [B, G, L, R, Dv]; the largest score, and 1 over the sum, [B, G, L, R, 1]."""
         with mx.stream(self.stream):
-            k, v = a["k"].astype(self.wide), a["v"].astype(self.narrow)
+            k, v = a["k"].astype(self.operands), a["v"].astype(self.narrow)
             earlier: list[mx.array] = []
             parts: list[list[list[mx.array]]] = []
             for blocks in self.plan:
@@ -179,15 +185,15 @@ class Passes:
         self, a: Arrays, g: mx.array, statistics: tuple[mx.array, ...]
     ) -> Iterator[Arrays]:
         """Those of q, k, v and the bias, for each range of rows."""
-        wide_k = a["k"].astype(self.wide)
-        k = wide_k if self.narrow == self.wide else a["k"]
+        scored_k = a["k"].astype(self.operands)
+        k = scored_k if self.narrow == self.operands else a["k"]
         v = a["v"].astype(self.narrow)
         earlier: list[mx.array] = []
         for blocks in self.plan:
             of_q, of_bias = [], []
             of_k, of_v = (_SumOverQueries(a[name], self.wide) for name in "kv")
             for block in reversed(blocks):
-                (q, block_g), *scores = self._scores(a, wide_k, block, earlier, g)
+                (q, block_g), *scores = self._scores(a, scored_k, block, earlier, g)
                 keys = block.rows, slice(None), block.keys
                 of_weights = _times(block_g, v[keys].swapaxes(2, 3))  # [b, G, l, R, s]
                 own = [each[block.rows, :, block.queries] for each in statistics]
@@ -212,22 +218,28 @@ class Passes:
         """A block's part of q and of `more`, and then the arguments of `_logits`."""
         parts = [each[block.rows, :, block.queries] for each in (a["q"], *more)]
         parts = _ext._after(parts, earlier, True) if earlier else parts
-        q, k = parts[0].astype(self.wide), k[block.rows, :, block.keys].swapaxes(2, 3)
-        places = None
+        q, k = parts[0].astype(self.operands), k[block.rows, :, block.keys].swapaxes(2, 3)
+        rows, places = q.flatten(2, 3), None
         if self.band is not None and self.band.mask is not None:
-            filled = _ext.addmm(self.band.mask_of(block), q.flatten(2, 3), k)
-            scores = mx.unflatten(filled, 2, q.shape[2:4])
+            terms = [_ext.addmm(self.band.mask_of(block), rows, k)]
         else:
-            scores, places = _times(q, k), self.band and self.band.places_of(block)
-        parts[0] = q if self.narrow == self.wide else parts[0]
+            terms, places = [_ext.matmul(rows, k)], self.band and self.band.places_of(block)
+        if self.operands != self.wide:
+            # The sums are float32, so a second matmul gives what the first has rounded off.
+            terms.append(_ext.addmm(terms[0], rows, k, 1, -1))
+        scores = [mx.unflatten(term, 2, q.shape[2:4]) for term in terms]
+        parts[0] = q if self.narrow == self.operands else parts[0]
         return parts, scores, places, _part(a.get("seen"), block), _part(a.get("bias"), block)
 
     # The rest is elementwise, and is fused.
 
+    def _sum_of(self, terms: list[mx.array]) -> mx.array:
+        return reduce(mx.add, (term.astype(self.wide) for term in terms))
+
     def _logits(
-        self, scores: mx.array, places: Any, seen: mx.array | None, bias: mx.array | None
+        self, terms: list[mx.array], places: Any, seen: mx.array | None, bias: mx.array | None
     ) -> mx.array:
-        scale, cap = self.scoring.scale, self.scoring.softcap
+        scale, cap, scores = self.scoring.scale, self.scoring.softcap, self._sum_of(terms)
         logits = scores * scale if cap is None else cap * mx.tanh(scores * (scale / cap))
         logits = logits if bias is None else logits + bias
         logits = logits if seen is None else mx.where(seen, logits, -mx.inf)
@@ -260,7 +272,9 @@ class Passes:
         scale, cap = self.scoring.scale, self.scoring.softcap
         weights = mx.exp(self._logits(*scores) - top)
         of_logits = weights * (of_weights - mean)
-        slope = scale if cap is None else scale * (1 - mx.tanh(scores[0] * (scale / cap)).square())
+        slope: Any = scale
+        if cap is not None:
+            slope = scale * (1 - mx.tanh(self._sum_of(scores[0]) * (scale / cap)).square())
         results = [each.astype(self.narrow) for each in (weights, of_logits * slope)]
         return results if scores[-1] is None else [*results, of_logits]
 

@@ -36,14 +36,3 @@ class Call:
     @property
     def head_size(self) -> int:
         return max(self.q.shape[3], self.v.shape[3])
-
-
-def round_up(n: int, unit: int) -> int:
-    return n + -n % unit
-
-
-def padded(a: mx.array, axis: int, length: int, before: int = 0, value: float = 0) -> mx.array:
-    """To this length along an axis, of which `before` places come first."""
-    widths = [(0, 0)] * a.ndim
-    widths[axis] = (before, length - before - a.shape[axis])
-    return a if length == a.shape[axis] else mx.pad(a, widths, constant_values=value)

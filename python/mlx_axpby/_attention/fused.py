@@ -1,15 +1,16 @@
 """Exact rewrites of a call into one for which MLX has a fused backward pass."""
 
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import mlx.core as mx
 
 from mlx_axpby._attention import blocks
-from mlx_axpby._attention.call import Call, padded, round_up
+from mlx_axpby._attention.call import Call
 from mlx_axpby._attention.ways import CUDNN_TILE, HEAD_SIZES
 from mlx_axpby._info import on_gpu
+from mlx_axpby._padding import padded, round_up, tokens_at, with_transpose
 
 
 def _head_sizes(call: Call, backend: str) -> tuple[int, int]:
@@ -45,9 +46,9 @@ def attend(call: Call, backend: str) -> mx.array:
     before = (call.keys - call.queries) % tile if scoring.causal else 0
     queries, keys = round_up(before + call.queries, tile), round_up(call.keys, tile)
     of_keys, of_values = _head_sizes(call, backend)
-    q = padded(padded(call.q, 3, of_keys), 2, queries, before)
-    k = padded(padded(call.k, 3, of_keys), 2, keys)
-    v = padded(padded(call.v, 3, of_values), 2, keys)
+    q = _resized(padded(call.q, 3, of_keys), queries, before)
+    k = _resized(padded(call.k, 3, of_keys), keys)
+    v = _resized(padded(call.v, 3, of_values), keys)
 
     mask, sees_any = ("causal" if scoring.causal else None), None
     options: dict[str, Any] = {"mask": mask}
@@ -59,10 +60,30 @@ def attend(call: Call, backend: str) -> mx.array:
         options["sinks"] = mx.stop_gradient(call.sinks).astype(q.dtype)
     result = mx.fast.scaled_dot_product_attention(
         q, k, v, scale=scoring.scale, force_fused=on_gpu(), **options
-    )[:, :, before : before + call.queries, : call.v.shape[3]]
+    )
+    result = _resized(result, call.queries, -before)[..., : call.v.shape[3]]
     if sees_any is not None:
         result = mx.where(sees_any, result, 0)
     return _with_gradients_of_extras(result, call, backend)
+
+
+def _resized(a: mx.array, length: int, shift: int = 0) -> mx.array:
+    """[B, H, L, D] with its positions moved up by `shift`, and cut or filled with 0 to a length.
+
+    It is one pass each way, and keeps the heads of a token together. MLX's pad takes two slower
+    ones, and a model would have to copy the result again.
+    """
+
+    def moved(length: int, shift: int, a: mx.array) -> mx.array:
+        sources = mx.arange(-shift, length - shift)
+        sources = mx.where(sources < 0, a.shape[2], sources) if shift > 0 else sources
+        return tokens_at(a.swapaxes(1, 2), sources[None]).swapaxes(1, 2)
+
+    if length == a.shape[2]:
+        return a
+    forth, back = partial(moved, length, shift), partial(moved, a.shape[2], -shift)
+    resized: mx.array = with_transpose(forth, back, a)
+    return resized
 
 
 def _with_a_key_for_each_query(call: Call, queries: int, keys: int) -> tuple[mx.array, mx.array]:

@@ -4,9 +4,10 @@ from typing import NamedTuple
 
 import mlx.core as mx
 
-from mlx_axpby._attention.call import Call, Scoring, round_up
+from mlx_axpby._attention.call import Call, Scoring
 from mlx_axpby._fuse import fuse
 from mlx_axpby._info import block_bytes
+from mlx_axpby._padding import round_up
 
 #: The most queries in a block. Half of a causal block's last square is wasted, but each block costs
 #: the host seven matmuls, and a CUDA step waits for the host.

@@ -1,6 +1,7 @@
 """`python -m mlx_axpby lora`: mlx-lm's flags and ours, for one call of our trainer."""
 
 import argparse
+import os
 import shlex
 import signal
 import sys
@@ -88,6 +89,8 @@ def build_parser() -> argparse.ArgumentParser:
 
 def main(argv: list[str] | None = None) -> int:
     argv = sys.argv[1:] if argv is None else argv
+    # MLX builds each CUDA graph anew, which costs a step's host more than plain launches do.
+    os.environ.setdefault("MLX_USE_CUDA_GRAPHS", "0")
     try:
         with importing_mlx_lm():
             from mlx_axpby.lm import _run, _settings

@@ -17,11 +17,11 @@ from typing import Any
 import mlx.core as mx
 
 from mlx_axpby import _ext
-from mlx_axpby._attention.call import padded, round_up
 from mlx_axpby._delta.decays import ByChannel, ByHead, Decayed, dot, transposed
 from mlx_axpby._delta.serial import inverse, scan
 from mlx_axpby._fuse import fuse
-from mlx_axpby._info import block_bytes
+from mlx_axpby._info import block_bytes, on_gpu
+from mlx_axpby._padding import padded, round_up
 
 #: A power of two. The work within a chunk grows with it, and the steps between chunks shrink.
 CHUNK = 64
@@ -152,10 +152,12 @@ class Passes:
         found = []
         for part, value in zip(parts, neutral, strict=True):
             part = padded(part, 1, round_up(part.shape[1], self.chunk), value=value)
-            part = part if part.dtype == wide else _ext.affine(part, dtype=wide)
             rows, length, heads = part.shape[:3]
             shape = rows, length // self.chunk, self.chunk, self.groups, heads // self.groups, -1
-            found.append(part.reshape(shape).transpose(1, 0, 3, 4, 2, 5))
+            part = part.reshape(shape).transpose(1, 0, 3, 4, 2, 5)
+            # A GPU's matmuls would copy it at each use, and so would those of what is made from it.
+            part = mx.contiguous(part) if on_gpu() else part
+            found.append(part if part.dtype == wide else _ext.affine(part, dtype=wide))
         return found
 
     def _in_tokens(self, a: mx.array, like: mx.array) -> mx.array:

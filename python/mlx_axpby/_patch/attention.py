@@ -66,7 +66,9 @@ def attention_sample(layer: Module) -> Sample:
 
 def mask_sample(layer: Module) -> Sample:
     def call(f: Function, x: mx.array) -> mx.array:
-        return scaled_dot_product_attention(x[:, :, 2:], x, x, scale=0.125, mask=f(14, 2, 5))
+        is_ours = _ext._label_of(mask := f(14, 2, 5)) is not None
+        attend = scaled_dot_product_attention if is_ours else mx.fast.scaled_dot_product_attention
+        return attend(x[:, :, 2:], x, x, scale=0.125, mask=mask)
 
     return call, [noise(1, 1, 2, 16, 64, dtype=dtype_of(layer))]
 

@@ -12,7 +12,7 @@ from mlx.nn.layers.dropout import Dropout
 from mlx_axpby import _ext
 from mlx_axpby._experts import gather_mm, gather_qmm
 from mlx_axpby._experts.layer import Experts, Projection
-from mlx_axpby._info import on_gpu, on_metal
+from mlx_axpby._info import on_metal
 from mlx_axpby._lora import factors
 from mlx_axpby._patch import lora
 from mlx_axpby._patch.deferred import Deferred, is_float
@@ -123,11 +123,6 @@ def weights_of(layer: Module) -> str:
     return " and ".join(sorted(set(kinds))) or "its"
 
 
-def type_in_trial(layer: Module) -> mx.Dtype:
-    """On the CPU, MLX multiplies by dense experts in float32 alone."""
-    return dtype_of(layer) if on_gpu() or "dense" not in weights_of(layer) else mx.float32
-
-
 def small_copy(layer: Any, seed: int, dtype: mx.Dtype) -> Module:
     """Of a known projection, without its adapter."""
     base = layer.linear if call_of(layer) == ADAPTED else layer
@@ -145,7 +140,7 @@ def sample_indices() -> mx.array:
 
 
 def layer_sample(layer: Module) -> Sample:
-    dtype = type_in_trial(layer)
+    dtype = dtype_of(layer)
     parts = {k: small_copy(a, i, dtype) for i, (k, a) in enumerate(parts_of(layer).items())}
     small = specimen(**parts, activation=lambda *hidden: sum(hidden))
 
@@ -201,7 +196,7 @@ def gathered(ours: Function) -> Callable[[Function], Function]:
 
 
 def dense_sample(layer: Module) -> Sample:
-    dtype = dtype_of(layer) if on_gpu() else mx.float32
+    dtype = dtype_of(layer)
     inputs = [noise(1, TOKENS, 1, WIDTH, dtype=dtype), noise(2, EXPERTS, WIDTH, 32, dtype=dtype)]
     return lambda f, x, w: f(x, w, rhs_indices=sorted_indices(), sorted_indices=True), inputs
 

@@ -1,13 +1,12 @@
-"""Runs a replacement beside the code that it replaces, on the default device."""
+"""Runs a replacement on the default device, beside the code that it replaces."""
 
 import re
 from collections.abc import Callable
-from functools import partial
 from typing import Any
 
 import mlx.core as mx
 from mlx.nn.layers.base import Module
-from mlx.utils import tree_flatten
+from mlx.utils import tree_flatten, tree_map
 
 from mlx_axpby._patch.swap import Function, Swap, noise
 
@@ -50,7 +49,7 @@ def try_swap(swap: Swap, theirs: Function, layer: Module) -> str | None:
     assert swap.sample
     call, inputs = swap.sample(layer)
 
-    def run(function: Function) -> dict[str, Any]:
+    def run(function: Function, inputs: list[mx.array]) -> dict[str, Any]:
         def project(inputs: list[mx.array]) -> tuple[mx.array, mx.array]:
             result = call(function, *inputs)
             return (result * noise(0, *result.shape)).sum(), result
@@ -58,7 +57,15 @@ def try_swap(swap: Swap, theirs: Function, layer: Module) -> str | None:
         (_, result), gradients = mx.value_and_grad(project)(inputs)
         return {"the result": result, "the gradient": gradients}
 
-    return disagreement(partial(run, theirs), partial(run, swap.make(theirs)))
+    def reference() -> Any:
+        """On the CPU, in float32. CUDA takes minutes to compile MLX's kernels for some of these."""
+        like = {"the result": call(theirs, *inputs), "the gradient": inputs}  # never evaluated
+        with mx.stream(mx.cpu):
+            found = run(theirs, [a.astype(mx.result_type(a, mx.float32)) for a in inputs])
+            return tree_map(lambda a, b: a.astype(b.dtype), found, like)
+
+    ours = swap.make(theirs)
+    return disagreement(reference, lambda: run(ours, inputs))
 
 
 def as_reason(failure: str) -> str:

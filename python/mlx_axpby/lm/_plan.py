@@ -151,7 +151,8 @@ class Planner:
 
     def for_training(self) -> Plan:
         saving = self.stepper.saving._replace(layers=self.layers * self.settings.grad_checkpoint)
-        if on_gpu() and (plan := self._if_ample(saving)):
+        plan, tried = self._if_ample(saving) if on_gpu() else (None, 0)
+        if plan:
             return plan
         climb = self._climb(saving)
         positions = climb.towards(self.sample.wanted_positions(), self.budget, self.longest)
@@ -162,7 +163,7 @@ class Planner:
         (update,) = peaks_of(self.stepper.trial_of_update(self.adds_up))
         if update > self.budget:
             raise self._refusal(max(update, plan.need), "The optimizer's update")
-        return replace(plan, need=max(plan.need, update))
+        return replace(plan, need=max(plan.need, update, min(tried, int(self.budget))))
 
     def for_evaluation(self, longest: int, plan: Plan | None) -> Plan:
         """Makes sure of rows that may be longer than those of training."""
@@ -187,14 +188,18 @@ class Planner:
         need = int(climb.need(positions))
         return replace(plan, need=max(plan.need, need)) if plan else Plan(positions, saving, need)
 
-    def _if_ample(self, saving: Saving) -> Plan | None:
+    def _if_ample(self, saving: Saving) -> tuple[Plan | None, int]:
+        """And the most that its trials held. They run ahead, so that may be more than is needed."""
         held, wanted = half_way(self.limit), self.sample.wanted_positions()
         climb = self._climb(saving, held)
-        if climb.towards(wanted, held, wanted) < wanted:
-            return None
+        fits = climb.towards(wanted, held, wanted) >= wanted
+        tried = max(map(max, climb.peaks.values()))
+        if not fits:
+            return None, tried
         (update,) = peaks_of(self.stepper.trial_of_update(self.adds_up), held)
         need = max(int(climb.need(wanted)), update)
-        return Plan(wanted, saving, need, is_ample=True) if need <= held else None
+        plan = Plan(wanted, saving, need, is_ample=True)
+        return plan if need <= held else None, max(tried, update)
 
     def _climb(self, saving: Saving, held: int = 1) -> Climb:
         def measure(size: int) -> tuple[int, list[int]]:
