@@ -146,7 +146,7 @@ def longest_sequence(workload: Workload, ours: bool, args: argparse.Namespace) -
     """It follows the line through the last two peaks, to at most twice a length that fits."""
     model, limit = model_for(workload, ours, args), args.longest * 2**30
     mx.set_cache_limit(0)
-    fits, too_long, units, last = 0, math.inf, 2, None
+    fits, too_long, units, last = 0, math.inf, 4, None
     while too_long - fits > 1:
         one = replace(workload, batch=args.batch or 1, tokens=units * LENGTH_UNIT)
         peak = peak_of(make_step(model, one, ours))

@@ -30,8 +30,11 @@ class MapLaunch {
     const auto is_narrow = [](const mx::array* a) {
       return a == nullptr || a->itemsize() <= 2 || a->data_size() == 1;
     };
-    const bool narrow =
-        std::ranges::all_of(job_.inputs, is_narrow) && std::ranges::all_of(job_.outputs, is_narrow);
+    bool narrow = std::ranges::all_of(job_.outputs, is_narrow);
+    for (int i = 0; i < job_.program.inputs; ++i) {
+      const bool is_one_number = dims_[0].stride[job_.slots[i]] == 0 && dims_[0].size % 8 == 0;
+      narrow = narrow && (is_narrow(job_.inputs[i]) || is_one_number);  // for a run, that is
+    }
     const int width = narrow ? 8 : 4;
     bool contiguous = true;
     describe_buffers(

@@ -107,6 +107,8 @@ AX_KERNEL matmul_dequantize(AX_INPUT(words, 0), AX_INPUT(scales, 1), AX_INPUT(bi
 AX_KERNEL matmul_low_rank(AX_INPUT(x, 0), AX_INPUT(y, 1), AX_INPUT(a, 2), AX_INPUT(b, 3),
                           AX_OUTPUT(out, 4), AX_PARAMS(LowRankParams, 5)) {
   AX_SHARED LowRankScratch scratch;
+  prefetch_rows(side_of_x(x, a, params), params.rows, AX_POSITION);
+  prefetch_rows(side_of_y(y, b, params), params.rows, AX_POSITION);
   narrow_rows(side_of_x(x, a, params), params, scratch, AX_POSITION);
   widen_rows(side_of_y(y, b, params), true, out, params, scratch, AX_POSITION);
 }
@@ -116,6 +118,8 @@ AX_KERNEL matmul_low_rank_of_rows(AX_INPUT(x, 0), AX_INPUT(g, 1), AX_INPUT(a, 2)
                                   AX_OUTPUT(narrow, 4), AX_OUTPUT(of_x, 5),
                                   AX_PARAMS(LowRankParams, 6)) {
   AX_SHARED LowRankScratch scratch;
+  prefetch_rows(side_of_x(x, a, params), params.rows, AX_POSITION);
+  prefetch_rows(side_of_y(g, b, params), params.rows, AX_POSITION);
   narrow_rows(side_of_x(x, a, params), params, scratch, AX_POSITION);
   store_narrow(narrow, 0, params, scratch, AX_POSITION);
   narrow_rows(side_of_y(g, b, params), params, scratch, AX_POSITION);

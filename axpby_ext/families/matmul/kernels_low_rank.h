@@ -30,6 +30,15 @@ struct LowRankScratch {
   float narrow[kLowRankGroupRows][kMostRank];
 };
 
+// Of memory, as the caches move it.
+AX_CONST int kSectorBytes = 32;
+
+// CUDA's compiler saves registers by putting each load beside its use, so that a thread waits for
+// them in turn. With this it waits only for the last cache.
+AX_FN void prefetch(Input address) {
+  AX_PER_DIALECT((void)address, asm volatile("prefetch.global.L2 [%0];" ::"l"(address)), );
+}
+
 AX_FN Vector load_floats(Input from, Type type, int64_t index) {
   const Run<Bits, kLowRankRun> bits = load_vector<kLowRankRun>(from, type, index);
   Vector values;
@@ -112,9 +121,22 @@ AX_FN Run<float, N / 16> spread_over_pairs(Run<float, N> sums, int lane) {
 // Half a threadgroup shares some rows, and each of its threads takes a few columns at a time.
 AX_CONST int kHalfGroup = kThreads / 2;
 
+// How far a sum over rows prefetches.
+AX_CONST int kRowsAhead = 6 * kHalfGroup;
+
 AX_FN int first_in_group(Position at) { return at.member / kHalfGroup * kLowRankRows; }
 
 AX_FN int first_row(Position at) { return int(at.group) * kLowRankGroupRows + first_in_group(at); }
+
+AX_FN void prefetch_rows(Side side, int rows, Position at) {
+  const int first = int(at.group) * kLowRankGroupRows;
+  const int64_t row_bytes = int64_t(side.width) * size_of(side.type);
+  const int64_t end =
+      (first + kLowRankGroupRows < rows ? first + kLowRankGroupRows : rows) * row_bytes;
+  for (int64_t byte = first * row_bytes + at.member * kSectorBytes; byte < end;
+       byte += kThreads * kSectorBytes)
+    prefetch(side.rows + byte);
+}
 
 // A thread's rows. The last one stands in for any beyond it.
 AX_FN Run<Vector, kLowRankRows> load_rows(Side side, int rows, int column, Position at) {
@@ -208,23 +230,17 @@ AX_FN void sum_over_rows(Side side, int strip, Input narrow, int matrix, Output 
   const int first = strip * kLowRankColumns, own = first + at.member % 2 * kLowRankRun;
   const int column = own < side.width ? own : 0;
   Run<float, kLowRankRun * kLowRankRun> sums = {};
-  for (int start = at.member / 2; start < params.rows; start += kHalfGroup * kLowRankRows) {
-    Run<Vector, kLowRankRows> x = {}, y = {};
-    AX_UNROLL
-    for (int r = 0; r < kLowRankRows; ++r) {
-      const int64_t row = start + r * kHalfGroup < params.rows ? start + r * kHalfGroup : start;
-      x.at[r] = load_floats(side.rows, side.type, row * side.width + column);
-      y.at[r] = load_floats(narrow, Type::f32,
-                            (int64_t(matrix) * params.rows + row) * params.rank + rank);
-    }
-    AX_UNROLL
-    for (int r = 0; r < kLowRankRows; ++r) {
-      if (start + r * kHalfGroup >= params.rows) break;
+  for (int64_t ahead = at.member / 2; ahead < params.rows + kRowsAhead; ahead += kHalfGroup) {
+    if (ahead < params.rows)
+      prefetch(side.rows + (ahead * side.width + column) * size_of(side.type));
+    const int64_t row = ahead - kRowsAhead;
+    if (row >= 0) {
+      const Vector x = load_floats(side.rows, side.type, row * side.width + column);
+      const Vector y =
+          load_floats(narrow, Type::f32, (matrix * params.rows + row) * params.rank + rank);
       AX_UNROLL
-      for (int i = 0; i < kLowRankRun * kLowRankRun; ++i) {
-        sums.at[i] =
-            math::fmadd(x.at[r].at[i / kLowRankRun], y.at[r].at[i % kLowRankRun], sums.at[i]);
-      }
+      for (int i = 0; i < kLowRankRun * kLowRankRun; ++i)
+        sums.at[i] = math::fmadd(x.at[i / kLowRankRun], y.at[i % kLowRankRun], sums.at[i]);
     }
   }
   const int lane = at.member % kSimdWidth;

@@ -27,9 +27,8 @@ constexpr const char* kOp = "lora";
 // The inputs. For the gradients, the cotangent takes the place of the base.
 enum Input : uint8_t { kX, kBase, kA, kB };
 
-// One threadgroup sums over all rows. With more it takes twice as long as MLX's matmuls, and the
-// step no longer waits for the host.
-constexpr size_t kMostRows = 4096;
+// One threadgroup sums over all rows, and more would leave the rest of the GPU waiting for it.
+constexpr size_t kMostRows = 32768;
 
 bool kernels_take(const Arrays& inputs) {
   const auto is_float = [](const mx::array& each) {

@@ -17,12 +17,11 @@ import mlx.core as mx
 
 from mlx_axpby import _ext
 from mlx_axpby._attention.call import Call, Scoring
-from mlx_axpby._attention.tiling import Band, Block, in_band, plan_blocks, window_tile
+from mlx_axpby._attention.tiling import Band, Block, plan_blocks, window_tile
 from mlx_axpby._fuse import fuse
 from mlx_axpby._padding import padded
 
 Arrays = dict[str, mx.array]
-TWO_TERMS = True
 
 
 def attend(call: Call, backend: str) -> mx.array:
@@ -47,8 +46,10 @@ def _by_tiles(call: Call, tile: int, backend: str) -> mx.array:
         a.flatten(0, 1).swapaxes(1, 2)
         for a in (tiles(call.q, 0), in_pairs(tiles(call.k, 1)), in_pairs(tiles(call.v, 1)))
     )
-    is_first = mx.arange(rows * count).reshape(-1, 1, 1, 1) % count == 0
-    real_keys = ~is_first | (mx.arange(2 * tile) >= tile)
+    starts = mx.tile(mx.arange(-tile, (count - 1) * tile, tile, mx.float32), rows)
+    real_keys = fuse(lambda start, key: start + key >= 0)(
+        starts.reshape(-1, 1, 1, 1), mx.arange(2 * tile, dtype=mx.float32)
+    )
     result = _by_blocks(replace(call, q=q, k=k, v=v, mask=real_keys), backend)
     return result.swapaxes(1, 2).reshape(rows, count * tile, heads, -1)[:, :length].swapaxes(1, 2)
 
@@ -71,7 +72,9 @@ def _by_blocks(call: Call, backend: str) -> mx.array:
     plan, scoring = plan_blocks(call, backend), call.scoring
     in_matmul = backend == "cpu" and scoring.softcap is None and scoring.scale > 0
     band = Band(call, plan[0], wide, in_matmul) if scoring.causal or scoring.window else None
-    operands = narrow if backend == "cuda" and TWO_TERMS else wide
+    # MLX cannot reuse a CUDA graph that has one of cuBLAS's float32 kernels for these shapes, and
+    # waits for it to end.
+    operands = narrow if backend == "cuda" else wide
     passes = Passes(scoring, plan, operands, wide, narrow, band, stream)
     function: Any = mx.custom_function(passes.forward)
     function.vjp(passes.backward)
@@ -219,17 +222,17 @@ class Passes:
         parts = [each[block.rows, :, block.queries] for each in (a["q"], *more)]
         parts = _ext._after(parts, earlier, True) if earlier else parts
         q, k = parts[0].astype(self.operands), k[block.rows, :, block.keys].swapaxes(2, 3)
-        rows, places = q.flatten(2, 3), None
-        if self.band is not None and self.band.mask is not None:
+        rows, in_band = q.flatten(2, 3), None
+        if self.band is not None and self.band.in_matmul:
             terms = [_ext.addmm(self.band.mask_of(block), rows, k)]
         else:
-            terms, places = [_ext.matmul(rows, k)], self.band and self.band.places_of(block)
+            terms, in_band = [_ext.matmul(rows, k)], self.band and self.band.mask_of(block)
         if self.operands != self.wide:
             # The sums are float32, so a second matmul gives what the first has rounded off.
             terms.append(_ext.addmm(terms[0], rows, k, 1, -1))
         scores = [mx.unflatten(term, 2, q.shape[2:4]) for term in terms]
         parts[0] = q if self.narrow == self.operands else parts[0]
-        return parts, scores, places, _part(a.get("seen"), block), _part(a.get("bias"), block)
+        return parts, scores, in_band, _part(a.get("seen"), block), _part(a.get("bias"), block)
 
     # The rest is elementwise, and is fused.
 
@@ -237,15 +240,13 @@ class Passes:
         return reduce(mx.add, (term.astype(self.wide) for term in terms))
 
     def _logits(
-        self, terms: list[mx.array], places: Any, seen: mx.array | None, bias: mx.array | None
+        self, terms: list[mx.array], in_band: Any, seen: mx.array | None, bias: mx.array | None
     ) -> mx.array:
         scale, cap, scores = self.scoring.scale, self.scoring.softcap, self._sum_of(terms)
         logits = scores * scale if cap is None else cap * mx.tanh(scores * (scale / cap))
         logits = logits if bias is None else logits + bias
         logits = logits if seen is None else mx.where(seen, logits, -mx.inf)
-        return (
-            logits if places is None else mx.where(in_band(self.scoring, *places), logits, -mx.inf)
-        )
+        return logits if in_band is None else mx.where(in_band, logits, -mx.inf)
 
     def _finite(self, top: mx.array) -> mx.array:
         """For a query that sees no key."""

@@ -79,10 +79,12 @@ def _resized(a: mx.array, length: int, shift: int = 0) -> mx.array:
         sources = mx.where(sources < 0, a.shape[2], sources) if shift > 0 else sources
         return tokens_at(a.swapaxes(1, 2), sources[None]).swapaxes(1, 2)
 
-    if length == a.shape[2]:
+    def back(gradient: mx.array) -> mx.array:
+        return gradient[:, :, shift : shift + own] if length > own else moved(own, -shift, gradient)
+
+    if length == (own := a.shape[2]):
         return a
-    forth, back = partial(moved, length, shift), partial(moved, a.shape[2], -shift)
-    resized: mx.array = with_transpose(forth, back, a)
+    resized: mx.array = with_transpose(partial(moved, length, shift), back, a)
     return resized
 
 

@@ -1,5 +1,6 @@
 """Which queries and keys make up each block, and which of those keys each query sees."""
 
+from functools import partial
 from typing import NamedTuple
 
 import mlx.core as mx
@@ -53,7 +54,7 @@ def window_tile(call: Call, backend: str) -> int | None:
     return tile if backend != "cpu" and is_plain and is_narrow else None
 
 
-def in_band(scoring: Scoring, of_queries: mx.array, of_keys: mx.array) -> mx.array:
+def _in_band(scoring: Scoring, of_queries: mx.array, of_keys: mx.array) -> mx.array:
     """Whether a query sees a key, from their positions."""
     distance, window = of_queries - of_keys, scoring.window
     seen = distance >= 0 if scoring.causal else distance > -(window or 0)
@@ -64,27 +65,24 @@ class Band:
     """A causal mask or a window. Only distances matter, so all blocks take slices of one band."""
 
     def __init__(self, call: Call, blocks: list[Block], dtype: mx.Dtype, in_matmul: bool) -> None:
-        self.sharing = call.q.shape[1] // call.k.shape[1]
+        """`in_matmul`: the BLAS first fills its result, and may as well fill it with the mask."""
+        self.in_matmul = in_matmul
+        self.sharing = call.q.shape[1] // call.k.shape[1] if in_matmul else 1
         self.lead = max(b.queries.start - b.keys.start for b in blocks)
         first = self.lead + call.keys - call.queries
-        self.of_queries = mx.arange(first, first + blocks[0].queries.stop, dtype=dtype)[:, None]
-        self.of_keys = mx.arange(max(self._columns(b).stop for b in blocks), dtype=dtype)
-        #: 0 or -inf, [l R, s]. The BLAS first fills its result, and may as well fill it with this.
-        #: That spares the CPU's elementwise passes a select.
-        self.mask: mx.array | None = None
+        of_queries = mx.arange(first, first + blocks[0].queries.stop, dtype=dtype)[:, None]
+        of_keys = mx.arange(max(self._columns(b).stop for b in blocks), dtype=dtype)
+        seen = partial(_in_band, call.scoring)
         if in_matmul:
-            added = fuse(lambda *at: mx.where(in_band(call.scoring, *at), 0, -mx.inf).astype(dtype))
-            self.mask = added(mx.repeat(self.of_queries, self.sharing, 0), self.of_keys)
+            added = fuse(lambda *at: mx.where(seen(*at), 0, -mx.inf).astype(dtype))
+            self.mask = added(mx.repeat(of_queries, self.sharing, 0), of_keys)
+        else:
+            self.mask = fuse(seen)(of_queries[:, None], of_keys)
 
     def mask_of(self, block: Block) -> mx.array:
-        assert self.mask is not None
+        """0 or -inf, [l R, s], to go in the matmul. Otherwise bool, [l, 1, s]."""
         rows = (block.queries.stop - block.queries.start) * self.sharing
-        return self.mask[:rows, self._columns(block)]
-
-    def places_of(self, block: Block) -> tuple[mx.array, mx.array]:
-        """The arguments of `in_band`, [l, 1, 1] and [s]."""
-        count = block.queries.stop - block.queries.start
-        return self.of_queries[:count, None], self.of_keys[self._columns(block)]
+        return self.mask[:rows, ..., self._columns(block)]
 
     def _columns(self, block: Block) -> slice:
         shift = self.lead - block.queries.start

@@ -9,9 +9,13 @@ from contextlib import suppress
 
 import mlx.core as mx
 
+from mlx_axpby import _ext
 from mlx_axpby.lm._errors import Interrupted, TrainingError, importing_mlx_lm
 
 PROGRAM = "python -m mlx_axpby lora"
+#: MLX builds each CUDA graph anew, which costs a step's host more than plain launches do. Without
+#: graphs it frees memory by the count of launches alone, so that is lowered.
+WITHOUT_GRAPHS = {"MLX_USE_CUDA_GRAPHS": "0", "MLX_MAX_OPS_PER_BUFFER": "30"}
 
 
 def build_parser() -> argparse.ArgumentParser:
@@ -89,8 +93,8 @@ def build_parser() -> argparse.ArgumentParser:
 
 def main(argv: list[str] | None = None) -> int:
     argv = sys.argv[1:] if argv is None else argv
-    # MLX builds each CUDA graph anew, which costs a step's host more than plain launches do.
-    os.environ.setdefault("MLX_USE_CUDA_GRAPHS", "0")
+    if _ext._gpu() == "cuda" and not WITHOUT_GRAPHS.keys() & os.environ:
+        os.environ.update(WITHOUT_GRAPHS)
     try:
         with importing_mlx_lm():
             from mlx_axpby.lm import _run, _settings

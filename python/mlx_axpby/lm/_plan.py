@@ -1,7 +1,7 @@
 """Before the first step: how rows are batched, and how a step is made to fit in memory."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import AbstractContextManager
 from dataclasses import asdict, dataclass, replace
 from functools import partial
@@ -49,7 +49,7 @@ class Plan:
     #: The most of a micro-batch.
     positions: int
     saving: Saving
-    #: The most bytes that a step needs.
+    #: The most bytes that a step needs, or that a trial has held.
     need: int
     #: A GPU with memory to spare is never made to wait. Its need includes running ahead.
     is_ample: bool = False
@@ -126,6 +126,8 @@ class Planner:
         self.layers, self.row_bytes = len(stepper.layers), bytes_of_logits(stepper.model)
         may_split = len(sample.steps[0]) > 1 or stepper.ranks.size > 1
         self.adds_up = may_split or settings.grad_accumulation_steps > 1
+        #: By any trial of training. That is the run's peak too, so the steps may as well use it.
+        self.most_held = 0
 
     def inputs(self) -> list[Any]:
         """A resumed run keeps its plan if these are the same, since measurements vary a little."""
@@ -151,19 +153,20 @@ class Planner:
 
     def for_training(self) -> Plan:
         saving = self.stepper.saving._replace(layers=self.layers * self.settings.grad_checkpoint)
-        plan, tried = self._if_ample(saving) if on_gpu() else (None, 0)
-        if plan:
+        if on_gpu() and (plan := self._if_ample(saving)):
             return plan
-        climb = self._climb(saving)
-        positions = climb.towards(self.sample.wanted_positions(), self.budget, self.longest)
+        climb, wanted = self._climb(saving), self.sample.wanted_positions()
+        positions = climb.towards(wanted, self.budget, self.longest)
         if positions >= self.longest:
             plan = Plan(positions, saving, int(climb.need(positions)))
         else:
             plan = self._with_checkpoints(climb.need(self.longest))
-        (update,) = peaks_of(self.stepper.trial_of_update(self.adds_up))
+        (update,) = self._peaks_of(self.stepper.trial_of_update(self.adds_up))
         if update > self.budget:
             raise self._refusal(max(update, plan.need), "The optimizer's update")
-        return replace(plan, need=max(plan.need, update, min(tried, int(self.budget))))
+        # What runs ahead varies, so the first trials may have given up too soon.
+        is_ample = on_gpu() and positions >= wanted and self.most_held <= half_way(self.limit)
+        return replace(plan, need=min(self.most_held, int(self.budget)), is_ample=is_ample)
 
     def for_evaluation(self, longest: int, plan: Plan | None) -> Plan:
         """Makes sure of rows that may be longer than those of training."""
@@ -188,23 +191,23 @@ class Planner:
         need = int(climb.need(positions))
         return replace(plan, need=max(plan.need, need)) if plan else Plan(positions, saving, need)
 
-    def _if_ample(self, saving: Saving) -> tuple[Plan | None, int]:
-        """And the most that its trials held. They run ahead, so that may be more than is needed."""
+    def _if_ample(self, saving: Saving) -> Plan | None:
         held, wanted = half_way(self.limit), self.sample.wanted_positions()
-        climb = self._climb(saving, held)
-        fits = climb.towards(wanted, held, wanted) >= wanted
-        tried = max(map(max, climb.peaks.values()))
-        if not fits:
-            return None, tried
-        (update,) = peaks_of(self.stepper.trial_of_update(self.adds_up), held)
-        need = max(int(climb.need(wanted)), update)
-        plan = Plan(wanted, saving, need, is_ample=True)
-        return plan if need <= held else None, max(tried, update)
+        if self._climb(saving, held).towards(wanted, held, wanted) < wanted:
+            return None
+        self._peaks_of(self.stepper.trial_of_update(self.adds_up), held)
+        return Plan(wanted, saving, self.most_held, True) if self.most_held <= held else None
+
+    def _peaks_of(self, phases: Iterable[Any], held: int = 1) -> list[int]:
+        peaks = peaks_of(phases, held)
+        self.most_held = max(self.most_held, *peaks)
+        return peaks
 
     def _climb(self, saving: Saving, held: int = 1) -> Climb:
         def measure(size: int) -> tuple[int, list[int]]:
             top = Ladder(self.sample, size).top
-            return top.positions, peaks_of(self.stepper.trial(top, saving, self.adds_up), held)
+            phases = self.stepper.trial(top, saving, self.adds_up)
+            return top.positions, self._peaks_of(phases, held)
 
         return Climb(measure, LOGITS_HELD * self.row_bytes)
 
@@ -228,9 +231,11 @@ class Planner:
             if not fewer:
                 break
             saving = saving._replace(layers=plan.saving.layers - fewer)
-            before, (_, peaks) = peaks, self._climb(saving).measure(self.longest)
-            if max(peaks) > self.budget:
-                break
+            _, found = self._climb(saving).measure(self.longest)
+            if max(found) > self.budget:
+                each = (max(found) - plan.need) / fewer  # so the next try lies between the two
+                continue
+            before, peaks = peaks, found
             if whole := fewer - (plan.saving.layers == self.layers):
                 each = max(b - a for a, b in zip(before, peaks, strict=True)) / whole
             plan = Plan(self.longest, saving, max(peaks))
