@@ -113,6 +113,9 @@ class Climb:
             if size < min(asked * LEAST_GROWTH, goal) and not asked < least <= size:
                 break
             self._try(asked := size)
+        return self.largest_within(limit)
+
+    def largest_within(self, limit: float) -> int:
         return max((size for size in self.peaks if self.need(size) <= limit), default=0)
 
     def need(self, size: int) -> float:

@@ -184,10 +184,9 @@ class Planner:
 
         climb = Climb(measure, LOGITS_HELD * self.row_bytes)
         goal = longest if plan else max(longest, self.sample.wanted_positions())
-        if (positions := climb.towards(goal, self.budget, longest)) < longest:
-            raise self._refusal(
-                self._least(climb, longest), f"A held-out row of {longest:,} tokens"
-            )
+        if least := self._shortfall(climb, goal, longest):
+            raise self._refusal(least, f"A held-out row of {longest:,} tokens")
+        positions = climb.largest_within(self.budget)
         need = int(climb.need(positions))
         return replace(plan, need=max(plan.need, need)) if plan else Plan(positions, saving, need)
 
@@ -215,10 +214,10 @@ class Planner:
         """From all layers down. Each one that keeps its activations adds about the same."""
         saving = Saving(self.layers, LEAST_CHUNK)
         climb = self._climb(saving)
-        if climb.towards(self.longest, self.budget, self.longest) < self.longest:
+        if need := self._shortfall(climb, self.longest, self.longest):
             (update,) = peaks_of(self.stepper.trial_of_update(self.adds_up))
-            need = max(self._least(climb, self.longest), update)
-            raise self._refusal(need, f"The longest row, of {self.sample.most.length:,} positions,")
+            row = f"The longest row, of {self.sample.most.length:,} positions,"
+            raise self._refusal(max(need, update), row)
 
         plan, peaks = (
             Plan(self.longest, saving, int(climb.need(self.longest))),
@@ -241,11 +240,19 @@ class Planner:
             plan = Plan(self.longest, saving, max(peaks))
         return plan
 
-    def _least(self, climb: Climb, longest: int) -> float:
-        """From small sizes, which may be over the limit, but not over what the device has."""
+    def _shortfall(self, climb: Climb, goal: int, longest: int) -> float:
+        """Climbs. Gives 0 if the longest row fits, and otherwise what it needs.
+
+        That comes from small sizes, which may be over the limit, but not over what the device has.
+        They may reach the row, and show that the climb gave up too soon.
+        """
+        if climb.towards(goal, self.budget, longest) >= longest:
+            return 0
         size = min(max(SMALL, int(SMALL_SHARE * longest)), longest)
         for each in (size // 2, size):  # the LM head's share grows only up to its chunk
             climb.towards(each, max(available(), self.budget))
+        if climb.largest_within(self.budget) >= longest:
+            return 0
         measured = climb.need(max(climb.peaks))
         return measured + CAUTIOUS * (climb.need(longest) - measured)
 
