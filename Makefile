@@ -23,7 +23,7 @@ demo: $(VENV)/.examples
 	  else echo "The language model's demo needs Python 3.11 or later."; fi
 
 test: install
-	$(BIN)/pytest -q -n auto
+	$(BIN)/pytest -q -n auto --dist worksteal
 
 # The tests of what has a shortcut, as with a release of MLX that is not known.
 no-shortcuts: install

@@ -1,9 +1,16 @@
+import os
 import shlex
+from pathlib import Path
 
 import pytest
 
 from mlx_axpby import _patch
 from mlx_axpby._commands import lora
+
+
+@pytest.fixture(autouse=True)
+def _commands_run_without_torch(monkeypatch):
+    monkeypatch.setenv("PYTHONPATH", str(Path(__file__).with_name("without_torch")), os.pathsep)
 
 
 @pytest.fixture

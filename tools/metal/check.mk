@@ -25,7 +25,7 @@ metal-toolchain: metal-requirements install
 
 metal-suite: metal-requirements install
 	rm -f $(KERNEL_LOG)
-	AXPBY_EMULATOR_LOG=$(KERNEL_LOG) $(BIN)/pytest -q -n auto --backend emulator
+	AXPBY_EMULATOR_LOG=$(KERNEL_LOG) $(BIN)/pytest -q -n auto --dist worksteal --backend emulator
 	$(BIN)/python -m tools.metal.names $(KERNEL_LOG)
 
 metal-sanitize: metal-requirements install
