@@ -29,18 +29,18 @@ bool suits_scan(const Arrays& inputs) {
   if (inputs.size() < added || !std::ranges::all_of(inputs, is_stack)) return false;
   const mx::Shape& like = inputs[values].shape();
   const int chunk = inputs[values].shape(-2);
-  const int rows = inputs[first].shape(-2);
-  const mx::Shape starts = with_matrices(like, rows, like.back());
+  const int features = inputs[first].shape(-2);
+  const mx::Shape starts = with_matrices(like, features, like.back());
   mx::Shape state = starts;
   state[0] = 1;
-  const mx::Shape keys = with_matrices(like, chunk, rows);
-  const int decayed = inputs[decays].shape(-2) == 1 ? 1 : rows;
+  const mx::Shape keys = with_matrices(like, chunk, features);
+  const int decayed = inputs[decays].shape(-2) == 1 ? 1 : features;
   return inputs[readers].shape() == keys && inputs[writers].shape() == keys &&
          inputs[decays].shape() == with_matrices(like, decayed, 1) &&
          inputs[first].shape() == state &&
          (inputs.size() == added || inputs[added].shape() == starts) && chunk <= gpu::kMostChunk &&
-         rows <= gpu::kMostStateRows && chunk % gpu::kScanDepth == 0 &&
-         rows % gpu::kScanDepth == 0 && like.back() % gpu::kScanRun == 0;
+         features <= gpu::kMostStateRows && chunk % gpu::kScanDepth == 0 &&
+         features % gpu::kScanDepth == 0 && like.back() % gpu::kScanRun == 0;
 }
 
 bool suits_inverse(const mx::array& lower) {
