@@ -7,6 +7,7 @@ import pytest
 import mlx_axpby as ax
 from arrays import FLOATS, TRANSFORMS_COPY, name_of, to_numpy
 from attention.reference import assert_exact, both_passes, exact, make
+from mlx_axpby import _padding
 
 CAUSAL = {"mask": "causal"}
 CASES = {
@@ -89,6 +90,24 @@ def test_float16_scores_that_would_overflow(backend, options):
         wide = both_passes(exact, {k: a.astype(mx.float64) for k, a in arrays.items()}, options)
     for name in ("result", "v"):
         np.testing.assert_allclose(to_numpy(found[name]), to_numpy(wide[name]), atol=2e-2)
+
+
+def test_large_bfloat16_scores_keep_their_differences_on_cuda(decide_as, uncompiled):
+    """They are about 4096, where bfloat16 has steps of 32."""
+    decide_as("cuda")
+    arrays, options = make(dtype=mx.bfloat16, mask="causal", softcap=1e6)
+    for name in "qk":
+        arrays[name][..., 0] = 64
+    found = ax.scaled_dot_product_attention(**arrays, **options)
+    want = exact(**{name: a.astype(mx.float64) for name, a in arrays.items()}, **options)
+    assert mx.linalg.norm(found - want) < 4 * mx.finfo(mx.bfloat16).eps * mx.linalg.norm(want)
+
+
+@pytest.mark.parametrize("on_metal", [False, True])
+def test_the_gather_of_joined_rows(monkeypatch, on_metal):
+    monkeypatch.setattr(_padding, "on_metal", lambda: on_metal)
+    a, indices = np.arange(60, dtype=np.float32).reshape(1, 5, 3, 4), np.array([[4, 0], [1, 1]])
+    assert np.array_equal(_padding.tokens_at(mx.array(a), mx.array(indices)), a[0, indices])
 
 
 SOME = ["causal", "bool", "added everywhere", "all"]

@@ -6,6 +6,7 @@ import re
 from contextlib import contextmanager
 from itertools import pairwise
 from pathlib import Path
+from types import SimpleNamespace
 
 import mlx.core as mx
 import pytest
@@ -171,3 +172,24 @@ def test_logits_that_outweigh_small_sizes_do_not_end_the_search():
     resident = mx.get_active_memory()
     climb = Climb(lambda n: (n, [resident + 10 * n + 3000 * min(n, 128)]), fading=3000)
     assert climb.towards(4096, resident + 500_000, least=4096) == 4096
+
+
+def planner_for(peak, budget):
+    """Of 28 layers and a row of 312, whose trials hold `peak(positions, checkpointed layers)`."""
+    planner, resident = object.__new__(_plan.Planner), mx.get_active_memory()
+    planner.layers, planner.longest, planner.budget = 28, 312, resident + budget
+    planner.settings = SimpleNamespace(grad_checkpoint=False)
+    planner._climb = lambda saving: Climb(lambda n: (n, [resident + peak(n, saving.layers)]))
+    return planner, resident
+
+
+def test_a_trial_with_too_few_checkpoints_is_followed_by_one_with_more():
+    planner, resident = planner_for(
+        lambda n, layers: n * max(2000, 4500 - 100 * layers), 312 * 2820
+    )
+    assert planner._with_checkpoints(resident + 312 * 9000).saving.layers == 17
+
+
+def test_a_row_that_fits_is_taken_though_the_line_to_it_does_not():
+    planner, resident = planner_for(lambda n, _: 13_000 * min(n, 264) + 1000 * n, 3_750_000)
+    assert planner._with_checkpoints(resident + 10**9).positions == 312
