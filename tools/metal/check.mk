@@ -29,4 +29,4 @@ metal-suite: metal-requirements install
 	$(BIN)/python -m tools.metal.names $(KERNEL_LOG)
 
 metal-sanitize: metal-requirements install
-	$(BIN)/python -m tools.sanitize $(BUILD) $(SANITIZERS) -q -n auto --backend cpu --backend emulator $(SANITIZED_TESTS)
+	$(BIN)/python -m tools.sanitize $(BUILD) $(SANITIZERS) -q -n auto --dist worksteal --backend cpu --backend emulator $(SANITIZED_TESTS)
