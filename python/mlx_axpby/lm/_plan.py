@@ -11,6 +11,7 @@ import mlx.core as mx
 from mlx.nn.layers.base import Module
 
 from mlx_axpby._info import on_gpu
+from mlx_axpby._padding import round_up
 from mlx_axpby._patch.trial import as_reason
 from mlx_axpby.lm import _loss
 from mlx_axpby.lm._batching import independence
@@ -122,7 +123,7 @@ class Planner:
     def __init__(self, stepper: Stepper, sample: Sample, settings: Settings, limit: int) -> None:
         self.stepper, self.sample, self.settings, self.limit = stepper, sample, settings, limit
         self.budget, stepper.way = USABLE * limit, sample.way
-        self.longest = sample.most.length + -sample.most.length % UNIT
+        self.longest = round_up(sample.most.length, UNIT)
         self.layers, self.row_bytes = len(stepper.layers), bytes_of_logits(stepper.model)
         may_split = len(sample.steps[0]) > 1 or stepper.ranks.size > 1
         self.adds_up = may_split or settings.grad_accumulation_steps > 1
@@ -170,7 +171,7 @@ class Planner:
 
     def for_evaluation(self, longest: int, plan: Plan | None) -> Plan:
         """Makes sure of rows that may be longer than those of training."""
-        longest += -longest % UNIT
+        longest = round_up(longest, UNIT)
         if plan and longest <= plan.positions:
             return plan
         saving = plan.saving if plan else self.stepper.saving

@@ -10,6 +10,7 @@ import mlx.core as mx
 import numpy as np
 
 from mlx_axpby._joined import PLAIN, Frames, mixing_by
+from mlx_axpby._padding import round_up
 from mlx_axpby.lm._batching.ladder import UNIT
 from mlx_axpby.lm._batching.shapes import Device, Row, Shape, Way
 from mlx_axpby.lm._data.dataset import Dataset
@@ -47,7 +48,7 @@ def by_length(
     """Padded batches for evaluation, which is not compiled, so any shape will do."""
     first = 0
     while first < len(rows):
-        length = rows[first].length + (0 if way is Way.ALONE else -rows[first].length % UNIT)
+        length = round_up(rows[first].length, 1 if way is Way.ALONE else UNIT)
         room = 1 if way is Way.ALONE else max(most // length, 1)
         padding = accumulate(length - row.length for row in rows[first + 1 : first + room])
         part = list(rows[first : first + 1 + sum(n <= device.launch for n in padding)])
