@@ -165,6 +165,7 @@ FOR_THE_KERNELS = {"rows": 1, "heads": (1, 2), "sizes": (32, 20)}
     ("length", "more"),
     [
         (20, {"sizes": (128, 36)}),
+        (70, {"sizes": (96, 36), "heads": (1, 1)}),
         (130, {"rows": 2, "gates": [0, 1, 1, 1, 0.5]}),
         (64, {"dtype": mx.bfloat16, "beta": (0, 2)}),
     ],

@@ -39,14 +39,6 @@ AX_FN void prefetch(Input address) {
   AX_PER_DIALECT((void)address, asm volatile("prefetch.global.L2 [%0];" ::"l"(address)), );
 }
 
-AX_FN Vector load_floats(Input from, Type type, int64_t index) {
-  const Run<Bits, kLowRankRun> bits = load_vector<kLowRankRun>(from, type, index);
-  Vector values;
-  AX_UNROLL
-  for (int i = 0; i < kLowRankRun; ++i) values.at[i] = to_float(bits.at[i], type);
-  return values;
-}
-
 // Neighbouring lanes must read neighbouring parts of the factor, which is most of what is read. So
 // a thread's columns are one vector if the rank comes first, and else lie a SIMD group apart.
 AX_FN int first_column(Side side, int place) {
@@ -62,9 +54,11 @@ AX_FN FactorTile load_factor(Side side, int ranks, int column, int rank) {
   for (int i = 0; i < kLowRankRun; ++i) {
     if (side.rank_last) {
       const int own = column + i * kSimdWidth;
-      if (own < side.width) tile.at[i] = load_floats(side.factor, type, own * ranks + rank);
+      if (own < side.width)
+        tile.at[i] = load_floats<kLowRankRun>(side.factor, type, own * ranks + rank);
     } else {
-      const Vector line = load_floats(side.factor, type, (rank + i) * side.width + column);
+      const Vector line =
+          load_floats<kLowRankRun>(side.factor, type, (rank + i) * side.width + column);
       AX_UNROLL
       for (int j = 0; j < kLowRankRun; ++j) tile.at[j].at[i] = line.at[j];
     }
@@ -74,7 +68,7 @@ AX_FN FactorTile load_factor(Side side, int ranks, int column, int rank) {
 
 AX_FN Vector load_columns(Side side, int64_t row, int column) {
   const int64_t index = row * side.width + column;
-  if (!side.rank_last) return load_floats(side.rows, side.type, index);
+  if (!side.rank_last) return load_floats<kLowRankRun>(side.rows, side.type, index);
   Vector values = {};
   AX_UNROLL
   for (int i = 0; i < kLowRankRun; ++i) {
@@ -235,9 +229,9 @@ AX_FN void sum_over_rows(Side side, int strip, Input narrow, int matrix, Output 
       prefetch(side.rows + (ahead * side.width + column) * size_of(side.type));
     const int64_t row = ahead - kRowsAhead;
     if (row >= 0) {
-      const Vector x = load_floats(side.rows, side.type, row * side.width + column);
-      const Vector y =
-          load_floats(narrow, Type::f32, (matrix * params.rows + row) * params.rank + rank);
+      const Vector x = load_floats<kLowRankRun>(side.rows, side.type, row * side.width + column);
+      const Vector y = load_floats<kLowRankRun>(narrow, Type::f32,
+                                                (matrix * params.rows + row) * params.rank + rank);
       AX_UNROLL
       for (int i = 0; i < kLowRankRun * kLowRankRun; ++i)
         sums.at[i] = math::fmadd(x.at[i / kLowRankRun], y.at[i % kLowRankRun], sums.at[i]);

@@ -11,13 +11,12 @@ namespace gpu {
 
 typedef Run<float, kScanRun> Quad;
 
-template <int N>
-AX_FN Run<float, N> load_numbers(Input from, int64_t index) {
-  const Run<Bits, N> bits = load_vector<N>(from, Type::f32, index);
-  Run<float, N> values;
-  AX_UNROLL
-  for (int i = 0; i < N; ++i) values.at[i] = math::from_bits(bits.at[i].low);
-  return values;
+AX_FN float load_number(Input from, int64_t index) {
+  return load_floats<1>(from, Type::f32, index).at[0];
+}
+
+AX_FN Quad load_quad(Input from, int64_t index) {
+  return load_floats<kScanRun>(from, Type::f32, index);
 }
 
 AX_FN void store_quad(Output to, int64_t index, Quad values) {
@@ -44,74 +43,155 @@ struct ScanInputs {
 AX_CONST int kScanQuads = kScanColumns / kScanRun;
 AX_CONST int kScanTokens = kMostChunk * kScanQuads / kThreads;  // of a thread
 
+// Keys pass through the threadgroup's memory a slice at a time, and the next slice is loaded while
+// one is used. A slice has some features of all the readers, or all features of some writers.
+AX_CONST int kReaderQuads = kScanDepth / kScanRun;
+AX_CONST int kWriterQuads = kMostStateRows / kScanRun;
+AX_CONST int kSliceQuads = kMostChunk * kReaderQuads;
+AX_CONST int kSliceWriters = kSliceQuads / kWriterQuads;
+AX_CONST int kShareQuads = kSliceQuads / kThreads;
+
+// What a thread loads of a slice.
+typedef Run<Quad, kShareQuads> Share;
+
 // The columns of a state do not mix, so a threadgroup takes a few of them through all chunks.
 struct alignas(kVectorBytes) ScanScratch {
   Quad state[kMostStateRows][kScanQuads];
   Quad written[kMostChunk][kScanQuads];
+  Quad slice[kSliceQuads];
 };
 
 // A thread's part of a chunk.
 struct ScanPart {
   int64_t matrix;  // the chunk's place among those of all heads
+  int member;
   int column;
   int quad;  // of the column, in the threadgroup
   int token;
   int row;
+  bool has_tokens;
+  bool has_rows;
 };
 
-AX_FN void write_tokens(ScanPart part, ScanInputs in, Output written, AX_PARAM ScanParams& params,
-                        AX_GROUP ScanScratch& scratch) {
-  const int64_t token = part.matrix * params.chunk + part.token;
-  Run<Quad, kScanTokens> read = {};
-  for (int first = 0; first < params.rows; first += kScanDepth) {
-    Run<Run<float, kScanDepth>, kScanTokens> keys;
-    AX_UNROLL
-    for (int t = 0; t < kScanTokens; ++t)
-      keys.at[t] = load_numbers<kScanDepth>(in.readers, (token + t) * params.rows + first);
-    AX_UNROLL
-    for (int i = 0; i < kScanDepth; ++i) {
-      const Quad state = scratch.state[first + i][part.quad];
-      AX_UNROLL
-      for (int t = 0; t < kScanTokens; ++t)
-        read.at[t] = add_multiple(read.at[t], keys.at[t].at[i], state);
-    }
-  }
+// Of a chunk's keys, from a token and a feature on, with `quads` of each token.
+AX_FN Share load_share(Input keys, ScanPart part, int first_token, int first_feature, int quads,
+                       AX_PARAM ScanParams& params) {
+  Share share = {};
   AX_UNROLL
-  for (int t = 0; t < kScanTokens; ++t) {
-    const int64_t index = (token + t) * params.columns + part.column;
-    const Quad value = add_multiple(load_numbers<kScanRun>(in.values, index),
-                                    spec::backward() ? 1.0f : -1.0f, read.at[t]);
-    scratch.written[part.token + t][part.quad] = value;
-    store_quad(written, index, value);
+  for (int i = 0; i < kShareQuads; ++i) {
+    const int token = first_token + (i * kThreads + part.member) / quads;
+    const int feature = first_feature + part.member % quads * kScanRun;
+    if (token < params.chunk && feature < params.rows)
+      share.at[i] = load_quad(keys, (part.matrix * params.chunk + token) * params.rows + feature);
   }
+  return share;
 }
 
-// Takes some rows of the state from the start of a chunk to its end.
-AX_FN void advance_rows(ScanPart part, ScanInputs in, Output starts, AX_PARAM ScanParams& params,
-                        AX_GROUP ScanScratch& scratch) {
-  const int64_t keys = part.matrix * params.chunk * params.rows + part.row;
-  Run<Quad, kScanRun> sums = {};
-  for (int first = 0; first < params.chunk; first += kScanDepth) {
+// Or the readers of neighbouring threads would be in the same bank.
+AX_FN int place_in_slice(int quad) { return quad ^ ((quad / (kScanTokens * kReaderQuads)) & 1); }
+
+// Its barriers also order the writes to the rest of `scratch`.
+AX_FN void make_slice(Share share, ScanPart part, AX_GROUP ScanScratch& scratch) {
+  barrier();
+  AX_UNROLL
+  for (int i = 0; i < kShareQuads; ++i)
+    scratch.slice[place_in_slice(i * kThreads + part.member)] = share.at[i];
+  barrier();
+}
+
+// From a share of the first readers to one of the first writers.
+AX_FN Share write_tokens(Share share, ScanPart part, ScanInputs in, Output written,
+                         AX_PARAM ScanParams& params, AX_GROUP ScanScratch& scratch) {
+  const int64_t index = (part.matrix * params.chunk + part.token) * params.columns + part.column;
+  Run<Quad, kScanTokens> values = {}, read = {};
+  AX_UNROLL
+  for (int t = 0; t < kScanTokens; ++t) {
+    if (part.has_tokens) values.at[t] = load_quad(in.values, index + t * params.columns);
+  }
+  for (int first = 0; first < params.rows; first += kScanDepth) {
+    make_slice(share, part, scratch);
+    share = first + kScanDepth < params.rows
+                ? load_share(in.readers, part, 0, first + kScanDepth, kReaderQuads, params)
+                : load_share(in.writers, part, 0, 0, kWriterQuads, params);
+    if (!part.has_tokens) continue;
     AX_UNROLL
-    for (int i = 0; i < kScanDepth; ++i) {
-      const Quad key = load_numbers<kScanRun>(in.writers, keys + (first + i) * params.rows);
-      const Quad written = scratch.written[first + i][part.quad];
+    for (int q = 0; q < kReaderQuads; ++q) {
+      Run<Quad, kScanTokens> keys;
+      AX_UNROLL
+      for (int t = 0; t < kScanTokens; ++t)
+        keys.at[t] = scratch.slice[place_in_slice((part.token + t) * kReaderQuads + q)];
+      AX_UNROLL
+      for (int i = 0; i < kScanRun; ++i) {
+        const Quad state = scratch.state[first + q * kScanRun + i][part.quad];
+        AX_UNROLL
+        for (int t = 0; t < kScanTokens; ++t)
+          read.at[t] = add_multiple(read.at[t], keys.at[t].at[i], state);
+      }
+    }
+  }
+  if (!part.has_tokens) return share;
+  AX_UNROLL
+  for (int t = 0; t < kScanTokens; ++t) {
+    const Quad value = add_multiple(values.at[t], spec::backward() ? 1.0f : -1.0f, read.at[t]);
+    scratch.written[part.token + t][part.quad] = value;
+    store_quad(written, index + t * params.columns, value);
+  }
+  return share;
+}
+
+// Takes some rows of the state from the start of a chunk to its end, and a share of its first
+// writers to one of the next chunk's first readers.
+AX_FN Share advance_rows(Share share, ScanPart part, ScanPart next, ScanInputs in, Output starts,
+                         AX_PARAM ScanParams& params, AX_GROUP ScanScratch& scratch) {
+  const int64_t line = part.matrix * params.rows + part.row;
+  const int64_t index = line * params.columns + part.column;
+  Run<Quad, kScanRun> added = {}, sums = {};
+  Quad decays = {};
+  AX_UNROLL
+  for (int r = 0; r < kScanRun; ++r) {
+    if (!part.has_rows) continue;
+    decays.at[r] = load_number(in.decays, params.decays_rows != 0 ? line + r : part.matrix);
+    if (spec::backward()) added.at[r] = load_quad(in.added, index + r * params.columns);
+  }
+  for (int first = 0; first < params.chunk; first += kSliceWriters) {
+    make_slice(share, part, scratch);
+    share = first + kSliceWriters < params.chunk
+                ? load_share(in.writers, part, first + kSliceWriters, 0, kWriterQuads, params)
+                : load_share(in.readers, next, 0, 0, kReaderQuads, params);
+    if (!part.has_rows) continue;
+    AX_UNROLL
+    for (int t = 0; t < kSliceWriters; ++t) {
+      const Quad key = scratch.slice[t * kWriterQuads + place_in_slice(part.row / kScanRun)];
+      const Quad written = scratch.written[first + t][part.quad];
       AX_UNROLL
       for (int r = 0; r < kScanRun; ++r) sums.at[r] = add_multiple(sums.at[r], key.at[r], written);
     }
   }
+  if (!part.has_rows) return share;
   AX_UNROLL
   for (int r = 0; r < kScanRun; ++r) {
-    const int64_t line = part.matrix * params.rows + part.row + r;
-    const int64_t index = line * params.columns + part.column;
-    const float decay =
-        load_numbers<1>(in.decays, params.decays_rows != 0 ? line : part.matrix).at[0];
     const Quad start = scratch.state[part.row + r][part.quad];
-    store_quad(starts, index, start);
-    if (spec::backward())
-      sums.at[r] = add_multiple(load_numbers<kScanRun>(in.added, index), -1.0f, sums.at[r]);
-    scratch.state[part.row + r][part.quad] = add_multiple(sums.at[r], decay, start);
+    store_quad(starts, index + r * params.columns, start);
+    if (spec::backward()) sums.at[r] = add_multiple(added.at[r], -1.0f, sums.at[r]);
+    scratch.state[part.row + r][part.quad] = add_multiple(sums.at[r], decays.at[r], start);
   }
+  return share;
+}
+
+// Four neighbours have two columns of two rows, so that they read each operand in half the time.
+AX_FN ScanPart part_of(int member, int64_t matrix, int tile, AX_PARAM ScanParams& params) {
+  const int quad = member % (2 * kScanQuads) / 4 * 2 + member % 2;
+  const int place = member / (2 * kScanQuads) * 2 + member / 2 % 2;
+  const int column = tile * kScanColumns + quad * kScanRun;
+  const int token = place * kScanTokens, row = place * kScanRun;
+  return {matrix,
+          member,
+          column,
+          quad,
+          token,
+          row,
+          column < params.columns && token < params.chunk,
+          column < params.columns && row < params.rows};
 }
 
 AX_FN void scan_chunks(ScanInputs in, Input first, Output starts, Output written, Output last,
@@ -119,24 +199,22 @@ AX_FN void scan_chunks(ScanInputs in, Input first, Output starts, Output written
   const int tiles = (params.columns + kScanColumns - 1) / kScanColumns;
   const int64_t head = int(at.group) / tiles;
   if (head >= params.heads) return;
-  const int quad = at.member % kScanQuads, place = at.member / kScanQuads;
-  ScanPart part = {0, int(at.group) % tiles * kScanColumns + quad * kScanRun, quad,
-                   place * kScanTokens, place * kScanRun};
-  const bool has_tokens = part.column < params.columns && part.token < params.chunk;
-  const int rows = part.column < params.columns && part.row < params.rows ? kScanRun : 0;
+  const int64_t matrix = (spec::backward() ? params.chunks - 1 : 0) * params.heads + head;
+  ScanPart part = part_of(at.member, matrix, int(at.group) % tiles, params);
+  const int rows = part.has_rows ? kScanRun : 0;
   const int64_t own = (head * params.rows + part.row) * params.columns + part.column;
   for (int r = 0; r < rows; ++r)
-    scratch.state[part.row + r][quad] = load_numbers<kScanRun>(first, own + r * params.columns);
-  barrier();
-  for (int step = 0; step < params.chunks; ++step) {
-    part.matrix = (spec::backward() ? params.chunks - 1 - step : step) * params.heads + head;
-    if (has_tokens) write_tokens(part, in, written, params, scratch);
-    barrier();
-    if (rows > 0) advance_rows(part, in, starts, params, scratch);
-    barrier();
+    scratch.state[part.row + r][part.quad] = load_quad(first, own + r * params.columns);
+  Share share = load_share(in.readers, part, 0, 0, kReaderQuads, params);
+  for (int left = params.chunks - 1; left >= 0; --left) {
+    ScanPart next = part;
+    if (left > 0) next.matrix += spec::backward() ? -params.heads : params.heads;
+    share = write_tokens(share, part, in, written, params, scratch);
+    share = advance_rows(share, part, next, in, starts, params, scratch);
+    part = next;
   }
   for (int r = 0; r < rows; ++r)
-    store_quad(last, own + r * params.columns, scratch.state[part.row + r][quad]);
+    store_quad(last, own + r * params.columns, scratch.state[part.row + r][part.quad]);
 }
 
 struct alignas(kVectorBytes) InverseScratch {
@@ -152,9 +230,8 @@ AX_FN void invert_lower(Input lower, Output out, AX_PARAM InverseParams& params,
   AX_UNROLL
   for (int i = 0; i < kMostChunk * kMostChunk / kThreads; ++i) {
     const int row = (i * kThreads + at.member) / kMostChunk, column = at.member % kMostChunk;
-    scratch.lower[row][column] = column < row && row < size
-                                     ? load_numbers<1>(lower, first + row * size + column).at[0]
-                                     : 0.0f;
+    scratch.lower[row][column] =
+        column < row && row < size ? load_number(lower, first + row * size + column) : 0.0f;
   }
   barrier();
   if (at.member >= size) return;

@@ -79,7 +79,7 @@ AX_CONST int kMostStateRows = 128;
 AX_CONST int kScanRun = 4;
 AX_CONST int kScanColumns = kThreads / (kMostStateRows / kScanRun) * kScanRun;
 
-// Terms of a sum whose loads are in flight at once.
+// The features of the keys that read the state at a time.
 AX_CONST int kScanDepth = 32;
 
 struct ScanParams {

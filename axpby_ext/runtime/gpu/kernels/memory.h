@@ -113,6 +113,15 @@ AX_FN Run<Bits, N> load_vector(Input from, Type type, Index index) {
   return run;
 }
 
+template <int N, class Index>
+AX_FN Run<float, N> load_floats(Input from, Type type, Index index) {
+  const Run<Bits, N> bits = load_vector<N>(from, type, index);
+  Run<float, N> values;
+  AX_UNROLL
+  for (int i = 0; i < N; ++i) values.at[i] = to_float(bits.at[i], type);
+  return values;
+}
+
 template <int N>
 AX_FN Run<Bits, N> repeat(Bits x) {
   Run<Bits, N> run;
