@@ -19,7 +19,7 @@ from mlx_axpby import _ext
 from mlx_axpby._attention.call import Call, Scoring
 from mlx_axpby._attention.tiling import Band, Block, plan_blocks, window_tile
 from mlx_axpby._fuse import fuse
-from mlx_axpby._padding import padded
+from mlx_axpby._padding import numbers_in, padded
 
 Arrays = dict[str, mx.array]
 
@@ -46,9 +46,9 @@ def _by_tiles(call: Call, tile: int, backend: str) -> mx.array:
         a.flatten(0, 1).swapaxes(1, 2)
         for a in (tiles(call.q, 0), in_pairs(tiles(call.k, 1)), in_pairs(tiles(call.v, 1)))
     )
-    starts = mx.tile(mx.arange(-tile, (count - 1) * tile, tile, mx.float32), rows)
+    starts = numbers_in(*[range(-tile, (count - 1) * tile, tile)] * rows, dtype=mx.float32)
     real_keys = fuse(lambda start, key: start + key >= 0)(
-        starts.reshape(-1, 1, 1, 1), mx.arange(2 * tile, dtype=mx.float32)
+        starts.reshape(-1, 1, 1, 1), numbers_in(range(2 * tile), dtype=mx.float32)
     )
     result = _by_blocks(replace(call, q=q, k=k, v=v, mask=real_keys), backend)
     return result.swapaxes(1, 2).reshape(rows, count * tile, heads, -1)[:, :length].swapaxes(1, 2)

@@ -1,7 +1,8 @@
 """Exact rewrites of a call into one for which MLX has a fused backward pass."""
 
+from collections.abc import Callable
 from dataclasses import replace
-from functools import cache, partial
+from functools import cache
 from typing import Any
 
 import mlx.core as mx
@@ -10,7 +11,7 @@ from mlx_axpby._attention import blocks
 from mlx_axpby._attention.call import Call
 from mlx_axpby._attention.ways import CUDNN_TILE, HEAD_SIZES
 from mlx_axpby._info import on_gpu
-from mlx_axpby._padding import padded, round_up, tokens_at, with_transpose
+from mlx_axpby._padding import cropped, padded, round_up
 
 
 def _head_sizes(call: Call, backend: str) -> tuple[int, int]:
@@ -46,9 +47,9 @@ def attend(call: Call, backend: str) -> mx.array:
     before = (call.keys - call.queries) % tile if scoring.causal else 0
     queries, keys = round_up(before + call.queries, tile), round_up(call.keys, tile)
     of_keys, of_values = _head_sizes(call, backend)
-    q = _resized(padded(call.q, 3, of_keys), queries, before)
-    k = _resized(padded(call.k, 3, of_keys), keys)
-    v = _resized(padded(call.v, 3, of_values), keys)
+    q = _by_token(padded, padded(call.q, 3, of_keys), queries, before)
+    k = _by_token(padded, padded(call.k, 3, of_keys), keys)
+    v = _by_token(padded, padded(call.v, 3, of_values), keys)
 
     mask, sees_any = ("causal" if scoring.causal else None), None
     options: dict[str, Any] = {"mask": mask}
@@ -61,31 +62,15 @@ def attend(call: Call, backend: str) -> mx.array:
     result = mx.fast.scaled_dot_product_attention(
         q, k, v, scale=scoring.scale, force_fused=on_gpu(), **options
     )
-    result = _resized(result, call.queries, -before)[..., : call.v.shape[3]]
+    result = _by_token(cropped, result, call.queries, before)[..., : call.v.shape[3]]
     if sees_any is not None:
         result = mx.where(sees_any, result, 0)
     return _with_gradients_of_extras(result, call, backend)
 
 
-def _resized(a: mx.array, length: int, shift: int = 0) -> mx.array:
-    """[B, H, L, D] with its positions moved up by `shift`, and cut or filled with 0 to a length.
-
-    It is one pass each way, and keeps the heads of a token together. MLX's pad takes two slower
-    ones, and a model would have to copy the result again.
-    """
-
-    def moved(length: int, shift: int, a: mx.array) -> mx.array:
-        sources = mx.arange(-shift, length - shift)
-        sources = mx.where(sources < 0, a.shape[2], sources) if shift > 0 else sources
-        return tokens_at(a.swapaxes(1, 2), sources[None]).swapaxes(1, 2)
-
-    def back(gradient: mx.array) -> mx.array:
-        return gradient[:, :, shift : shift + own] if length > own else moved(own, -shift, gradient)
-
-    if length == (own := a.shape[2]):
-        return a
-    resized: mx.array = with_transpose(partial(moved, length, shift), back, a)
-    return resized
+def _by_token(resize: Callable[..., mx.array], a: mx.array, *sizes: int) -> mx.array:
+    """Along L of [B, H, L, D]. A token's heads stay together, or a model would copy them again."""
+    return a if sizes[0] == a.shape[2] else resize(a.swapaxes(1, 2), 1, *sizes).swapaxes(1, 2)
 
 
 def _with_a_key_for_each_query(call: Call, queries: int, keys: int) -> tuple[mx.array, mx.array]:

@@ -8,7 +8,7 @@ import mlx.core as mx
 from mlx_axpby._attention.call import Call, Scoring
 from mlx_axpby._fuse import fuse
 from mlx_axpby._info import block_bytes
-from mlx_axpby._padding import round_up
+from mlx_axpby._padding import numbers_in, round_up
 
 #: The most queries in a block. Half of a causal block's last square is wasted, but each block costs
 #: the host seven matmuls, and a CUDA step waits for the host.
@@ -70,8 +70,8 @@ class Band:
         self.sharing = call.q.shape[1] // call.k.shape[1] if in_matmul else 1
         self.lead = max(b.queries.start - b.keys.start for b in blocks)
         first = self.lead + call.keys - call.queries
-        of_queries = mx.arange(first, first + blocks[0].queries.stop, dtype=dtype)[:, None]
-        of_keys = mx.arange(max(self._columns(b).stop for b in blocks), dtype=dtype)
+        of_queries = numbers_in(range(first, first + blocks[0].queries.stop), dtype=dtype)[:, None]
+        of_keys = numbers_in(range(max(self._columns(b).stop for b in blocks)), dtype=dtype)
         seen = partial(_in_band, call.scoring)
         if in_matmul:
             added = fuse(lambda *at: mx.where(seen(*at), 0, -mx.inf).astype(dtype))

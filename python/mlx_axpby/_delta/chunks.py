@@ -20,8 +20,8 @@ from mlx_axpby import _ext
 from mlx_axpby._delta.decays import ByChannel, ByHead, Decayed, dot, transposed
 from mlx_axpby._delta.serial import inverse, scan
 from mlx_axpby._fuse import fuse
-from mlx_axpby._info import block_bytes, on_gpu
-from mlx_axpby._padding import padded, round_up
+from mlx_axpby._info import block_bytes
+from mlx_axpby._padding import numbers_in, round_up
 
 #: A power of two. The work within a chunk grows with it, and the steps between chunks shrink.
 CHUNK = 64
@@ -121,7 +121,7 @@ class Passes:
                 segment = Segment(self.gating(q, k, gates), v, beta, states[-1])
                 outputs.append(self._in_tokens(segment.outputs(), inputs[2]))
                 states.append(segment.last)
-            return _joined(outputs, inputs[2]), states[-1][0], mx.concatenate(states[:-1])
+            return _joined(outputs, inputs[2]), states[-1].squeeze(0), mx.concatenate(states[:-1])
 
     def backward(self, arrays: Any, cotangents: Any, results: Any) -> Arrays:
         with mx.stream(self.stream):
@@ -141,22 +141,20 @@ class Passes:
                 of_state = fuse(mx.add)(of_state, of_starts[i : i + 1])
                 found.append(list(map(self._in_tokens, gradients, inputs)))
             each = zip(zip(*found[::-1], strict=True), inputs, strict=True)
-            return [*(_joined(list(parts), like) for parts, like in each), of_state[0]]
+            return [*(_joined(list(parts), like) for parts, like in each), of_state.squeeze(0)]
 
     def _parts(
         self, arrays: Arrays, neutral: tuple[int, ...], first: int, earlier: Arrays, wide: mx.Dtype
     ) -> Arrays:
         """A segment of each [B, T, H, ...], as [N, B, G, R, C, n]. It waits for `earlier`."""
-        parts = [a[:, first : first + self.segment] for a in arrays]
-        parts = _ext._after(parts, earlier, True) if earlier else parts
-        found = []
-        for part, value in zip(parts, neutral, strict=True):
-            part = padded(part, 1, round_up(part.shape[1], self.chunk), value=value)
-            rows, length, heads = part.shape[:3]
-            shape = rows, length // self.chunk, self.chunk, self.groups, heads // self.groups, -1
-            part = part.reshape(shape).transpose(1, 0, 3, 4, 2, 5)
-            # A GPU's matmuls would copy it at each use, and so would those of what is made from it.
-            part = mx.contiguous(part) if on_gpu() else part
+        arrays = _ext._after(arrays, earlier, True) if earlier else arrays
+        stop = min(first + self.segment, round_up(arrays[0].shape[1], self.chunk))
+        tokens, found = numbers_in(range(first, stop)).reshape(-1, 1, 1, 1, self.chunk, 1), []
+        for a, value in zip(arrays, neutral, strict=True):
+            rows, length, heads = a.shape[:3]
+            a = a.reshape(1, rows, length, self.groups, heads // self.groups, -1)
+            # One pass pads it and makes it row-major, or a GPU's matmuls would copy it at each use.
+            part = _ext.take_along_axis(a.transpose(0, 1, 3, 4, 2, 5), tokens, 4, fill_value=value)
             found.append(part if part.dtype == wide else _ext.affine(part, dtype=wide))
         return found
 

@@ -8,6 +8,9 @@ Shapes: [..., G, R, C, n] is a chunk of C tokens, for R value heads on each of G
 and k, R is 1.
 """
 
+from collections.abc import Callable
+from functools import cache
+from operator import eq, ge, gt
 from typing import NamedTuple
 
 import mlx.core as mx
@@ -36,10 +39,16 @@ def _product(a: mx.array, b: mx.array) -> mx.array:
     return fuse(mx.multiply)(a, b)
 
 
+@cache
+def where_tokens(size: int, holds: Callable[[int, int], bool]) -> mx.array:
+    """[size, size], for a token and an earlier or later one. All layers share it."""
+    return mx.array([[holds(i, j) for j in range(size)] for i in range(size)])
+
+
+@cache
 def halves_apart(size: int, half: int) -> mx.array:
-    """[size, size]: the lower left quarter of each diagonal block of twice `half`."""
-    block = mx.arange(size) // half
-    return (block[:, None] == block + 1) & (block % 2 == 0)
+    """The lower left quarter of each diagonal block of twice `half`."""
+    return where_tokens(size, lambda i, j: i // half == j // half + 1 and j // half % 2 == 0)
 
 
 class ByHead:
@@ -47,10 +56,10 @@ class ByHead:
 
     def __init__(self, q: mx.array, k: mx.array, gates: mx.array) -> None:
         self.q, self.k, size = q, k, gates.shape[-2]
-        self.before = mx.tri(size, size, -1, mx.bool_)
+        self.before = where_tokens(size, gt)
         factors = fuse(lambda before, gates: mx.where(before, gates, 1))(self.before, gates)
-        self.between = _product(mx.cumprod(factors, -2), mx.tri(size, size, 0, gates.dtype))
-        self.from_start = self.between[..., :1] * gates[..., :1, :]  # [C, 1]
+        self.between = _product(mx.cumprod(factors, -2), where_tokens(size, ge))
+        self.from_start = _product(self.between[..., :1], gates[..., :1, :])  # [C, 1]
         self.to_end = transposed(self.between[..., -1:, :])
         self.kk, self.qk = (_ext.matmul(a, transposed(k)) for a in (k, q))
 
@@ -67,7 +76,7 @@ class ByHead:
     def backward(self, of: Decayed) -> list[mx.array]:
         """The gradients of q, k and the gates."""
         q, k, between, start = self.q, self.k, self.between, self.from_start
-        is_last = (mx.arange(q.shape[-2]) == q.shape[-2] - 1)[:, None]
+        is_last = where_tokens(q.shape[-2], eq)[:, -1:]
         of_kk = fuse(lambda a, before: mx.where(before, a, 0))(of.kk, self.before)
 
         def over_heads(a: mx.array) -> mx.array:
@@ -87,8 +96,11 @@ class ByHead:
         )
         # Without gate m, the decay from j to i is the one from j to m - 1 times that from m to i.
         later, later_start = (_ext.matmul(transposed(between), a) for a in (of_between, of_start))
-        rest = dot(later[..., 1:, :], between[..., :-1, :])
-        rest = rest + later_start[..., 1:, :] * start[..., :-1, :]
+        rest = fuse(lambda a, b, c: a + b * c)(
+            dot(later[..., 1:, :], between[..., :-1, :]),
+            later_start[..., 1:, :],
+            start[..., :-1, :],
+        )
         return [of_q, of_k, mx.concatenate([later_start[..., :1, :], rest], -2)]
 
 
@@ -112,7 +124,7 @@ class ByChannel:
         size, width = gates.shape[-2:]
         from_start, to_end, whole = gates, mx.ones_like(gates), gates  # within each block
         kk = mx.zeros((*gates.shape[:-1], size), gates.dtype)
-        qk = kk + mx.eye(size, dtype=gates.dtype) * dot(q, k)
+        qk = fuse(mx.where)(where_tokens(size, eq), dot(q, k), kk)
         is_second = mx.array([False, True]).reshape(2, 1, 1)
         for half in (1 << i for i in range(size.bit_length() - 1)):
             earlier, apart = transposed(_product(k, to_end)), halves_apart(size, half)

@@ -5,12 +5,13 @@ of a step, and the CPU has one for the inverse. Shapes are as in `chunks.py`.
 """
 
 from collections.abc import Callable
+from operator import eq
 from typing import Any
 
 import mlx.core as mx
 
 from mlx_axpby import _ext
-from mlx_axpby._delta.decays import halves_apart, transposed
+from mlx_axpby._delta.decays import halves_apart, transposed, where_tokens
 from mlx_axpby._fuse import fuse
 
 Arrays = list[mx.array]
@@ -51,7 +52,7 @@ def _inverse(lower: mx.array) -> Arrays:
     """From blocks that double in size. The series of powers cancels badly when keys repeat."""
     size = lower.shape[-1]
     found = fuse(lambda apart, a, one: mx.where(apart, -a, one))(
-        halves_apart(size, 1), lower, mx.eye(size, dtype=lower.dtype)
+        halves_apart(size, 1), lower, where_tokens(size, eq)
     )
     for half in (1 << i for i in range(1, size.bit_length() - 1)):
         corner = fuse(lambda apart, a: mx.where(apart, a, 0))(halves_apart(size, half), lower)
