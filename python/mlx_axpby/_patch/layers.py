@@ -1,5 +1,7 @@
 """The norms and rope of `mx.fast`, and the layers around them whose extra step our pass takes."""
 
+from typing import Any
+
 import mlx.core as mx
 from mlx.nn.layers.base import Module
 
@@ -13,6 +15,14 @@ ROPE = "our rope, with accurate angles, in one pass with an RMS norm that comes 
 
 def gemma_norm(self: Module, x: mx.array) -> mx.array:
     return rms_norm(x, self.weight, self.eps, offset=1)
+
+
+def query_and_key_norms(q: mx.array, k: mx.array, *, inv_scale: float, eps: float) -> Any:
+    """Of a delta net: to a length of 1, and q to one of `inv_scale`."""
+    return tuple(
+        rms_norm(a, mx.zeros(a.shape[-1], a.dtype), eps * inv_scale**2, offset=scale)
+        for a, scale in [(q, inv_scale**2), (k, inv_scale)]
+    )
 
 
 def su_rope(self: Module, x: mx.array, offset: int | mx.array = 0) -> mx.array:
@@ -66,6 +76,12 @@ SWAPS = (
         gemma_norm,
         f"rms_norm {NORM}, with 1 + weight in float32",
         lambda f, x, w: f(specimen(weight=w, eps=0.1), x),
+    ),
+    norm_swap(
+        ("mlx_lm.models.gated_delta.normalize_qk",),
+        query_and_key_norms,
+        f"the norms of q and k with their scales, {NORM}",
+        lambda f, x, w: mx.add(*f(x, x * w, inv_scale=0.25, eps=0.1)),
     ),
     Swap("rope", ("mlx.core.fast.rope",), ROPE, lambda _: rope, rope_sample),
     scaled_rope_swap("SuScaledRoPE", su_rope),
