@@ -146,7 +146,7 @@ def longest_sequence(workload: Workload, ours: bool, args: argparse.Namespace) -
     """It follows the line through the last two peaks, to at most twice a length that fits."""
     model, limit = model_for(workload, ours, args), args.longest * 2**30
     mx.set_cache_limit(0)
-    fits, too_long, units, last = 0, math.inf, 4, None
+    fits, too_long, units, last = 0, math.inf, 1, None
     while too_long - fits > 1:
         one = replace(workload, batch=args.batch or 1, tokens=units * LENGTH_UNIT)
         peak = peak_of(make_step(model, one, ours))
@@ -160,8 +160,9 @@ def longest_sequence(workload: Workload, ours: bool, args: argparse.Namespace) -
 def report_longest(processes: ProcessPoolExecutor, args: argparse.Namespace) -> None:
     print(f"| workload | stock: tokens in {args.longest} GiB | ours |\n|---|--:|--:|")
     for name in args.workloads:
-        stock, ours = both_sides(processes, longest_sequence, sized(WORKLOADS[name], args), args)
-        print(f"| {name} | {'' if stock is None else stock} | {ours} |", flush=True)
+        workload = replace(sized(WORKLOADS[name], args), has_stock=True)  # it takes few steps
+        stock, ours = both_sides(processes, longest_sequence, workload, args)
+        print(f"| {name} | {stock} | {ours} |", flush=True)
 
 
 def both_sides(
