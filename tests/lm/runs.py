@@ -27,6 +27,13 @@ TEMPLATE = (
 )
 FLAGS = "--data data --num-layers 1 --batch-size 2 --learning-rate 2e-4"
 TRAIN = "--train --iters 4 --steps-per-report 1"
+#: Python's arguments for a process that gives the bits of the `run` fixture.
+LORA_ON_THE_CPU = [
+    "-c",
+    "import mlx.core as mx; mx.set_default_device(mx.cpu); "
+    "from mlx_axpby.__main__ import main; exit(main())",
+    "lora",
+]
 LORA = {"rank": 8, "scale": 20.0, "dropout": 0.0}
 
 

@@ -17,7 +17,9 @@ SIZE = samples.Size(64, 256, 8, 2)
 
 
 def test_both_commands_learn_and_agree():
-    flags = ["--models", "experts", "--width", 64, "--steps", 2, "--seconds", 600]
+    # With one group in a row, MLX's quantized kernel for an H100 is wrong.
+    width = 256 if mx.is_available(mx.gpu) else 64
+    flags = ["--models", "experts", "--width", width, "--steps", 2, "--seconds", 600]
     output = python("-m", "mlx_axpby", "compare", *flags, MLX_DISABLE_COMPILE="1").stdout
     rows = [line.split("|")[2:] for line in output.splitlines() if line.startswith("| ")][1:]
     losses = {row[0].strip(): float(row[4]) for row in rows}

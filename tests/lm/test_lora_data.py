@@ -15,7 +15,7 @@ from tokenizers import Tokenizer, decoders, pre_tokenizers
 from tokenizers.models import BPE
 from transformers import PreTrainedTokenizerFast
 
-from lm.runs import FLAGS, ROWS, TRAIN, assert_same_bits, write_rows
+from lm.runs import FLAGS, LORA_ON_THE_CPU, ROWS, TRAIN, assert_same_bits, write_rows
 from mlx_axpby.lm import TrainingError, _model
 from mlx_axpby.lm._data import formats, json_rows
 from mlx_axpby.lm._data.dataset import Dataset
@@ -188,7 +188,7 @@ def test_utf8_in_the_c_locale(run):
         "PYTHONCOERCECLOCALE": "0",
         "MLX_DISABLE_COMPILE": "1",
     }
-    arguments = f"-m mlx_axpby lora --model float32 {FLAGS} {flags}".split()
+    arguments = [*LORA_ON_THE_CPU, *f"--model float32 {FLAGS} {flags}".split()]
     output = python(*arguments, FORCE_COLOR="1", **locale).stdout
     assert "\x1b" not in output
     assert_same_bits("ours", "adapters")

@@ -22,6 +22,7 @@ import mlx_lm
 
 from lm.runs import (
     FLAGS,
+    LORA_ON_THE_CPU,
     ROWS,
     TRAIN,
     assert_same_bits,
@@ -150,18 +151,17 @@ def test_a_kill_between_any_two_writes_loses_nothing(run, monkeypatch):
 def test_real_kills_at_random_moments(run):
     flags = f"{STATEFUL} --iters 40 --save-every 1 --grad-accumulation-steps 2 --resume"
     run(f"{flags} --adapter-path whole")
-    arguments = f"-m mlx_axpby lora --model float32 --adapter-path ours {FLAGS} {flags}".split()
+    arguments = f"--model float32 --adapter-path ours {FLAGS} {flags}".split()
     rng, environment = random.Random(0), os.environ | {"MLX_DISABLE_COMPILE": "1"}
     for _ in range(2):
-        command = [sys.executable, *arguments]
+        command = [sys.executable, *LORA_ON_THE_CPU, *arguments]
         with subprocess.Popen(command, stdout=subprocess.PIPE, env=environment) as process:
             assert any(b"save" in line and b"adapters" in line for line in process.stdout)
             with pytest.raises(subprocess.TimeoutExpired):
                 process.wait(rng.uniform(0, 0.05))
             process.kill()
     assert "Resuming after step" in run(flags)
-    if mx.default_device() == mx.cpu:
-        assert_same_run()
+    assert_same_run()
 
 
 def test_a_full_disk_leaves_the_last_save(run, at_step):

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 
 import mlx.core as mx
 
+from mlx_axpby import _ext
 from mlx_axpby._commands.common import machine, say, with_progress
 from mlx_axpby._commands.timed_run import COMMANDS, Run, RunError, timed_run
 from mlx_axpby._info import on_gpu
@@ -33,7 +34,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--models", nargs="+", choices=KINDS, default=KINDS)
     add("--width", type=int, choices=[64, 256, 512, 768, 1024], help="default: by the memory")
     add("--steps", type=_positive, help="default: 24 on a GPU, and 6 on a CPU")
-    add("--seconds", type=_positive, default=60, help="after which a run is stopped")
+    add(
+        "--seconds",
+        type=_positive,
+        default=600 if _ext._gpu() == "cuda" else 60,
+        help="after which a run is stopped. Default: 60, and 600 on CUDA, where a first run "
+        "compiles for minutes",
+    )
     add("--unmeasured", action="store_true", help="on Metal, make every change")
 
 
