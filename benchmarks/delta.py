@@ -2,6 +2,7 @@
 
 Memory is the peak beyond the inputs. The loop keeps megabytes for each token, so it runs only at
 the first length. On CUDA, flash-linear-attention's kernels are timed too, if they are installed.
+On an H100, their backward pass needs Triton 3.7.1.
 """
 
 import argparse
@@ -21,13 +22,14 @@ from peaks import peak_of
 HEADS, SIZE = 16, 128
 
 
-def measure(update: Callable[..., Any], length: int, by_channel: bool) -> tuple[float, int]:
+def measure(update: Callable[..., Any], length: int, args: argparse.Namespace) -> tuple[float, int]:
     shape = 1, length, HEADS, SIZE
     q, k, v = (mx.random.normal(shape, mx.bfloat16) * SIZE**-0.5 for _ in range(3))
-    gates = mx.random.uniform(0.9, 1, shape if by_channel else shape[:3])
+    gates = mx.random.uniform(0.9, 1, shape if args.by_channel else shape[:3])
     arrays = [q, k, v, gates, mx.random.uniform(shape=shape[:3])]
     mx.eval(arrays)
     step = mx.grad(lambda *a: ax.sum(update(*a)[0], map=ax.square), tuple(range(len(arrays))))
+    step = (lambda *a: update(*a)[0]) if args.forward else step
     step = mx.compile(step) if update is ax.gated_delta_update else step
     inputs = mx.get_active_memory()
     peak = peak_of(lambda: mx.eval(step(*arrays))) - inputs
@@ -35,7 +37,7 @@ def measure(update: Callable[..., Any], length: int, by_channel: bool) -> tuple[
     return min(timeit.repeat(lambda: mx.eval(step(*arrays)), number=1, repeat=repeats)), peak
 
 
-def measure_triton(length: int) -> tuple[float, int]:
+def measure_triton(length: int, args: argparse.Namespace) -> tuple[float, int]:
     """They take the gates' logarithms, and multiply in bfloat16."""
     import torch
     from fla.ops.gated_delta_rule import chunk_gated_delta_rule
@@ -43,10 +45,14 @@ def measure_triton(length: int) -> tuple[float, int]:
     shape = 1, length, HEADS, SIZE
     q, k, v = torch.randn((3, *shape), dtype=torch.bfloat16, device="cuda") * SIZE**-0.5
     gates, beta = torch.rand((2, *shape[:3]), device="cuda")
-    arrays = [a.requires_grad_() for a in (q, k, v, (0.9 + 0.1 * gates).log(), beta)]
+    arrays = [
+        a.requires_grad_(not args.forward) for a in (q, k, v, (0.9 + 0.1 * gates).log(), beta)
+    ]
 
     def step() -> None:
-        torch.autograd.grad(chunk_gated_delta_rule(*arrays, scale=1)[0].square().sum(), arrays)
+        outputs, _ = chunk_gated_delta_rule(*arrays, scale=1)
+        if not args.forward:
+            torch.autograd.grad(outputs.square().sum(), arrays)
         torch.cuda.synchronize()
 
     step()
@@ -60,17 +66,19 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--lengths", type=int, nargs="+", default=[1024, 8192, 32768])
     parser.add_argument("--by-channel", action="store_true", help="gates as Kimi has them")
+    parser.add_argument("--forward", action="store_true", help="that pass alone")
     parser.add_argument("--no-loop", action="store_true")
     args = parser.parse_args()
     print(mx.device_info().get("device_name"), ax.info())
     print("| tokens | by | seconds | MiB |\n|--:|---|--:|--:|")
-    timer = partial(measure, by_channel=args.by_channel)
-    cases = [(length, "ours", partial(timer, ax.gated_delta_update)) for length in args.lengths]
-    cases += [] if args.no_loop else [(args.lengths[0], "mlx-lm", partial(timer, gated_delta_ops))]
+    cases = [(length, "ours", partial(measure, ax.gated_delta_update)) for length in args.lengths]
+    cases += (
+        [] if args.no_loop else [(args.lengths[0], "mlx-lm", partial(measure, gated_delta_ops))]
+    )
     if on_gpu() and find_spec("fla") and not args.by_channel:
         cases += [(length, "flash-linear-attention", measure_triton) for length in args.lengths]
     for length, name, function in cases:
-        seconds, peak = function(length)
+        seconds, peak = function(length, args)
         print(f"| {length} | {name} | {seconds:.3g} | {peak >> 20} |", flush=True)
 
 
