@@ -28,4 +28,6 @@ def launch_two(*arguments):
         port = listener.getsockname()[1]
     launcher = Path(sys.executable).with_name("mlx.launch")
     options = ["--backend", "ring", "-n", "2", "--starting-port", port]
-    return python(launcher, *options, "--", sys.executable, *arguments).stdout
+    done = python(launcher, *options, "--", sys.executable, *arguments)
+    assert "Node with rank" not in done.stderr, done.stderr  # the launcher's own status is still 0
+    return done.stdout

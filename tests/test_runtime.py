@@ -54,11 +54,22 @@ def test_another_mlx_stops_the_import(setup, found):
     assert "pip install" in last
 
 
-def test_after_an_upgrade_of_mlx_the_error_says_how_to_rebuild():
+@pytest.mark.parametrize(
+    ("origin", "source"),
+    [
+        ({"url": "file:///a", "dir_info": {"editable": True}}, ["--editable", "file:///a"]),
+        ({"url": "file:///a", "vcs_info": {"vcs": "git", "commit_id": "1"}}, ["git+file:///a@1"]),
+        ({"url": "file:///a.whl"}, ["."]),
+    ],
+)
+def test_after_an_upgrade_of_mlx_the_error_says_how_to_rebuild(tmp_path, origin, source):
+    (noted := tmp_path / "mlx_axpby-0.dist-info").mkdir()
+    (noted / "direct_url.json").write_text(json.dumps(origin))
     script = "import mlx.core; mlx.core.__version__ = '1.0.0'; import mlx_axpby"
-    command = python("-c", script, check=False).stderr.splitlines()[-1].rpartition("this: ")[2]
-    assert shlex.split(command)[:5] == ["AXPBY_MLX=1.0.0", sys.executable, "-m", "pip", "install"]
-    assert command.endswith(ROOT.as_uri())
+    error = python("-c", script, check=False, PYTHONPATH=str(tmp_path)).stderr.splitlines()[-1]
+    command = shlex.split(error.rpartition(": ")[2])
+    assert command[:5] == ["AXPBY_MLX=1.0.0", sys.executable, "-m", "pip", "install"]
+    assert command[-len(source) :] == source
 
 
 @pytest.mark.parametrize(
