@@ -35,13 +35,15 @@ class Workload:
     steps: int = 120
     #: Beside each baseline: at least this speed, in at most this memory.
     targets: dict[str, str] = field(default_factory=dict)
+    #: Baselines that would take hours.
+    too_slow: tuple[str, ...] = ()
 
 
 ON_A_GPU = {
     "0.6b": Workload("0.6b", targets={"mlx-lm": "6x, 0.45x", "peft": "2x"}),
     "4b-4bit": Workload("4b", bits=4, targets={"mlx-lm": "4x, 0.4x"}),
     "gemma-1b": Workload("gemma-1b", targets={"mlx-lm": "3x, 0.3x"}),
-    "qwen3.5-0.8b": Workload("qwen3.5-0.8b"),
+    "qwen3.5-0.8b": Workload("qwen3.5-0.8b", too_slow=("mlx-lm",)),
     "30b-a3b-4bit": Workload("30b-a3b", bits=4, targets={"mlx-lm": "5x, 0.6x"}),
     "0.6b-short": Workload("0.6b", "short", batch=32),
     "0.6b-long": Workload("0.6b", "long"),
@@ -123,7 +125,7 @@ def main() -> None:
             workload = WORKLOADS[name]
             ours = measure(workload, "ours", args)
             print(f"| {name} | ours | {figures(ours)} | | |", flush=True)
-            for side in args.baselines:
+            for side in (each for each in args.baselines if each not in workload.too_slow):
                 theirs = measure(workload, side, args)
                 gain = f"{theirs.seconds / ours.seconds:.2f}x, {ours.gib / theirs.gib:.2f}x"
                 print(
