@@ -35,7 +35,7 @@ class Workload:
     steps: int = 120
     #: Beside each baseline: at least this speed, in at most this memory.
     targets: dict[str, str] = field(default_factory=dict)
-    #: Baselines that would take hours.
+    #: Baselines that take many seconds for each step, and minutes to compile.
     too_slow: tuple[str, ...] = ()
 
 
