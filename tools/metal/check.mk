@@ -10,7 +10,8 @@ SANITIZED_TESTS ?= -m "not toolchain and not large" -k "not accuracy and not ins
 # `make sanitize` runs these too. They reach the same loops by other graphs.
 ALSO_LEFT_OUT ?= and not test_calculus and not test_transforms and not test_same_bits and not test_docs \
   and not test_fuzz and not test_convergence and not test_model_files and not for_100_steps \
-  and not the_bits_of_ours and not test_each_head
+  and not the_bits_of_ours and not test_each_head and not learns_to_recall and not test_lora_dpo \
+  and not test_lora_memory and not test_compare
 
 .PHONY: metal-check metal-requirements metal-toolchain metal-suite metal-sanitize
 
