@@ -36,8 +36,10 @@ AX_FN MixedClass<V> mixed_class(V u, Shares<V> shares) {
   const V of_larger = where(u > 0.0f, shares.own, shares.target);
   const V of_smaller = where(u > 0.0f, shares.target, shares.own);
   const auto larger_leads = of_smaller * smaller <= of_larger;
-  const V lead = log1p(where(larger_leads, of_smaller, of_larger) * shortfall /
-                       where(larger_leads, fmadd(of_smaller, smaller, of_larger), smaller));
+  // The divisor is at least the lesser share, which is a normal number.
+  const V lead = log1p_of_positive(
+      quotient(where(larger_leads, of_smaller, of_larger) * shortfall,
+               where(larger_leads, fmadd(of_smaller, smaller, of_larger), smaller)));
   const V rest = distance - lead;
   return {smaller, shortfall, where(larger_leads, lead, rest), where(larger_leads, rest, lead)};
 }
@@ -88,8 +90,9 @@ AX_FN JensenShannon<V> step(JensenShannon<V> s, Batch<V, N> x, Batch<V, N> y, bo
   const Divergence<V> rows = s.mixture.rows;
   const Shares<V> shares = s.mixture.shares;
   const Sum<V> maxes = difference(rows.max, rows.target_max, false);
-  const V top = 1.0f / rows.sum_exp;
-  const V target_top = 1.0f / rows.target_sum_exp;
+  // NVRTC would move a division behind the choice between these two, and so into the loop.
+  const V top = reciprocal(rows.sum_exp);
+  const V target_top = reciprocal(rows.target_sum_exp);
   JensenShannon<V> sums = start(s, s.mixture);
   AX_UNROLL
   for (int i = 0; i < N; ++i) {

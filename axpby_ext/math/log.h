@@ -92,6 +92,14 @@ AX_FN V log1p(V x) {
   return with_log_limits(with_sign(log_reduced(field, Sum<V>{f, scaled + (offset - f)}), x), u);
 }
 
+// The same for x in [0, 2^126], where 2^-k is normal and nothing has a sign or a limit.
+template <class V>
+AX_FN V log1p_of_positive(V x) {
+  const auto field = exponent_field(x + 1.0f);
+  const V scale = from_bits(to_bits(1.0f) - field);
+  return fmadd(from_signed(field), kLn2 * 0x1p-23f, log1p_reduced(fmadd(x, scale, scale - 1.0f)));
+}
+
 template <class V>
 AX_FN V log_grad(V x, V g) {
   return g / x;

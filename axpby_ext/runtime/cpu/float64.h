@@ -35,6 +35,7 @@ AX_FN double fmod(double a, double b) { return __builtin_fmod(a, b); }
 AX_FN double at_most(double x, double bound) { return bound < x ? bound : x; }
 AX_FN double at_least(double x, double bound) { return bound > x ? bound : x; }
 AX_FN double reciprocal(double b) { return 1 / b; }
+AX_FN double quotient(double a, double b) { return a / b; }
 AX_FN double root(double x) { return sqrt(x); }
 AX_FN bool equals_zero(double x) { return x == 0; }
 AX_FN double with_sign(double y, double x) { return __builtin_copysign(y, x); }
@@ -70,6 +71,7 @@ AX_FN double expm1(double x) { return __builtin_expm1(x); }
 AX_FN double log(double x) { return __builtin_log(x); }
 AX_FN double log10(double x) { return __builtin_log10(x); }
 AX_FN double log1p(double x) { return __builtin_log1p(x); }
+AX_FN double log1p_of_positive(double x) { return log1p(x); }
 AX_FN double log2(double x) { return __builtin_log2(x); }
 AX_FN double sin(double x) { return __builtin_sin(x); }
 AX_FN double sinh(double x) { return __builtin_sinh(x); }
