@@ -58,19 +58,17 @@ def run(args: argparse.Namespace) -> int:
         raise SystemExit(str(error)) from None
     width = args.width or _width()
     steps = args.steps or (24 if on_gpu() else 6)
-    size = samples.Size(width, 32 * width, min(width // 4, 128), steps)
     say(", ".join(f"{name} {value}" for name, value in machine().items() if value is not None))
     say(
         f"\nLoRA on {samples.LAYERS} layers of width {width}, with random weights: {steps} steps "
-        f"of {samples.BATCH} rows of about {size.median} tokens"
-        f"{', unmeasured' * args.unmeasured}.\n"
+        f"of {samples.BATCH} rows{', unmeasured' * args.unmeasured}.\n"
     )
     say("| model | by | seconds | in all | GiB | held-out loss | our speed, memory | agreement |")
     say("|---|---|--:|--:|--:|--:|--:|---|")
     faults = 0
     for kind in with_progress(args.models, len(args.models), "models"):
         with tempfile.TemporaryDirectory() as folder:
-            faults += not _compare(kind, size, Path(folder), args)
+            faults += not _compare(kind, samples.size_of(kind, width, steps), Path(folder), args)
     say(
         "\nSeconds run from the first loss to the last, and in all from the start of the process. "
         "The held-out loss is by mlx-lm's code, and agreement compares that with ours."
@@ -96,7 +94,8 @@ def _compare(kind: str, size: "Size", folder: Path, args: argparse.Namespace) ->
     held_out = samples.rows_of(size, HELD_OUT, 1)
     samples.save_rows(samples.rows_of(size, size.steps * samples.BATCH, 0), folder / "train.jsonl")
     samples.save_rows(held_out, folder / "test.jsonl")
-    say(f"| {kind} | untrained | | | | {_loss(folder, None, held_out):.3f} | | |")
+    untrained = _loss(folder, None, held_out)
+    say(f"| {kind}, rows of about {size.median} tokens | untrained | | | | {untrained:.3f} | | |")
 
     flags = ["--model", str(folder / "model"), "--data", str(folder), "--num-layers", "-1"]
     flags += ["--batch-size", str(samples.BATCH), "--iters", str(size.steps)]

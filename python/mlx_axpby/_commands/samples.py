@@ -28,6 +28,11 @@ class Size:
     steps: int
 
 
+def size_of(kind: str, width: int, steps: int) -> Size:
+    """A hybrid's rows are short, or mlx-lm's loop over their tokens would take minutes."""
+    return Size(width, 32 * width, min(width // 4, 32 if kind == "hybrid" else 128), steps)
+
+
 def config_of(kind: str, size: Size) -> dict[str, Any]:
     heads = size.width // HEAD
     own: dict[str, dict[str, Any]] = {
