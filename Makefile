@@ -22,8 +22,9 @@ demo: $(VENV)/.examples
 	  $(BIN)/python -m mlx_axpby compare --models dense; \
 	  else echo "The language model's demo needs Python 3.11 or later."; fi
 
+# SLOW=1 adds the few longest tests.
 test: install
-	$(BIN)/pytest -q -n auto --dist worksteal
+	$(BIN)/pytest -q -n auto --dist worksteal $(if $(SLOW),,-m "not toolchain and not slow")
 
 # The tests of what has a shortcut, as with a release of MLX that is not known.
 no-shortcuts: install

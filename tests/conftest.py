@@ -1,5 +1,6 @@
 """Every test that takes `backend` runs once on each back end."""
 
+import gc
 import os
 import signal
 from concurrent.futures import ThreadPoolExecutor
@@ -69,6 +70,10 @@ def pytest_collection_modifyitems(config, items):
 
     config.hook.pytest_deselected(items=[item for item in items if not is_wanted(item)])
     items[:] = filter(is_wanted, items)
+
+
+def pytest_collection_finish():
+    gc.freeze()  # or each full collection would walk all the tests and all of PyTorch
 
 
 @pytest.fixture(autouse=True)

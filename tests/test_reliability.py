@@ -177,6 +177,7 @@ def test_idle_threads_sleep():
 
 
 @pytest.mark.large
+@pytest.mark.slow
 def test_more_than_2_to_the_31_elements(backend):
     if os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") < 15e9:
         pytest.skip("needs 9 GB")

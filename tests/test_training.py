@@ -62,6 +62,7 @@ def test_digits(tmp_path):
     assert (tmp_path / "digits_loss.png").read_bytes().startswith(b"\x89PNG")
 
 
+@pytest.mark.slow
 def test_two_processes_train_as_one_does():
     script = [str(EXAMPLES / "train_data_parallel.py"), "--epochs", "3"]
     both = launch_two(*script)

@@ -55,4 +55,4 @@ jobs:
         run: |
           rm "$(python -c 'import mlx_axpby; print(mlx_axpby.__path__[0])')/mlx_axpby.metallib"
           python -m mlx_axpby check
-      - run: make test PYTHON=python
+      - run: make test SLOW=1 PYTHON=python

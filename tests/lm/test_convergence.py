@@ -64,6 +64,7 @@ def final_loss(seed, dtype, patched=False):
     return held_out_loss(model)
 
 
+@pytest.mark.slow
 def test_patched_ends_as_near_to_float32_as_stock(uncompiled):
     exact, stock, ours = (
         np.array([final_loss(seed, *side) for seed in range(SEEDS)])

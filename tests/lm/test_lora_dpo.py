@@ -109,6 +109,7 @@ def test_every_split_of_the_pairs_gives_one_update(run, flags):
     assert_is_the_plain_run()
 
 
+@pytest.mark.slow
 def test_two_ranks(run):
     flags = f"{FLAGS} {SGD} --fine-tune-type full --batch-size 6 --iters 3"
     launch_two(

@@ -74,6 +74,7 @@ def deep(run, monkeypatch):
 
 
 @pytest.mark.large
+@pytest.mark.slow
 def test_every_limit_is_kept_and_gives_the_same_adapters(deep, backend):
     deep("--iters 0 --adapter-path start")
     most = deep("--adapter-path ample")[1][-1]
@@ -130,6 +131,7 @@ def test_the_limits_of_mlx_are_put_back(run):
         )
 
 
+@pytest.mark.slow
 def test_memory_is_flat_over_2000_steps(run):
     held = []
 

@@ -46,6 +46,7 @@ def losses_of(model, steps, rate=1e-2):
     return np.array(losses)
 
 
+@pytest.mark.slow
 def test_it_learns_to_recall_as_the_loop_does(uncompiled):
     """Rounding parts the two in the end. To guess among a row's values costs about log(3)."""
     model = delta_net()

@@ -11,7 +11,8 @@ SANITIZED_TESTS ?= -m "not toolchain and not large" -k "not accuracy and not ins
 ALSO_LEFT_OUT ?= and not test_calculus and not test_transforms and not test_same_bits and not test_docs \
   and not test_fuzz and not test_convergence and not test_model_files and not for_100_steps \
   and not the_bits_of_ours and not test_each_head and not learns_to_recall and not test_lora_dpo \
-  and not test_lora_memory and not test_compare
+  and not test_lora_memory and not test_compare and not a_run_on_ragged_rows and not dropout_does_not_depend \
+  and not a_key_repeated
 
 .PHONY: metal-check metal-requirements metal-toolchain metal-suite metal-sanitize
 
